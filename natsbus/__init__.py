@@ -1,0 +1,51 @@
+"""A message bus for coding agents, on NATS JetStream."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from natsbus.errors import BusError, NotFound, Refused, Unreachable
+
+if TYPE_CHECKING:
+    from natsbus.bus.api import Bus
+    from natsbus.model.views import (
+        Attachment,
+        Closed,
+        Expected,
+        Listing,
+        Message,
+        Row,
+        Sent,
+        Status,
+        Thread,
+        Updated,
+        Waits,
+        WaitView,
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "Attachment",
+    "Bus",
+    "BusError",
+    "Closed",
+    "Expected",
+    "Listing",
+    "Message",
+    "NotFound",
+    "Refused",
+    "Row",
+    "Sent",
+    "Status",
+    "Thread",
+    "Unreachable",
+    "Updated",
+    "WaitView",
+    "Waits",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use: a short command must not pay for what it does not call.
+    if name not in __all__:
+        raise AttributeError(f"module 'natsbus' has no attribute {name!r}")
+    return getattr(import_module("natsbus.bus.api" if name == "Bus" else "natsbus.model.views"), name)

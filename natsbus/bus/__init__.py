@@ -1,0 +1,1 @@
+"""The operations. `api.Bus` is their public face. What a listener needs imports no pydantic."""

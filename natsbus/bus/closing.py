@@ -1,0 +1,130 @@
+"""Closing messages and waits, and moving a message's status."""
+
+import time
+
+from natsbus.bus import sending
+from natsbus.bus.claims import take
+from natsbus.bus.reading import stop_asking
+from natsbus.bus.session import Session
+from natsbus.errors import NotFound, Refused
+from natsbus.model.inbox import Entry, Mark
+from natsbus.model.message import Envelope
+from natsbus.model.terms import OUTCOMES, STATUSES
+from natsbus.model.text import cut, quoted
+from natsbus.model.views import Closed, Updated
+from natsbus.model.wait import Wait
+
+_NOTE = 2000
+
+
+async def close(
+    session: Session,
+    message_id: str | None,
+    task_id: str | None,
+    outcome: str,
+    note: str | None,
+    keep_wait: bool = False,
+) -> Closed:
+    outcome, note = OUTCOMES.parse(outcome), (note or "").strip()
+    if not message_id and not task_id:
+        raise Refused("Give the message_id of a message, or the task_id of a wait.")
+    message = await _local(session, message_id) if message_id else None
+    entry = Entry.of(message) if message else None
+    wait, ends = None, outcome == "done" and not keep_wait
+    if task_id and not (message and message.delegation and message.task_id == task_id):
+        wait = await own_wait(session, task_id)
+        ends = ends and not (entry and entry.type == "question")
+    elif message and entry and message.task_id:
+        withdrawn = message.delegation and message.sender == session.me and message.to != session.me
+        if entry.returning or withdrawn:
+            owner = message.sender if withdrawn else message.to
+            wait = await session.host.waits.find(owner, message.task_id, ended=True)
+        ends = ends and (entry.result or withdrawn)
+
+    # The wait goes first: after a crash the message is still in the inbox, to be closed again.
+    state = await _move_wait(session, wait, entry, outcome, ends, note) if wait else None
+    result_id, remark = await _file(session, message, outcome, note) if message else (None, None)
+    return Closed(
+        message_id=message.id if message else None,
+        task_id=wait.task_id if wait else message.task_id if message else None,
+        outcome=outcome,
+        wait=state,
+        result_id=result_id,
+        remaining=len((await session.inbox.catch_up()).open),
+        note=remark,
+    )
+
+
+async def own_wait(session: Session, task_id: str) -> Wait:
+    """The caller's wait, else that of another session of its agent."""
+    for owner in (session.me, session.me.shared_box):
+        if wait := await session.host.waits.find(owner, task_id.strip(), ended=True):
+            return wait
+    raise NotFound(
+        f"{session.me.agent} has no wait {quoted(task_id)}. The inbox lists its waits. "
+        "To finish work that was delegated to you, reply to that message."
+    )
+
+
+async def _local(session: Session, message_id: str) -> Envelope:
+    message, site = await session.find(message_id), session.host.store.site
+    if not site.holds(message.to):
+        raise Refused(f"That message is in the inbox of {message.to}. Close it on {site.host_of(message.to)}.")
+    return message
+
+
+async def _move_wait(session: Session, wait: Wait, entry: Entry | None, outcome: str, ends: bool, note: str) -> str:
+    waits, now = session.host.waits, time.time()
+    closed_as = (await session.host.mail.mark_of(entry)).outcome if entry else ""
+    if outcome == "rearm" and closed_as != "rearm":
+        await waits.rearm(wait)
+        return "open"
+    if wait.state != "open":
+        return wait.state
+    if ends:
+        await waits.end(wait, "closed", cut(note, _NOTE))
+        return "closed"
+    if entry and entry.result and not closed_as:
+        await waits.change(wait, lambda old: old.with_result(entry.id, now))
+    else:
+        await waits.change(wait, lambda old: old._replace(touched=now))
+    return "open"
+
+
+async def _file(session: Session, message: Envelope, outcome: str, note: str) -> tuple[str | None, str | None]:
+    """The id of the result that closing sent, and a remark for the caller."""
+    entry, mail = Entry.of(message), session.host.mail
+    owes_result = message.delegation and (message.sender != session.me or message.to == session.me)
+    if owes_result and (mark := await mail.mark_of(entry)).outcome:
+        return None, f"It was closed before, as {mark.outcome}."
+    if owes_result and outcome == "done":
+        # The key makes one result of two closes at once.
+        draft = sending.Draft(note or "closed", "response", key=f"close {message.id}")
+        sent = await sending.reply(session, message, draft, outcome)
+        if note:
+            await mail.mark(entry, lambda mark: mark._replace(note=cut(note, _NOTE)))
+        return sent.id, " ".join(sent.warnings) or None
+    await stop_asking(session, entry)
+
+    def finish(mark: Mark) -> Mark:
+        return mark._replace(note=cut(note, _NOTE) or mark.note).with_close(outcome, time.time())
+
+    await take(session, entry, finish)
+    return (
+        None,
+        f"{message.sender} got no result and still waits; a reply sends one." if owes_result else None,
+    )
+
+
+async def update_status(session: Session, message_id: str, status: str, note: str | None) -> Updated:
+    status, note = STATUSES.parse(status), (note or "").strip()
+    message = await _local(session, message_id)
+    entry = Entry.of(message)
+    mark = await take(session, entry, lambda mark: mark._replace(status=status, note=cut(note, _NOTE)))
+    if mark.outcome and mark.state != status:
+        raise Refused(f"That message is closed as {mark.state}, so its status stays. Reply to it instead.")
+    result_id = None
+    if status in ("done", "failed"):
+        report = f"failed: {note or 'no reason given'}" if status == "failed" else note
+        result_id = (await close(session, message.id, None, "done", report)).result_id
+    return Updated(message_id=message.id, status=status, result_id=result_id)

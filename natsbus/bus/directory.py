@@ -1,0 +1,75 @@
+"""Where a typed address leads, and what its sender should know about who is there."""
+
+import time
+
+from natsbus.bus.presence import Presences
+from natsbus.errors import NotFound, Refused
+from natsbus.home.folder import Home
+from natsbus.model.address import EXTERNAL, Address
+from natsbus.model.text import quoted, suggestion
+from natsbus.store.store import Store
+
+_LISTED = 8
+_ANYWAY = " To send anyway, pass --allow-unknown (allow_unknown in a tool)."
+
+
+class Directory:
+    def __init__(self, store: Store, home: Home, presences: Presences) -> None:
+        self._store = store
+        self._home = home
+        self._presences = presences
+        self._seen = {EXTERNAL.agent}
+
+    async def resolve(self, typed: str, *, allow_unknown: bool = False) -> Address:
+        address, roster, site = Address.parse(typed), self._home.roster(), self._store.site
+        if not allow_unknown and address.agent not in roster.agents:
+            await self.require_agent(address.agent, _ANYWAY)
+        hosts = {site.host, site.hub, *roster.hosts, *filter(None, roster.agents.values())}
+        if address.host and address.host not in hosts and not allow_unknown:
+            raise NotFound(f"Unknown host {quoted(address.host)}.{suggestion(address.host, hosts)}{_ANYWAY}")
+        return site.on(address.host or roster.agents.get(address.agent) or site.hub, address)
+
+    async def require_agent(self, agent: str, remedy: str = "") -> None:
+        if agent in self._seen or agent in self._home.roster().agents:
+            return
+        if not await self._store.presence.find(f"*.{agent}.*"):
+            known = {*self._home.roster().agents, *(session.agent for session in await self._presences.all())}
+            raise NotFound(f"Unknown agent {quoted(agent)}.{suggestion(agent, known)}{remedy}")
+        self._seen.add(agent)
+
+    def check_route(self, sender: Address, to: Address) -> None:
+        reason = self._home.roster().denied.get((sender.agent, to.agent))
+        if reason is not None:
+            raise Refused(
+                f"The roster does not let {sender.agent} write to {to.agent}{f': {reason}' if reason else ''}. "
+                f"Go through another agent, or change {self._home.roster_file}."
+            )
+
+    def spell(self, address: Address) -> str:
+        """The spelling that leads to this very box when it is typed on this host."""
+        site = self._store.site
+        host = site.host_of(address)
+        plain = host == site.host and self._home.roster().agents.get(address.agent, "") in ("", host)
+        return str(address if plain or address == EXTERNAL else address._replace(host=host))
+
+    async def outlook(self, sender: Address, to: Address, *, wakes: bool) -> tuple[bool, list[str]]:
+        """Whether a message to this box has to queue, and the warnings for its sender."""
+        site, presences, now = self._store.site, self._presences, time.time()
+        if to == EXTERNAL:
+            return False, []
+        if not site.holds(to):
+            return True, [f"{site.host_of(to)} is not linked to this host. The message is queued until it is."]
+        presence = None if to.shared else await presences.get(to)
+        if presence and presences.live(presence):
+            listening = presence.listening(now)
+        else:
+            sessions = await presences.all(to.agent, site.host_of(to))
+            live = {one: seen for one, seen in sessions.items() if presences.live(seen) and one != sender}
+            if not (to.shared and live):
+                names = ", ".join(sorted(map(str, live))[:_LISTED]) or "none"
+                why = "has no live session" if to.shared else "is not live" if presence else "has never run"
+                return False, [f"{to} {why}; the message waits for it. Live sessions of {to.agent}: {names}."]
+            listening = any(seen.listening(now) for seen in live.values())
+        if wakes and not listening:
+            return False, [f"{to} is not listening: nothing will wake it, and it sees this when it next looks."]
+        return False, []

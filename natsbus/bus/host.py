@@ -1,0 +1,33 @@
+"""This host's bus, with no caller: one connection, and the parts that all sessions share."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from natsbus.bus.directory import Directory
+from natsbus.bus.inboxes import InboxReader
+from natsbus.bus.mail import Mail
+from natsbus.bus.presence import Presences
+from natsbus.bus.waits import Waits
+from natsbus.home.folder import Home
+from natsbus.store.store import Store
+
+
+class Host:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.store = Store(home.url)
+        self.mail = Mail(self.store)
+        self.waits = Waits(self.store)
+        self.presences = Presences(self.store, home)
+        self.directory = Directory(self.store, home, self.presences)
+        self.inboxes = InboxReader(self.store, self.mail)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, home: Home) -> AsyncIterator["Host"]:
+        host = cls(home)
+        try:
+            await host.store.ready()
+            yield host
+        finally:
+            await host.store.close()

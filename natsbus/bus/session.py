@@ -1,0 +1,134 @@
+"""The caller: its address, its inbox and its heartbeat."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+from natsbus.bus.host import Host
+from natsbus.bus.inboxes import InboxReader
+from natsbus.bus.presence import MACHINE
+from natsbus.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.model.address import Address
+from natsbus.model.message import Envelope
+from natsbus.model.presence import BEAT_SEC, Client, Presence
+from natsbus.model.text import quoted
+from natsbus.store.doorbell import Doorbell
+
+T = TypeVar("T")
+
+RETRY_SEC = 0.2
+MAX_WAIT_SEC = 600
+_TICK_SEC = 5
+
+
+class Session:
+    def __init__(self, host: Host, address: Address) -> None:
+        self.host = host
+        self.inbox = InboxReader(host.store, host.mail, lambda: self.me)
+        self.presence: Presence | None = None
+        """As of the last beat."""
+        self._address = address
+        self._clients: dict[str, str] = {}
+        self._heart: asyncio.Task[None] | None = None
+        self._beat_at = 0.0
+        self._beat_sec = min(BEAT_SEC, host.home.settings.session_ttl_min * 60 / 3)
+
+    @property
+    def me(self) -> Address:
+        return self.host.store.site.here(self._address)
+
+    async def ready(self) -> None:
+        """Call before each operation."""
+        await self.host.store.ready()
+        if self._address.host not in ("", here := self.host.store.site.host):
+            raise Refused(f"This host is {here}, so it cannot act as {self._address}. Leave out the host.")
+
+    async def beat(self, change: Callable[[Presence], Presence] = lambda presence: presence) -> Presence:
+        await self.ready()
+        now = time.time()
+
+        def refresh(presence: Presence) -> Presence:
+            for client_id, kind in self._clients.items():
+                presence = presence.with_client(Client(client_id, kind, os.getpid(), MACHINE, now))
+            return change(presence if now - presence.seen < self._beat_sec / 3 else presence._replace(seen=now))
+
+        self.presence = await self.host.presences.update(self.me, refresh)
+        self._beat_at = now
+        return self.presence
+
+    async def arrive(self) -> Presence:
+        """The heartbeat of something that has just started, which also revives a session that had ended."""
+        return await self.beat(lambda presence: presence._replace(ended=False))
+
+    @asynccontextmanager
+    async def attached(self, kind: str, *, patient: bool = False) -> AsyncIterator[str]:
+        """Show this process on the session's presence, and beat, until the block ends.
+
+        If `patient`, a bus that is down is no error: the first beat follows when it is up.
+        """
+        client_id = os.urandom(6).hex()
+        self._clients[client_id] = kind
+        try:
+            with suppress(*((BusError,) if patient else ())):
+                await self.arrive()
+            self._heart = self._heart or asyncio.create_task(self._keep_beating())
+            yield client_id
+        finally:
+            del self._clients[client_id]
+            if self._heart and not self._clients:
+                self._heart.cancel()
+                self._heart = None
+            if self._beat_at and self.host.store.connection.connected:
+                with suppress(BusError):  # without a goodbye, its dead pid or its silence says the same
+                    await self.host.presences.update(
+                        self.me, lambda presence: presence.without(lambda client: client.id == client_id)
+                    )
+
+    async def _keep_beating(self) -> None:
+        # Short ticks against the wall clock: timers stand still while a laptop sleeps.
+        while True:
+            await asyncio.sleep(min(_TICK_SEC, self._beat_sec / 2))
+            if time.time() - self._beat_at >= self._beat_sec:
+                with suppress(BusError):
+                    await self.beat()
+
+    async def find(self, typed: str) -> Envelope:
+        """The message with this full id, or with this unique prefix in the caller's inbox."""
+        typed = typed.strip()
+        if message := await self.host.mail.find(typed.lower()):
+            return message
+        matches = [entry for entry in await self.inbox.entries() if typed and entry.id.startswith(typed.lower())]
+        if len(matches) > 1:
+            some = ", ".join(entry.id for entry in matches[:5])
+            raise Refused(f"{quoted(typed)} starts {len(matches)} ids ({some}). Give more of the id.")
+        if matches and (message := await self.host.mail.at(matches[0].seq)):
+            return message
+        raise NotFound(f"No message {quoted(typed)}. The inbox lists the open ones; others need their full id.")
+
+    async def block(
+        self, look: Callable[[], Awaitable[T]], subjects: Callable[[], Iterable[str]], wait_sec: float
+    ) -> T:
+        """Look until something is found or the time is up, sleeping between publishes on the subjects."""
+        if (found := await look()) or not check_wait(wait_sec):
+            return found
+        end = time.monotonic() + wait_sec
+        async with self.attached("read"), Doorbell(self.host.store.connection) as doorbell:
+            while True:
+                try:
+                    await doorbell.arm(subjects())
+                    if (found := await look()) or time.monotonic() >= end:
+                        return found
+                    await doorbell.wait(min(end - time.monotonic(), BEAT_SEC))
+                except Unreachable:
+                    if time.monotonic() >= end:
+                        raise
+                    await asyncio.sleep(RETRY_SEC)
+
+
+def check_wait(wait_sec: float) -> float:
+    if not 0 <= wait_sec <= MAX_WAIT_SEC:
+        raise Refused(f"wait_sec must be from 0 to {MAX_WAIT_SEC}. For longer, run `natsbus watch`.")
+    return wait_sec

@@ -1,0 +1,1 @@
+"""The command line. Commands parse, call the bus and render."""

@@ -1,0 +1,55 @@
+"""Printing: tables at a terminal, plain lines in a pipe, JSON for scripts. Other people's text stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from natsbus.model.text import one_line, printable
+
+if TYPE_CHECKING:
+    from natsbus.model.views import View
+
+_STYLES = {
+    **dict.fromkeys(("online", "yes", "result", "done"), "green"),
+    **dict.fromkeys(("idle", "high", "asked"), "yellow"),
+    **dict.fromkeys(("urgent", "failed", "expired"), "bold red"),
+    **dict.fromkeys(("gone", "low", "no", "read"), "dim"),
+}
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def remark(text: str | None) -> None:
+    """For the reader, and out of a pipe's way."""
+    if text:
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: "View | dict[str, object]") -> None:
+    document = value if isinstance(value, dict) else value.model_dump(mode="json", exclude_none=True)
+    print(json.dumps(document), flush=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str | None = None) -> None:
+    """The last column wraps. In a pipe each row is one line of tab-separated cells, with no header."""
+    cells = [["" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
+    if not cells:
+        remark(empty)
+    elif not sys.stdout.isatty():
+        print("\n".join("\t".join(row) for row in cells))
+    else:
+        from rich import box
+        from rich.console import Console
+        from rich.table import Table
+        from rich.text import Text
+
+        used = [index for index in range(len(columns)) if any(row[index] for row in cells)]
+        grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for index in used:
+            grid.add_column(columns[index], no_wrap=index == 0, overflow="fold")
+        for row in cells:
+            grid.add_row(*(Text(row[index], _STYLES.get(row[index], "")) for index in used))
+        Console().print(grid)

@@ -1,0 +1,53 @@
+"""The roster commands. They work with the bus down."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from natsbus.cli.common import As, Json
+from natsbus.cli.output import print_json, say, table
+from natsbus.home import projects as registry
+from natsbus.home.folder import Home
+from natsbus.home.identity import identify
+
+Name = Annotated[str, typer.Argument(help="The project's name on the bus.")]
+
+
+def register(name: Name, path: Annotated[Path, typer.Argument(help="Its folder.")], as_json: Json = False) -> None:
+    """Make a folder a project, whose sessions answer to that name."""
+    rule = registry.register(Home(), name, path)
+    if as_json:
+        print_json({"name": rule.agent, "path": rule.pattern})
+    else:
+        say(f"registered {rule.agent} at {rule.pattern}")
+
+
+def unregister(name: Name, as_json: Json = False) -> None:
+    """Remove a project's folders from the roster. Its mail stays."""
+    agent = registry.unregister(Home(), name)
+    if as_json:
+        print_json({"name": agent})
+    else:
+        say(f"unregistered {agent}")
+
+
+def projects(as_json: Json = False) -> None:
+    """List the roster's projects and their folders."""
+    rows = sorted((rule.agent, rule.pattern) for rule in Home().roster().rules)
+    if as_json:
+        print_json({"projects": [{"name": name, "path": path} for name, path in rows]})
+    else:
+        table(("project", "folder"), rows, "No projects. Add one with: natsbus register NAME PATH")
+
+
+def whoami(as_: As = None, as_json: Json = False) -> None:
+    """Show this folder's address, and the rule that chose it."""
+    home = Home()
+    identity = identify(home, as_)
+    address = str(identity.address._replace(host=""))
+    if as_json:
+        workspace = {"workspace": str(identity.workspace)} if identity.workspace else {}
+        print_json({"address": address, "rule": identity.rule, "host": home.host(), **workspace})
+    else:
+        say(f"{address}\t({identity.rule})")

@@ -1,0 +1,77 @@
+"""`natsbus send`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from natsbus.bus.sending import nothing_sent
+from natsbus.cli import render
+from natsbus.cli.common import As, Json, Text, as_session, read_limited, text_of
+from natsbus.errors import Refused, Unreachable
+from natsbus.model.terms import PRIORITIES, TYPES
+from natsbus.model.views import Attachment
+
+
+def send(
+    text: Text,
+    to: Annotated[str, typer.Option(metavar="ADDRESS", help="agent/session, or agent for its shared box.")],
+    type_: Annotated[
+        str, typer.Option("--type", help=f"{', '.join(TYPES.words)}.", autocompletion=lambda: TYPES.words)
+    ] = "info",
+    kind: Annotated[
+        str | None,
+        typer.Option(help="delegation or notice. A bug or request is a delegation unless you say."),
+    ] = None,
+    intent: Annotated[str | None, typer.Option(help="A short label for the purpose.")] = None,
+    priority: Annotated[
+        str | None,
+        typer.Option(help=f"{', '.join(PRIORITIES.words)}.", autocompletion=lambda: PRIORITIES.words),
+    ] = None,
+    key: Annotated[str | None, typer.Option(help="Sends with the same key are stored once.")] = None,
+    task_id: Annotated[str | None, typer.Option(help="The wait that this starts, or reports to.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="DEADLINE", help="2h, or a date.")] = None,
+    thread: Annotated[str | None, typer.Option(help="Add it to this thread.")] = None,
+    context_file: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Attach a text file's content. Repeats.")
+    ] = None,
+    allow_unknown: Annotated[
+        bool, typer.Option("--allow-unknown", help="Send although the agent or host is unknown.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
+    as_: As = None,
+    as_json: Json = False,
+) -> None:
+    """Send a message."""
+    summary, files = text_of(text), [_attachment(path) for path in context_file or ()]
+    try:
+        sent = as_session(
+            as_,
+            lambda bus: bus.send(
+                to,
+                summary,
+                type=type_,
+                kind=kind,
+                intent=intent,
+                priority=priority or "normal",
+                key=key,
+                task_id=task_id,
+                response_by=by,
+                thread_id=thread,
+                files=files,
+                allow_unknown=allow_unknown,
+                dry_run=dry_run,
+                wait_sec=0,
+            ),
+        )
+    except Unreachable as error:
+        raise nothing_sent(error) from None
+    render.sent(sent, as_json)
+
+
+def _attachment(path: Path) -> Attachment:
+    try:
+        with path.open("rb") as file:
+            return Attachment(name=str(path), content=read_limited(file, str(path)))
+    except OSError as error:
+        raise Refused(f"Cannot attach {path}: {error.strerror}. Check the path.") from None

@@ -1,0 +1,62 @@
+"""`natsbus watch`."""
+
+import asyncio
+from typing import Annotated, Any
+
+import typer
+
+from natsbus.bus.host import Host
+from natsbus.bus.listening import Listener
+from natsbus.bus.presence import running
+from natsbus.bus.rows import wake_line
+from natsbus.bus.session import Session
+from natsbus.cli.common import As, until_stopped
+from natsbus.cli.output import print_json, remark
+from natsbus.home.folder import Home, variable
+from natsbus.home.identity import identify
+from natsbus.model.times import duration
+
+
+def watch(
+    agent: Annotated[str | None, typer.Option("--agent", "-agent", help="Listen for this agent.")] = None,
+    everything: Annotated[bool, typer.Option("--all", "-all", help="Notices wake too.")] = False,
+    wait: Annotated[
+        str | None, typer.Option("--wait", "-wait", help="Give up silently after this long, such as 10m.")
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-follow", help="Keep going after a wake.")] = False,
+    as_: As = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each message.")] = False,
+) -> None:
+    """Sleep until mail should wake this session, print a line for each message, and exit."""
+    home, timeout = Home(), duration(wait) if wait else None
+    address = identify(home, as_ or agent).address
+
+    async def hand_over(rows: list[dict[str, Any]]) -> None:
+        if as_json:
+            for row in rows:
+                print_json(row)
+        else:
+            print("\n".join(map(wake_line, rows)), flush=True)
+
+    async def listen() -> None:
+        async with Host.open(home) as host:
+            listener = Listener(Session(host, address), hand_over, everything=everything)
+            listening = asyncio.create_task(listener.run(timeout, follow=follow))
+            guard = asyncio.create_task(_end_with_client(listening))
+            try:
+                await listening
+            finally:
+                guard.cancel()
+            if listener.replaced:
+                remark(f"Another listener has taken over {address}.")
+
+    until_stopped(listen())
+
+
+async def _end_with_client(listening: asyncio.Task[bool]) -> None:
+    """A background command outlives a killed Claude Code, and would take wakes that nobody sees."""
+    pid = variable("CLAUDE_PID") or ""
+    if pid.isdigit() and running(int(pid)):
+        while running(int(pid)):
+            await asyncio.sleep(1)
+        listening.cancel()

@@ -1,0 +1,30 @@
+"""Everything that natsbus raises. Each message gives the cause and what to do next."""
+
+
+class BusError(Exception):
+    """The base of all natsbus errors."""
+
+    exit_code = 1
+
+
+class Refused(BusError):
+    """The input or a rule forbids the call. Nothing was stored."""
+
+
+class NotFound(Refused):
+    """No such agent, host, message, thread or wait."""
+
+
+class Unreachable(BusError):
+    """The server did not answer.
+
+    `uncertain` is true when a write may have been stored all the same. A send then carries the `key`
+    with which it is safe to repeat.
+    """
+
+    exit_code = 3
+
+    def __init__(self, message: str, *, uncertain: bool = False, key: str | None = None) -> None:
+        super().__init__(message)
+        self.uncertain = uncertain
+        self.key = key

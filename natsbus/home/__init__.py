@@ -1,0 +1,1 @@
+"""The files of one host: settings, the roster, and who is calling."""

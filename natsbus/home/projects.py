@@ -1,0 +1,57 @@
+"""Registering projects: edits of the roster that keep everything else in it."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from natsbus.errors import NotFound, Refused
+from natsbus.home.folder import Home, write_file
+from natsbus.home.identity import real_folder
+from natsbus.model.address import EXTERNAL, name
+from natsbus.model.roster import Rule
+from natsbus.model.text import quoted, suggestion
+
+
+def edit_roster(home: Home, change: Callable[[dict[str, Any]], None]) -> None:
+    with home.locked("roster"):
+        home.roster()  # a file that does not parse is left alone
+        document = home.roster_document()
+        change(document)
+        write_file(home.roster_file, json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+
+
+def register(home: Home, project: str, path: Path) -> Rule:
+    """Make the folder this agent's. A folder has one agent; an agent may have many folders."""
+    agent, folder = name(project, "project"), real_folder(path)
+    if agent == EXTERNAL.agent:
+        raise Refused("'external' is the name for plain NATS clients. Choose another project name.")
+    if not folder.is_dir():
+        raise Refused(f"{quoted(path)} is not a folder. Give the project's folder.")
+
+    def change(document: dict[str, Any]) -> None:
+        rules = _keep_rules(home, document, lambda rule: real_folder(rule.pattern) != folder)
+        rules.append({"pattern": str(folder), "match": "prefix", "agent": agent})
+
+    edit_roster(home, change)
+    return Rule(str(folder), agent)
+
+
+def unregister(home: Home, project: str) -> str:
+    """Remove the agent's rules. Its mail stays."""
+    agent, known = name(project, "project"), {rule.agent for rule in home.roster().rules}
+    if agent not in known:
+        raise NotFound(f"No project {quoted(project)} is registered.{suggestion(agent, known)}")
+
+    def change(document: dict[str, Any]) -> None:
+        _keep_rules(home, document, lambda rule: rule.agent != agent)
+
+    edit_roster(home, change)
+    return agent
+
+
+def _keep_rules(home: Home, document: dict[str, Any], keep: Callable[[Rule], bool]) -> list[Any]:
+    key = next((key for key in document if key.strip().lower() == "rules"), "rules")
+    pairs = zip(document.get(key) or [], home.roster().rules, strict=True)
+    kept = document[key] = [typed for typed, rule in pairs if keep(rule)]
+    return kept

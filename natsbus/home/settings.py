@@ -1,0 +1,57 @@
+"""`config.toml`."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from natsbus.errors import Refused
+from natsbus.model.text import quoted
+
+_RANGES = {
+    "port": (1, 65535),
+    "http_port": (1, 65535),
+    "replicas": (1, 5),
+    "wake_cap": (1, 10_000),
+    "wait_quiet_hours": (0.0001, 1e6),
+    "session_ttl_min": (0.001, 1e8),
+}
+
+
+class Settings(NamedTuple):
+    port: int = 0
+    """Zero until the first `up` has chosen one, like `http_port`."""
+    http_port: int = 0
+    replicas: int = 1
+    wake_cap: int = 30
+    wait_quiet_hours: float = 72.0
+    session_ttl_min: float = 240.0
+
+    @classmethod
+    def parse(cls, text: str | None, path: Path, session_ttl_min: str | None = None) -> "Settings":
+        table = {key.lower(): value for key, value in parse_toml(text, path).items()}
+        values = {key: _number(key, table[key], f"{key} in {path}") for key in cls._fields if key in table}
+        if session_ttl_min:
+            values["session_ttl_min"] = _number("session_ttl_min", session_ttl_min, "AB_SESSION_TTL_MIN")
+        return cls(**values)
+
+
+def parse_toml(text: str | None, path: Path) -> dict[str, Any]:
+    if not text:
+        return {}
+    import tomllib
+
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{path} is not valid TOML: {error}. Correct the file.") from None
+
+
+def _number(key: str, value: object, where: str) -> Any:
+    low, high = _RANGES[key]
+    shape = type(Settings._field_defaults[key])
+    try:
+        if low <= (number := shape(str(value))) <= high:
+            return number
+    except ValueError:
+        pass
+    noun = "whole number" if shape is int else "number"
+    raise Refused(f"{where} must be a {noun} from {low:g} to {high:g}, not {quoted(value)}.")

@@ -1,0 +1,119 @@
+"""The `bus` tools. Their docstrings are what the model reads, in every session: keep them short."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from natsbus.errors import Refused
+from natsbus.mcp import results
+from natsbus.mcp.caller import Caller
+from natsbus.mcp.tool import TextTool, tool_set
+from natsbus.model.terms import TYPES
+
+INSTRUCTIONS = (
+    "natsbus carries mail between coding-agent sessions. Call bus_inbox at the start and before big work. "
+    "Mail stays open until you bus_reply or bus_close. To be woken when idle, run `natsbus watch` in the background."
+)
+
+_CHOOSE_KIND = (
+    "A {} needs a kind. Use kind=delegation if you want the outcome back: you get a task_id, and the result "
+    "wakes you. Use kind=notice if it is only for their information."
+)
+
+
+def tools(caller: Caller) -> list[TextTool]:
+    async def bus_send(
+        to: Annotated[str, Field(description="agent/session, or agent for its shared box; agent@host/session")],
+        summary: str,
+        intent: str | None = None,
+        message_type: Annotated[str, Field(description="|".join(TYPES.words))] = "request",
+        kind: Annotated[str | None, Field(description="delegation (you want a result) or notice")] = None,
+        priority: Annotated[str | None, Field(description="low|normal|high|urgent")] = None,
+        details: dict[str, Any] | None = None,
+        context_refs: list[Any] | None = None,
+        requires_response: bool = False,
+        thread_id: str | None = None,
+        in_reply_to: str | None = None,
+        response_by: Annotated[str | None, Field(description="2h, or an ISO date")] = None,
+        task_id: str | None = None,
+        expect_result: bool | None = None,
+        key: Annotated[str | None, Field(description="makes a repeat safe")] = None,
+        wait_sec: Annotated[float, Field(description="block for the answer, up to 600")] = 0,
+        allow_unknown: bool = False,
+    ) -> str:
+        """Send mail to another session. A request, brief or handoff needs kind. Also returns your unread mail."""
+        chosen = TYPES.parse(message_type)
+        if chosen in ("request", "brief", "handoff") and not kind and expect_result is None:
+            raise Refused(_CHOOSE_KIND.format(chosen))
+        sent = await (await caller.bus()).send(
+            to,
+            summary,
+            type=chosen,
+            kind=kind,
+            expect_result=expect_result,
+            priority=priority or "normal",
+            intent=intent,
+            details=details,
+            context_refs=context_refs or (),
+            thread_id=thread_id,
+            in_reply_to=in_reply_to,
+            task_id=task_id,
+            requires_response=requires_response,
+            response_by=response_by,
+            key=key,
+            allow_unknown=allow_unknown,
+            wait_sec=wait_sec,
+        )
+        return await caller.render(sent)
+
+    async def bus_reply(
+        message_id: str,
+        summary: str,
+        message_type: str = "response",
+        details: dict[str, Any] | None = None,
+        key: str | None = None,
+        wait_sec: float = 0,
+    ) -> str:
+        """Answer a message. A response files it, and is a delegation's result; message_type=question keeps it open."""
+        bus = await caller.bus()
+        return await caller.render(
+            await bus.reply(message_id, summary, type=message_type, details=details, key=key, wait_sec=wait_sec)
+        )
+
+    async def bus_close(
+        message_id: str | None = None,
+        task_id: str | None = None,
+        outcome: Annotated[str | None, Field(description="done (default)|rearm|read|replied")] = None,
+        esito: str | None = None,
+        note: str | None = None,
+    ) -> str:
+        """Close a message, or a wait by task_id. done on a result ends its wait and rearm keeps it;
+        done on a delegation sends note as the result."""
+        bus = await caller.bus()
+        return await caller.render(
+            await bus.close(message_id, task_id=task_id, outcome=outcome or esito or "done", note=note)
+        )
+
+    async def bus_inbox(
+        all_sessions: bool = False, unread_only: bool = False, wait_sec: float = 0, limit: int = 20
+    ) -> str:
+        """Your open mail and waits. wait_sec blocks until something is unread."""
+        bus = await caller.bus()
+        return await caller.render(
+            await bus.inbox(all_sessions=all_sessions, unread_only=unread_only, wait_sec=wait_sec, limit=limit)
+        )
+
+    async def bus_read(message_id: str | None = None, thread_id: str | None = None, offset: int = 0) -> str:
+        """A whole message, or a thread. Reading a shared delegation claims it."""
+        bus = await caller.bus()
+        if message_id:
+            return await caller.render(results.message(await bus.read(message_id), offset))
+        if thread_id:
+            return await caller.render(results.thread(await bus.thread(thread_id), offset))
+        raise Refused("Give a message_id or a thread_id.")
+
+    async def bus_status(agent: str | None = None) -> str:
+        """Your address, and which sessions and hosts are live."""
+        return await caller.render(results.status(await (await caller.bus()).status(agent)))
+
+    return tool_set(bus_send, bus_reply, bus_close, bus_read, read_only=[bus_inbox, bus_status])

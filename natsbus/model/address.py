@@ -1,0 +1,112 @@
+"""Names and addresses: what users type, and the subject tokens that they become."""
+
+import re
+from typing import NamedTuple
+
+from natsbus.errors import Refused
+from natsbus.model.text import quoted
+
+SHARED = "_all"
+MAX_NAME = 64
+
+_NAME = r"[\w.+-]+"
+_TYPED = re.compile(rf"@?(?P<agent>{_NAME})(?:@(?P<host>{_NAME}))?(?:/(?P<slug>{_NAME}))?(?:@(?P<last>{_NAME}))?")
+_OTHER = re.compile(r"[^a-z0-9]+")
+
+
+def fold(text: str) -> str:
+    """Lower case, with each run of other characters as one `-`."""
+    return _OTHER.sub("-", text.lower()).strip("-")[:MAX_NAME].rstrip("-")
+
+
+def name(text: str, what: str) -> str:
+    """A typed name, folded."""
+    folded = fold(text)
+    if not folded or len(text) > MAX_NAME:
+        raise Refused(f"{quoted(text)} is not a valid {what} name. Use 1 to {MAX_NAME} of a-z, 0-9 and '-'.")
+    return folded
+
+
+class Address(NamedTuple):
+    """A box: a session's, or an agent's shared one. The hub's addresses have no host."""
+
+    agent: str
+    slug: str = SHARED
+    host: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """Read a typed address. Its host is as typed; the directory decides where it leads."""
+        match = _TYPED.fullmatch(text.strip())
+        if not match or (match["host"] and match["last"]):
+            raise Refused(
+                f"{quoted(text)} is not an address. Write agent, agent/session or agent@host/session, "
+                "such as kai/noi-calendar."
+            )
+        slug, host = match["slug"], match["host"] or match["last"]
+        return cls(
+            name(match["agent"], "agent"),
+            name(slug, "session") if slug and slug.lower() != SHARED else SHARED,
+            name(host, "host") if host else "",
+        )
+
+    @classmethod
+    def exact(cls, text: str) -> "Address":
+        """The inverse of `str`, for addresses that the bus wrote itself."""
+        owner, _, slug = text.partition("/")
+        agent, _, host = owner.partition("@")
+        return cls(agent, slug or SHARED, host)
+
+    @property
+    def shared(self) -> bool:
+        return self.slug == SHARED
+
+    @property
+    def owner(self) -> str:
+        """The agent with its host: `kai`, or `kai@mini`."""
+        return f"{self.agent}@{self.host}" if self.host else self.agent
+
+    @property
+    def shared_box(self) -> "Address":
+        return Address(self.agent, SHARED, self.host)
+
+    @property
+    def tokens(self) -> str:
+        """The two subject tokens."""
+        return f"{self.owner}.{self.slug}"
+
+    @property
+    def key(self) -> str:
+        """The two tokens in a KV key, which has no room for the host's `@`."""
+        return f"{self.agent}.{self.slug}"
+
+    def __str__(self) -> str:
+        return self.owner if self.shared else f"{self.owner}/{self.slug}"
+
+
+EXTERNAL = Address("external")
+"""The sender of whatever a plain NATS client publishes."""
+
+SYSTEM = Address("natsbus")
+"""The sender of the bus's own notices."""
+
+
+class Site(NamedTuple):
+    """Where this host stands: its name, its hub's, and whether it has links."""
+
+    host: str
+    hub: str
+    linked: bool = False
+
+    def on(self, host: str, address: Address) -> Address:
+        """The address on the named host."""
+        return Address(address.agent, address.slug, "" if host == self.hub else host)
+
+    def here(self, address: Address) -> Address:
+        return self.on(self.host, address)
+
+    def host_of(self, address: Address) -> str:
+        return address.host or self.hub
+
+    def holds(self, address: Address) -> bool:
+        return self.host_of(address) == self.host

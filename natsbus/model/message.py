@@ -1,0 +1,111 @@
+"""The message as a value, the rules for a new one, and its bytes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from natsbus.errors import Refused
+from natsbus.model import ids
+from natsbus.model.address import Address
+from natsbus.model.records import compact_json
+from natsbus.model.terms import KINDS
+from natsbus.model.text import quoted
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_PAYLOAD = 2 * MAX_BYTES
+"""JSON escapes make a message longer on the wire than it is."""
+MAX_DEPTH = 32
+MAX_LABEL = 200
+
+TOO_LARGE = "A message holds at most 4 MiB with its files. Send a path in context_refs, or split it."
+
+
+class Envelope(NamedTuple):
+    """A message. `seq` is its place in this host's stream, once it is stored."""
+
+    id: str
+    sender: Address
+    to: Address
+    summary: str
+    ts: str
+    thread_id: str
+    type: str = "info"
+    kind: str = "notice"
+    priority: str = "normal"
+    intent: str | None = None
+    details: Mapping[str, Any] | None = None
+    context_refs: Sequence[Any] = ()
+    files: Sequence[Mapping[str, str]] = ()
+    in_reply_to: str | None = None
+    task_id: str | None = None
+    requires_response: bool = False
+    response_by: str | None = None
+    answer: bool = False
+    """Answers an executor's question, so it is no result."""
+    seq: int = 0
+
+    @property
+    def delegation(self) -> bool:
+        return self.kind == "delegation"
+
+    def fields(self) -> dict[str, Any]:
+        """The public fields, without the empty ones."""
+        fields = {"id": self.id, "from": self.sender.owner, "to": str(self.to), "reply_to": str(self.sender)}
+        return fields | {key: value for key, value in zip(_PLAIN, self[3:-1], strict=True) if value}
+
+    def encode(self) -> bytes:
+        if too_deep(self.details) or too_deep(self.context_refs):
+            raise Refused(f"details and context_refs nest at most {MAX_DEPTH} levels deep. Flatten them.")
+        try:
+            data = compact_json(self.fields()).encode()
+        except UnicodeEncodeError:
+            raise Refused("The message holds bytes that are not text. Send UTF-8.") from None
+        except (TypeError, ValueError) as error:
+            raise Refused(f"details and context_refs must be JSON: {error}.") from None
+        if len(data) > MAX_BYTES and (len(data) > MAX_PAYLOAD - 4096 or self._size() > MAX_BYTES):
+            raise Refused(TOO_LARGE)
+        return data
+
+    def _size(self) -> int:
+        parts = [self.summary, *(file["content"] for file in self.files)]
+        parts += [compact_json(part) for part in (self.details, self.context_refs) if part]
+        return sum(len(part.encode()) for part in parts)
+
+
+_PLAIN = Envelope._fields[3:-1]
+
+
+def too_deep(value: object, room: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, (dict, list, tuple)):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return room == 0 or any(too_deep(item, room - 1) for item in items)
+
+
+def choose_kind(message_type: str, kind: str | None, expect_result: bool | None) -> str:
+    """The kind that the sender chose, else the one that the type implies."""
+    wanted = None if expect_result is None else "delegation" if expect_result else "notice"
+    chosen = KINDS.parse(kind) if kind else wanted
+    if wanted and chosen != wanted:
+        raise Refused(f"kind={chosen} contradicts expect_result. Give only one of them.")
+    if chosen == "delegation" and message_type == "response":
+        raise Refused("A response cannot be a delegation. Send the new work as a request.")
+    return chosen or ("delegation" if message_type in ("bug", "request") else "notice")
+
+
+def require_text(text: str) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise Refused("The text is empty. Say what the recipient should know or do.")
+    return text
+
+
+def label(value: str | None, what: str) -> str | None:
+    """A short one-line value, such as a task id."""
+    value = (value or "").strip()
+    if len(value) > MAX_LABEL or not value.isprintable():
+        raise Refused(f"{quoted(value)} is not a valid {what}. Use one line of up to {MAX_LABEL} characters.")
+    return value or None
+
+
+def new_id(sender: Address, to: Address, key: str, thread_id: str | None) -> str:
+    """A key names one message from one sender to one recipient."""
+    return ids.message_id(f"{sender} {to} {key}", thread_id)

@@ -1,0 +1,56 @@
+"""A session's heartbeat, and the state that follows from it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+ONLINE_SEC = 120
+BEAT_SEC = 30
+
+
+class Client(NamedTuple):
+    """A process that stays with a session."""
+
+    id: str
+    kind: str
+    """`mcp`, `library`, `listener`, or `read` for a blocking read."""
+    pid: int
+    machine: str
+    seen: float
+
+
+class Presence(NamedTuple):
+    seen: float = 0
+    clients: tuple[Client, ...] = ()
+    listener: str = ""
+    """The id of the one client that hands over wakes."""
+    ended: bool = False
+
+    def without(self, gone: Callable[[Client], bool]) -> "Presence":
+        """Drop clients. The session has ended when its last MCP server goes."""
+        kept = tuple(client for client in self.clients if not gone(client))
+        if len(kept) == len(self.clients):
+            return self
+        after = self._replace(clients=kept)
+        return after._replace(
+            listener=self.listener if any(client.id == self.listener for client in kept) else "",
+            ended=self.ended or (self.servers > 0 and after.servers == 0),
+        )
+
+    def with_client(self, client: Client) -> "Presence":
+        others = tuple(other for other in self.clients if other.id != client.id)
+        return self._replace(seen=client.seen, clients=(*others, client))
+
+    @property
+    def servers(self) -> int:
+        return sum(client.kind == "mcp" for client in self.clients)
+
+    def state(self, now: float, ttl_sec: float) -> str:
+        if now - self.seen > ttl_sec or (self.ended and not self.clients):
+            return "gone"
+        return "online" if now - self.seen <= ONLINE_SEC else "idle"
+
+    def listening(self, now: float) -> bool:
+        return any(
+            (client.id == self.listener or client.kind == "read") and now - client.seen <= ONLINE_SEC
+            for client in self.clients
+        )

@@ -1,0 +1,34 @@
+"""Named tuples as JSON documents. Defaults are left out and unknown keys ignored, so fields can be added."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def dump(value: Any) -> Any:
+    if not isinstance(value, tuple | list):
+        return value
+    defaults = getattr(value, "_field_defaults", None)
+    if defaults is None:
+        return [dump(item) for item in value]
+    return {
+        key: dump(item)
+        for key, item in zip(type(value)._fields, value, strict=True)  # type: ignore[union-attr]
+        if key not in defaults or item != defaults[key]
+    }
+
+
+def load(record: type[T], document: Mapping[str, Any], **nested: type) -> T:
+    """Build the record. `nested` names the record type of each field that holds one, or a list of them."""
+    fields = {key: value for key, value in document.items() if key in record._fields}  # type: ignore[attr-defined]
+    for key, value in fields.items():
+        inner = nested.get(key)
+        if isinstance(value, list):
+            fields[key] = tuple(load(inner, item) for item in value) if inner else tuple(value)
+        elif inner:
+            fields[key] = load(inner, value)
+    return record(**fields)

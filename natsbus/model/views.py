@@ -1,0 +1,161 @@
+"""What the bus returns. Tool results and `--json` are these models, so their keys are a contract."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class View(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True)
+
+    def compact(self) -> dict[str, Any]:
+        """Without the empty fields, for readers that pay by the token."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Attachment(View):
+    name: str
+    content: str
+
+
+class Row(View):
+    """A message in a list. `cut` counts the characters of the text that only reading it shows."""
+
+    id: str
+    sender: str = Field(alias="from")
+    reply_to: str
+    type: str
+    kind: str
+    priority: str
+    summary: str | None = None
+    task_id: str | None = None
+    to: str | None = None
+    read: bool = False
+    claimed_by: str | None = None
+    status: str | None = None
+    cut: int = 0
+    note: str | None = None
+
+
+class Message(View):
+    id: str
+    sender: str = Field(alias="from")
+    to: str
+    reply_to: str
+    type: str
+    kind: str
+    priority: str
+    summary: str | None = None
+    thread_id: str
+    ts: str
+    intent: str | None = None
+    details: dict[str, Any] = {}
+    context_refs: list[Any] = []
+    files: list[Attachment] = []
+    in_reply_to: str | None = None
+    task_id: str | None = None
+    requires_response: bool = False
+    response_by: str | None = None
+    answer_to: str | None = Field(None, alias="_reply_to")
+    location: str | None = Field(None, alias="_location")
+    outcome: str | None = None
+    status: str | None = None
+    claimed_by: str | None = None
+    note: str | None = None
+
+
+class Thread(View):
+    thread_id: str
+    entries: list[Message]
+    note: str | None = None
+
+
+class Sent(View):
+    id: str
+    to: str
+    thread_id: str
+    task_id: str | None = None
+    queued: bool = False
+    duplicate: bool = False
+    dry_run: bool = False
+    warnings: list[str] = []
+    note: str | None = None
+    unread: list[Row] = []
+
+
+class WaitView(View):
+    task_id: str
+    state: str
+    description: str
+    delegated_to: str | None = None
+    owner: str | None = None
+    message_id: str | None = None
+    age_sec: int
+    deadline: str | None = None
+    progress: str | None = None
+    postponed: str | None = None
+    waiting_on_you: list[str] = []
+    unhandled_returns: list[str] = []
+    note: str | None = None
+
+
+class Waits(View):
+    count: int
+    waits: list[WaitView] = []
+
+
+class Listing(View):
+    """An inbox. `count` is of all that match, however few `messages` shows."""
+
+    count: int
+    messages: list[Row] = []
+    waits: list[WaitView] = []
+    note: str | None = None
+
+
+class Closed(View):
+    message_id: str | None = None
+    task_id: str | None = None
+    outcome: str
+    wait: str | None = None
+    """The state in which the call left the wait."""
+    result_id: str | None = None
+    remaining: int
+    note: str | None = None
+
+
+class Expected(View):
+    task_id: str
+    prompt_line: str
+
+
+class Updated(View):
+    message_id: str
+    status: str
+    result_id: str | None = None
+
+
+class SessionView(View):
+    address: str
+    state: str
+    listening: bool
+    pending: int
+    waiting_agent: str | None = None
+    last_seen: str | None = None
+    clients: int | None = None
+
+
+class HostView(View):
+    name: str
+    reachable: bool
+    last_seen: str | None = None
+    queued: int
+
+
+class Status(View):
+    me: str | None = None
+    sessions: list[SessionView] = []
+    shared: dict[str, int] = {}
+    """How many messages each agent's shared box holds."""
+    hosts: list[HostView] = []
+    warnings: list[str] = []

@@ -1,0 +1,134 @@
+"""Subjects, and reading stored bytes as a message. Anything at all decodes, so nothing blocks an inbox."""
+
+import json
+import math
+import re
+from typing import Any, NamedTuple
+
+from natsbus.model import ids
+from natsbus.model.address import EXTERNAL, SHARED, SYSTEM, Address, Site, fold
+from natsbus.model.message import MAX_DEPTH, MAX_LABEL, Envelope, too_deep
+from natsbus.model.records import compact_json
+from natsbus.model.terms import KINDS, PRIORITIES, TYPES
+from natsbus.model.times import stamp, unstamp
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@[a-z0-9-]+)?(?:/([a-z0-9-]{1,64}))?")
+_PLAIN_BOX = re.compile(r"[a-z0-9-]+(@[a-z0-9-]+)?\.([a-z0-9-]+|_all)")
+
+
+class Stored(NamedTuple):
+    """A message as a stream holds it."""
+
+    subject: str
+    seq: int
+    time: str
+    data: bytes
+
+
+def subject(message: Envelope, origin: str) -> str:
+    return f"mail.{message.to.tokens}.{origin}.{ids.thread_of(message.id)}.{message.id}"
+
+
+def public_subject(box: Address) -> str:
+    return f"bus.{box.tokens}"
+
+
+def box_filter(box: Address) -> str:
+    return f"mail.{box.tokens}.>"
+
+
+def thread_filter(token: str, message_id: str = "*") -> str:
+    return f"mail.*.*.*.{token}.{message_id}"
+
+
+def is_box(address: Address) -> bool:
+    """Whether a session could have this box. Plain clients can publish on any two tokens."""
+    return _PLAIN_BOX.fullmatch(address.tokens) is not None
+
+
+def decode(stored: Stored, site: Site) -> Envelope:
+    _, owner, slug, origin, _, own = stored.subject.split(".")
+    agent, _, host = owner.partition("@")
+    text = stored.data.decode("utf-8-sig", "replace")
+    body = _json_object(text)
+    stamped = ids.is_id(own)
+    message_id = own if stamped else ids.unstamped_id(site.host, stored.seq)
+    summary = next((value for key in ("summary", "text", "message") if (value := _text(body, key))), None)
+    details, refs = body.get("details"), body.get("context_refs")
+    kind = KINDS.get(body.get("kind")) or ("delegation" if body.get("expect_result") is True else "notice")
+    return Envelope(
+        id=message_id,
+        sender=_sender(body, origin, site) if stamped else EXTERNAL,
+        to=Address(agent, slug, host),
+        summary=summary or (text if text.strip() else "(empty message)"),
+        ts=(stamped and _time(body, "ts")) or stamp(unstamp(stored.time)),
+        thread_id=(stamped and _label(body, "thread_id")) or ids.thread_of(message_id),
+        type=TYPES.get(body.get("type")) or "info",
+        kind=kind,
+        priority=PRIORITIES.get(body.get("priority")) or "normal",
+        intent=_label(body, "intent"),
+        details=details if isinstance(details, dict) else None,
+        context_refs=refs if isinstance(refs, list) else (),
+        files=_files(body.get("files")),
+        in_reply_to=_label(body, "in_reply_to"),
+        task_id=_label(body, "task_id"),
+        requires_response=body.get("requires_response") is True,
+        response_by=_time(body, "response_by"),
+        answer=body.get("answer") is True,
+        seq=stored.seq,
+    )
+
+
+def _finite(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
+
+
+_parse = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        body = _parse(text)
+        if _SURROGATE.search(text):  # half of a pair cannot be encoded again
+            body = _parse(compact_json(body).encode(errors="replace").decode())
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(body, dict):
+        return {}
+    return {} if too_deep([body.get("details"), body.get("context_refs")], MAX_DEPTH + 1) else body
+
+
+def _sender(body: dict[str, Any], origin: str, site: Site) -> Address:
+    """The host comes from the subject, which a link vouches for, and never from the payload."""
+    match = _SENDER.fullmatch(_text(body, "reply_to") or "")
+    if not match or match[0] == EXTERNAL.agent:
+        return EXTERNAL
+    sender = Address(match[1], match[2] or SHARED)
+    return sender if sender == SYSTEM and origin == site.host else site.on(fold(origin), sender)
+
+
+def _text(body: dict[str, Any], key: str) -> str | None:
+    value = body.get(key)
+    return value if isinstance(value, str) and value.strip() else None
+
+
+def _label(body: dict[str, Any], key: str) -> str | None:
+    value = _text(body, key)
+    return value if value and len(value) <= MAX_LABEL and value.isprintable() else None
+
+
+def _time(body: dict[str, Any], key: str) -> str | None:
+    value = _label(body, key)
+    try:
+        return value and stamp(unstamp(value))
+    except (ValueError, OverflowError):
+        return None
+
+
+def _files(value: object) -> list[dict[str, str]]:
+    return [
+        {"name": file["name"], "content": file["content"]}
+        for file in (value if isinstance(value, list) else ())
+        if isinstance(file, dict) and _text(file, "name") and isinstance(file.get("content"), str)
+    ]

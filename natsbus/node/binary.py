@@ -1,0 +1,141 @@
+"""Finding nats-server, or fetching it once into the user's cache."""
+
+import hashlib
+import io
+import platform
+import re
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from natsbus.errors import Refused
+from natsbus.home.folder import variable, write_file
+from natsbus.store.layout import OLDEST_SERVER, WHY_NOT_OLDER
+
+RELEASE = "v2.15.1"
+RELEASES = "https://github.com/nats-io/nats-server/releases/download"
+_SUITE = "forky"
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm7", "i686": "386"}
+_BY_HAND = "Install nats-server 2.15 or newer yourself, on the PATH or named by NATSBUS_SERVER."
+
+
+def version_of(binary: str | Path) -> tuple[int, ...] | None:
+    try:
+        found = re.search(r"v(\d+)\.(\d+)\.(\d+)", _run(str(binary), "--version", timeout=10))
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return tuple(map(int, found.groups())) if found else None
+
+
+def find_server(say: Callable[[str], None]) -> Path:
+    if named := variable("NATSBUS_SERVER"):
+        path = Path(shutil.which(named) or named).expanduser().absolute()
+        if (version := version_of(path)) is None:
+            raise Refused(f"NATSBUS_SERVER is {path}, which does not run as nats-server. Correct or unset it.")
+        if version < OLDEST_SERVER:
+            raise Refused(
+                f"{path} is nats-server {_dotted(version)}; {WHY_NOT_OLDER}. "
+                "Upgrade it, or unset NATSBUS_SERVER to have a new one fetched."
+            )
+        return path
+    if on_path := shutil.which("nats-server"):
+        if (version := version_of(on_path) or ()) >= OLDEST_SERVER:
+            return Path(on_path).absolute()
+        say(f"Passing over {on_path} ({_dotted(version) or 'broken'}): {WHY_NOT_OLDER}.")
+    cached = user_cache_path("natsbus") / "nats-server"
+    if (version_of(cached) or ()) < OLDEST_SERVER:
+        say(f"Fetching nats-server into {cached.parent}, once.")
+        _fetch(cached)
+    return cached
+
+
+def _fetch(target: Path) -> None:
+    releases = variable("NATSBUS_RELEASES_URL")
+    mirror = None if releases else _debian_mirror()
+    faults = []
+    for route, source in ((_from_debian, mirror), (_from_release, releases or RELEASES)):
+        if not source:
+            continue
+        try:
+            write_file(target, route(source), 0o755)
+            if (version_of(target) or ()) >= OLDEST_SERVER:
+                return
+            faults.append("the download does not run here, or is too old")
+        except subprocess.CalledProcessError as error:
+            faults.append(f"{error.cmd[0]}: {error.stderr.strip()[-300:]}")
+        except (OSError, ValueError, tarfile.TarError, subprocess.SubprocessError) as error:
+            faults.append(str(error))
+    raise Refused(f"Could not fetch nats-server ({'; '.join(faults)}). {_BY_HAND}")
+
+
+def _debian_mirror() -> str | None:
+    if not (_KEYRING.exists() and shutil.which("apt-get")):
+        return None
+    sites = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(SITE)").split()
+    return next((site for site in sites if site.rstrip("/").endswith("/debian")), None)
+
+
+def _from_debian(mirror: str) -> bytes:
+    """Debian's own package, through an apt that keeps all of its state in a scratch folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        for folder in ("lists/partial", "cache/archives/partial", "parts"):
+            (root / folder).mkdir(parents=True)
+        (root / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {_SUITE} main\n")
+        places = {
+            "Dir::Etc::sourcelist": "sources.list",
+            "Dir::Etc::sourceparts": "parts",
+            "Dir::State::lists": "lists",
+            "Dir::Cache": "cache",
+        }
+        apt = ["apt-get", *(f"-o{option}={root / place}" for option, place in places.items())]
+        _run(*apt, "update")
+        _run(*apt, "download", "nats-server", cwd=root)
+        _run("dpkg", "-x", *map(str, root.glob("*.deb")), str(root / "unpacked"))
+        return (root / "unpacked/usr/sbin/nats-server").read_bytes()
+
+
+def release_name() -> str:
+    machine = platform.machine().lower()
+    return f"nats-server-{RELEASE}-{platform.system().lower()}-{_ARCHITECTURES.get(machine, machine)}"
+
+
+def _from_release(releases: str) -> bytes:
+    name = release_name()
+    archive, sums = (_download(f"{releases}/{RELEASE}/{file}") for file in (f"{name}.tar.gz", "SHA256SUMS"))
+    expected = [hashlib.sha256(archive).hexdigest(), f"{name}.tar.gz"]
+    if expected not in (line.split() for line in sums.decode().splitlines()):
+        raise ValueError(f"{name}.tar.gz does not match the release's SHA256SUMS")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for member in tar:
+            if Path(member.name).name == "nats-server" and (file := tar.extractfile(member)):
+                return file.read()
+    raise ValueError(f"{name}.tar.gz holds no nats-server")
+
+
+def _download(url: str) -> bytes:
+    with urllib.request.urlopen(url, timeout=60) as response:
+        return bytes(response.read())
+
+
+def _run(*command: str, cwd: Path | None = None, timeout: float = 300) -> str:
+    return subprocess.run(
+        command,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=timeout,
+    ).stdout
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))

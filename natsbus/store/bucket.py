@@ -1,0 +1,96 @@
+"""A KV bucket of JSON documents, changed by compare-and-set."""
+
+import json
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from natsbus.model import records
+from natsbus.model.wire import Stored
+from natsbus.store.connection import Connection
+from natsbus.store.stream import Stream
+
+T = TypeVar("T")
+
+
+class Document(NamedTuple, Generic[T]):
+    key: str
+    revision: int
+    value: T
+
+
+class Bucket(Generic[T]):
+    def __init__(self, connection: Connection, name: str, load: Callable[[Any], T]) -> None:
+        self.name = name
+        self.stream = Stream(connection, f"KV_{name}")
+        self._prefix = f"$KV.{name}."
+        self._load = load
+
+    def changed(self, pattern: str) -> str:
+        """The subject on which the server announces each stored write."""
+        return f"changed.{self.name}.{pattern}"
+
+    def _document(self, stored: Stored) -> Document[T] | None:
+        try:
+            value = self._load(json.loads(stored.data))
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return None  # a tombstone, or not of our writing
+        return Document(stored.subject.removeprefix(self._prefix), stored.seq, value)
+
+    async def find(self, pattern: str) -> Document[T] | None:
+        """The newest document whose key matches."""
+        stored = await self.stream.last(self._prefix + pattern)
+        return stored and self._document(stored)
+
+    async def get(self, key: str) -> T | None:
+        document = await self.find(key)
+        return document.value if document else None
+
+    async def all(self, pattern: str = ">") -> list[Document[T]]:
+        found = await self.stream.latest(self._prefix + pattern)
+        return [document for stored in found if (document := self._document(stored))]
+
+    async def since(self, pattern: str, after: int) -> list[Document[T]]:
+        """The documents written after a revision, oldest first.
+
+        There is no upper bound: a key that is rewritten meanwhile would fall outside it and be missed.
+        """
+        found = self.stream.scan(self._prefix + pattern, after)
+        return [document async for stored in found if (document := self._document(stored))]
+
+    async def put(self, key: str, value: T, revision: int | None = None) -> int | None:
+        """Write, or give None if the key is not at `revision`. Zero stands for no document."""
+        data = records.compact_json(records.dump(value)).encode(errors="replace")
+        return await self.stream.append(self._prefix + key, data, revision)
+
+    async def update(self, key: str, change: Callable[[T], T], absent: T) -> T:
+        """Apply `change` atomically. It may run again on its own result, if an acknowledgement is lost."""
+        while True:
+            stored = await self.stream.last(self._prefix + key)
+            document = stored and self._document(stored)
+            before = document.value if document else absent
+            after = change(before)
+            if after == before or await self.put(key, after, stored.seq if stored else 0):
+                return after
+
+    async def delete(self, document: Document[T]) -> bool:
+        """Remove just this revision, leaving no tombstone for listings to wade through."""
+        return await self.stream.delete(document.revision)
+
+
+class Follower(Generic[T]):
+    """A bucket's documents in memory, kept current at the cost of the changes. It sees no deletions."""
+
+    def __init__(self, bucket: Bucket[T], pattern: str) -> None:
+        self.documents: dict[str, Document[T]] = {}
+        self._bucket = bucket
+        self._pattern = pattern
+        self._cursor = 0
+
+    async def catch_up(self) -> list[Document[T]]:
+        last = await self._bucket.stream.last_seq()
+        if last < self._cursor:
+            self.documents, self._cursor = {}, 0
+        if last > self._cursor:
+            self.documents |= {new.key: new for new in await self._bucket.since(self._pattern, self._cursor)}
+        self._cursor = last
+        return list(self.documents.values())

@@ -1,0 +1,65 @@
+"""Sleeping until something is published. A ring only says to look again, so a lost connection rings too."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from nats import errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from natsbus.store.connection import Connection
+
+
+class Doorbell:
+    def __init__(self, connection: Connection, wanted: Callable[[str], bool] = lambda _: True) -> None:
+        """`wanted` is asked, for each subject that arrives, whether it is worth a ring."""
+        self._connection = connection
+        self._wanted = wanted
+        self._rung = asyncio.Event()
+        self._generation = 0
+        self._subscriptions: dict[str, Subscription] = {}
+
+    async def __aenter__(self) -> Self:
+        self._connection.on_loss.add(self.ring)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._connection.on_loss.discard(self.ring)
+        for subscription in self._subscriptions.values():
+            await unsubscribe(subscription)
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def arm(self, subjects: Iterable[str]) -> None:
+        """Call before each look: whatever is published from now on rings."""
+        self._rung.clear()
+        await self._connection.ready()
+        if self._generation != self._connection.generation:
+            self._generation, self._subscriptions = self._connection.generation, {}
+        wanted = set(subjects)
+        for subject in self._subscriptions.keys() - wanted:
+            await unsubscribe(self._subscriptions.pop(subject))
+        for subject in wanted - self._subscriptions.keys():
+            self._subscriptions[subject] = await self._connection.subscribe(subject, self._on_message)
+
+    async def wait(self, timeout: float) -> None:
+        timer = asyncio.get_running_loop().call_later(timeout, self.ring)
+        try:
+            await self._rung.wait()
+        finally:
+            timer.cancel()
+
+    async def _on_message(self, message: Msg) -> None:
+        if self._wanted(message.subject):
+            self.ring()
+
+
+async def unsubscribe(subscription: Subscription) -> None:
+    with suppress(errors.Error):  # it went with its connection
+        await subscription.unsubscribe()

@@ -1,0 +1,85 @@
+"""One host's store: its stream and its buckets. `subjects.md` describes them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from natsbus.errors import Refused
+from natsbus.model import records
+from natsbus.model.address import Address, Site
+from natsbus.model.inbox import Mark
+from natsbus.model.presence import Client, Presence
+from natsbus.model.wait import Wait
+from natsbus.model.wake import Wakes, Woke
+from natsbus.store.bucket import Bucket
+from natsbus.store.connection import Connection, NoResponders
+from natsbus.store.stream import Stream
+
+FORMAT = 1
+META_KEY = "store"
+
+
+class Meta(NamedTuple):
+    format: int
+    host: str
+    hub: str
+    secret: str
+    """Ends each consumer's name, so that a linked host cannot address one."""
+    replicas: int = 1
+    linked: bool = False
+
+
+class Store:
+    meta: Meta
+    site: Site
+    mail: Stream
+
+    def __init__(self, url: Callable[[], str]) -> None:
+        self.connection = connection = Connection(url)
+        self.generation = 0
+        self.state: Bucket[dict[str, Any]] = Bucket(connection, "bus_state", dict)
+        self.inboxes: Bucket[dict[str, Any]] = Bucket(connection, "bus_inboxes", dict)
+        self.waits = Bucket(connection, "bus_waits", partial(records.load, Wait))
+        self.wakes = Bucket(connection, "bus_wakes", partial(records.load, Wakes, recent=Woke))
+        self.marks = Bucket(connection, "bus_marks", partial(records.load, Mark))
+        self.presence = Bucket(connection, "bus_presence", partial(records.load, Presence, clients=Client))
+        self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.waits, self.wakes)
+        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence)
+        """Their keys start with the host that writes them, and linked hosts copy each other's."""
+
+    async def ready(self) -> None:
+        """Connect if need be. A new connection may lead to a store that has changed, so ask it again."""
+        await self.connection.ready()
+        if self.generation != (generation := self.connection.generation):
+            meta = await self.read_meta()
+            if meta is None:
+                raise NoResponders("The server has no natsbus store. Run `natsbus up`.")
+            self.adopt(meta)
+            self.generation = generation
+
+    async def read_meta(self) -> Meta | None:
+        document = await self.state.get(META_KEY)
+        if document and document["format"] > FORMAT:
+            raise Refused(
+                f"The store has format {document['format']}, and this natsbus reads up to {FORMAT}. Upgrade natsbus."
+            )
+        return records.load(Meta, document) if document else None
+
+    def adopt(self, meta: Meta) -> None:
+        self.meta = meta
+        self.site = Site(meta.host, meta.hub, meta.linked)
+        self.mail = Stream(self.connection, stream_name(meta.host))
+        self.connection.clustered = meta.replicas > 1
+
+    def shared_key(self, address: Address, *more: str) -> str:
+        return ".".join((self.site.host_of(address), address.key, *more))
+
+    def consumer_name(self, session: Address) -> str:
+        return f"{session.agent}_{session.slug}_{self.meta.secret}"
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+
+def stream_name(host: str) -> str:
+    return f"BUS_{host}"

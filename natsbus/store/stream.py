@@ -1,0 +1,140 @@
+"""A JetStream stream, through the raw API: nats-py has no batched gets."""
+
+import asyncio
+import base64
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from nats.aio.msg import Msg
+
+from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.model.wire import Stored
+from natsbus.store.connection import Connection, NoResponders, status
+
+STREAM_NOT_FOUND = 10059
+CONSUMER_NOT_FOUND = 10014
+_NO_MESSAGE = (10037, 10043, 10057)
+_WRONG_SEQUENCE = 10071
+_BUSY = (10008, 10164)  # no leader yet; another write to the subject is in flight
+_FULL = (10002, 10023, 10028, 10047, 10077)
+_BATCH = 500
+_BATCH_BYTES = 8 * 1024 * 1024
+
+
+class ApiError(BusError):
+    def __init__(self, error: dict[str, Any]) -> None:
+        super().__init__(f"JetStream refused: {error.get('description')}. See the server's log.")
+        self.code: int = error.get("err_code", 0)
+
+
+async def _call(
+    connection: Connection, subject: str, data: bytes, headers: dict[str, str] | None = None
+) -> dict[str, Any]:
+    give_up = time.monotonic() + 15
+    while True:
+        (reply,) = await connection.request(subject, data, headers)
+        answer: dict[str, Any] = json.loads(reply.data)
+        if "error" not in answer:
+            return answer
+        error = ApiError(answer["error"])
+        if error.code == STREAM_NOT_FOUND:
+            raise NoResponders("The server has no natsbus store. Run `natsbus up`.")
+        if error.code not in _BUSY:
+            raise error
+        if time.monotonic() > give_up:
+            raise Unreachable("JetStream has no leader. Check the cluster.", uncertain=True)
+        await asyncio.sleep(0.02)
+
+
+async def api(connection: Connection, verb: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    return await _call(connection, f"$JS.API.{verb}", json.dumps(body).encode() if body else b"")
+
+
+def _stored(reply: Msg) -> Stored:
+    headers = reply.headers or {}
+    return Stored(headers["Nats-Subject"], int(headers["Nats-Sequence"]), headers["Nats-Time-Stamp"], reply.data)
+
+
+class Stream:
+    def __init__(self, connection: Connection, name: str) -> None:
+        self.name = name
+        self._connection = connection
+
+    async def append(self, subject: str, data: bytes, after: int | None = None) -> int | None:
+        """Store a message and give its sequence, or None if `after` is not the subject's last one."""
+        headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
+        try:
+            return int((await _call(self._connection, subject, data, headers))["seq"])
+        except ApiError as error:
+            if error.code == _WRONG_SEQUENCE:
+                return None
+            if error.code in _FULL:
+                raise Refused(f"The store is full, so nothing was stored. Free disk space. ({error})") from None
+            raise
+
+    async def info(self, **options: Any) -> dict[str, Any]:
+        return await api(self._connection, f"STREAM.INFO.{self.name}", options)
+
+    async def last_seq(self) -> int:
+        return int((await self.info())["state"]["last_seq"])
+
+    async def get(self, seq: int) -> Stored | None:
+        return await self._get({"seq": seq})
+
+    async def last(self, pattern: str) -> Stored | None:
+        return await self._get({"last_by_subj": pattern})
+
+    async def _get(self, query: dict[str, Any]) -> Stored | None:
+        if not self._connection.clustered:
+            (reply,) = await self._direct(query, batch=False)
+            return None if status(reply) else _stored(reply)
+        # Any replica answers a direct get, and one that lags would hide a write that was acknowledged.
+        try:
+            found = (await api(self._connection, f"STREAM.MSG.GET.{self.name}", query))["message"]
+        except ApiError as error:
+            if error.code in _NO_MESSAGE:
+                return None
+            raise
+        return Stored(found["subject"], found["seq"], found["time"], base64.b64decode(found.get("data", "")))
+
+    async def _direct(self, query: dict[str, Any], batch: bool = True) -> list[Msg]:
+        subject = f"$JS.API.DIRECT.GET.{self.name}"
+        return await self._connection.request(subject, json.dumps(query).encode(), batch=batch)
+
+    async def scan(self, pattern: str, after: int = 0, until: int | None = None) -> AsyncIterator[Stored]:
+        """The matching messages past `after`, in order."""
+        while until is None or after < until:
+            query = {"seq": after + 1, "next_by_subj": pattern}
+            *replies, end = await self._direct({**query, "batch": _BATCH, "max_bytes": _BATCH_BYTES})
+            batch = [_stored(reply) for reply in replies]
+            if not batch and self._connection.clustered and (missed := await self._get(query)):
+                batch = [missed]
+            for stored in batch:
+                if until is not None and stored.seq > until:
+                    return
+                yield stored
+            more = len(batch) == _BATCH or (end.headers or {}).get("Nats-Num-Pending", "0") != "0"
+            if not batch or not (more or self._connection.clustered):
+                return
+            after = batch[-1].seq
+
+    async def latest(self, pattern: str) -> list[Stored]:
+        """The newest message of each matching subject, at a cost that follows the matches alone."""
+        if not self._connection.clustered:
+            *replies, end = await self._direct({"multi_last": [pattern], "max_bytes": _BATCH_BYTES})
+            # Any other ending means too many matches, or one that was replaced while the server listed them.
+            about = end.headers or {}
+            if about.get("Nats-Num-Pending") == "0" or about.get("Description") == "No Results":
+                return [_stored(reply) for reply in replies]
+        return sorted({one.subject: one async for one in self.scan(pattern)}.values(), key=lambda one: one.seq)
+
+    async def delete(self, seq: int) -> bool:
+        try:
+            await api(self._connection, f"STREAM.MSG.DELETE.{self.name}", {"seq": seq, "no_erase": True})
+        except ApiError as error:
+            if error.code in _NO_MESSAGE:
+                return False
+            raise
+        return True

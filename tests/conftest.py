@@ -1,0 +1,60 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import settings
+
+from natsbus.node.binary import find_server
+from tests.rig import Rig
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_FOREIGN = ("AB_", "CLAUDE", "CODEX", "GEMINI", "TMUX", "XDG_", "NATSBUS_HOME", "NATSBUS_URL", "TASK_MONITOR")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # once, for all workers
+        with pytest.MonkeyPatch.context() as patch:
+            cache = config.cache.mkdir("server") if hasattr(config, "cache") else tempfile.mkdtemp()
+            patch.setenv("HOME", str(cache))
+            patch.delenv("XDG_CACHE_HOME", raising=False)
+            server = find_server(print)
+        os.environ["NATSBUS_SERVER"] = str(server)
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path, monkeypatch):
+    for key in [key for key in os.environ if key.startswith(_FOREIGN)]:
+        monkeypatch.delenv(key)
+    (home := tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    return home
+
+
+@pytest.fixture
+async def cold(tmp_path):
+    """A home whose node has never run."""
+    rig = Rig(tmp_path)
+    yield rig
+    await rig.close()
+
+
+@pytest.fixture
+async def rig(cold):
+    return await cold.up()
+
+
+@pytest.fixture
+async def alita(rig):
+    return await rig.bus("alita/work-hub")
+
+
+@pytest.fixture
+async def kai(rig):
+    return await rig.bus("kai/noi-calendar")
+
+
+@pytest.fixture
+async def kai2(rig):
+    return await rig.bus("kai/microsoft-mcp")

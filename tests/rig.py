@@ -1,0 +1,204 @@
+"""A home with a real node, and the real programs that use it."""
+
+import asyncio
+import inspect
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import nats
+
+from natsbus import Bus
+from natsbus.home.folder import Home
+from natsbus.node import control
+from natsbus.node.files import NodeFiles
+
+PATIENCE = float(os.environ.get("NATSBUS_TEST_PATIENCE", 30))
+"""Seconds. Only a failing test waits this long."""
+
+NATSBUS = [sys.executable, "-P", "-m", "natsbus"]
+SAMPLES = Path(__file__).parent / "samples"
+
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_PORTS = (20_000 + (os.getpid() % 11 * 1100 + _WORKER * 275 + n) % 12_000 for n in range(10**6))
+
+
+def free_port():
+    """Below the ephemeral range, so that no connection takes it while a killed server is down."""
+    for port in _PORTS:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise AssertionError("no free port")
+
+
+async def until(condition, patience=PATIENCE):
+    """The first true value of a function, plain or async."""
+    give_up = time.monotonic() + patience
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < give_up, f"still false: {inspect.getsource(condition).strip()}"
+        await asyncio.sleep(0.02)
+
+
+class Rig:
+    def __init__(self, folder, host="laptop"):
+        self.host = host
+        self.home = Home(folder / f"{host}-home")
+        self.files = NodeFiles(self.home)
+        self.cwd = folder / f"{host}-work"
+        self.cwd.mkdir()
+        self.home.create()
+        self.stack = AsyncExitStack()
+        self.roster({"agents": {"alita": {}, "kai": {}, "vera": {}}})
+
+    def roster(self, document):
+        self.home.roster_file.write_text(json.dumps(document))
+
+    def configure(self, **settings):
+        self.home.remember(**settings)
+
+    async def up(self):
+        ports = {} if self.home.settings.port else {"port": free_port(), "http_port": free_port()}
+        await asyncio.to_thread(control.up, self.home, print, self.host, **ports)
+        return self
+
+    async def down(self):
+        await asyncio.to_thread(control.down, self.home)
+
+    async def close(self):
+        try:
+            await self.stack.aclose()
+        finally:
+            await self.down()
+
+    async def kill_server(self):
+        """kill -9, and wait for the node to start another."""
+        pid = await until(self.files.server.pid)
+        os.kill(pid, signal.SIGKILL)
+        await until(lambda: self.files.server.pid() not in (None, pid))
+
+    def env(self, **more):
+        return os.environ | {"NATSBUS_HOME": str(self.home.path)} | more
+
+    async def bus(self, address):
+        return await self.stack.enter_async_context(Bus.connect(address, home=self.home.path))
+
+    async def plain(self):
+        """A NATS client that knows nothing of natsbus."""
+        client = await nats.connect(self.home.url(), allow_reconnect=False)
+        self.stack.push_async_callback(client.close)
+        return client
+
+    async def spawn(self, *args, cwd=None, env=None, program=NATSBUS):
+        process = await asyncio.create_subprocess_exec(
+            *program,
+            *map(str, args),
+            cwd=cwd or self.cwd,
+            env=self.env(**env or {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+        async def end():
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+
+        self.stack.push_async_callback(end)
+        return process
+
+    async def cli(self, *args, code=0, stdin=b"", **options):
+        """Run a command, check its exit code, and give its output."""
+        done = await finished(await self.spawn(*args, **options), stdin)
+        assert code is None or done.returncode == code, done
+        assert "Traceback" not in done.stderr and "natsbus: unexpected" not in done.stderr, done.stderr
+        return done
+
+    async def json(self, *args, **options):
+        return json.loads((await self.cli(*args, "--json", **options)).stdout)
+
+    async def watch(self, bus, *args, **options):
+        """A `watch` process that has become the session's listener."""
+        process = await self.spawn("watch", "--as", bus.address, *args, **options)
+
+        async def holds():
+            presence = await bus.session.host.presences.get(bus.session.me)
+            return any(client.pid == process.pid and client.id == presence.listener for client in presence.clients)
+
+        await until(holds)
+        return process
+
+    @asynccontextmanager
+    async def mcp(self, *args, cwd=None, env=None, mode="auto"):
+        from fastmcp import Client
+        from fastmcp.client.transports import StdioTransport
+
+        transport = StdioTransport(
+            NATSBUS[0],
+            [*NATSBUS[1:], "mcp", *args],
+            env=self.env(**env or {}),
+            cwd=str(cwd or self.cwd),
+            keep_alive=False,
+            log_file=self.cwd / "mcp.log",
+        )
+        async with Client(transport, mode=mode, timeout=PATIENCE * 2) as client:
+            yield Tools(client)
+
+
+class Tools:
+    """`await tools.bus_inbox(limit=1)` calls that tool through a real MCP client."""
+
+    def __init__(self, client):
+        self.client = client
+
+    async def text(self, tool, *, error=False, **arguments):
+        result = await self.client.call_tool_mcp(tool, arguments)
+        (block,) = result.content
+        assert result.structured_content is None
+        assert bool(result.is_error) == error, block.text
+        return block.text
+
+    async def refused(self, tool, **arguments):
+        return await self.text(tool, error=True, **arguments)
+
+    def __getattr__(self, tool):
+        async def call(**arguments):
+            text = await self.text(tool, **arguments)
+            return json.loads(text) if tool.startswith("bus_") else text
+
+        return call
+
+
+async def finished(process, stdin=b""):
+    out, err = await asyncio.wait_for(process.communicate(stdin), PATIENCE * 3)
+    return subprocess.CompletedProcess("natsbus", process.returncode, out.decode(), err.decode())
+
+
+async def line(process):
+    return (await asyncio.wait_for(process.stdout.readline(), PATIENCE)).decode()
+
+
+async def texts(bus, **options):
+    return [row.summary for row in (await bus.inbox(**options)).messages]
+
+
+async def woken(bus, **options):
+    """The ids that would wake the session now."""
+    return [row.id for row in await bus.watch(0, **options)]
+
+
+async def session_of(observer, address):
+    return next((one for one in (await observer.status()).sessions if one.address == address), None)

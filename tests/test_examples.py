@@ -1,0 +1,30 @@
+"""What the README shows really runs."""
+
+import sys
+from pathlib import Path
+
+from tests.rig import texts
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+async def test_delegate(rig):
+    done = await rig.cli(EXAMPLES / "delegate.py", program=[sys.executable])
+    assert done.stdout == "kai/noi-calendar: The sum is 42.\n"
+
+
+async def test_plain_nats(rig, kai):
+    done = await rig.cli(EXAMPLES / "plain_nats.py", program=[sys.executable], env={"NATS_URL": rig.home.url()})
+    assert done.stdout == "bus.kai.noi-calendar: The nightly build failed.\n"
+    assert await texts(kai) == ["The nightly build failed."]
+
+
+async def test_the_demo_plays_the_whole_exchange_and_cleans_up(cold, tmp_path):
+    (scratch := tmp_path / "tmp").mkdir()
+    done = await cold.cli("demo", env={"TMPDIR": str(scratch), "AB_HOST": "elsewhere"})
+    assert done.stdout.count(" wakes in ") == 4
+    assert not list(scratch.iterdir()) and not cold.files.store.exists()
+
+
+async def test_the_demo_fails_when_a_step_does(cold):
+    await cold.cli("demo", env={"NATSBUS_SERVER": "/bin/false"}, code=1)

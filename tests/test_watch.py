@@ -1,0 +1,104 @@
+"""Waking, through real `watch` processes."""
+
+import asyncio
+import json
+import signal
+import sys
+import time
+
+from natsbus.model.wake import Wakes, Woke
+from tests.rig import PATIENCE, finished, line, session_of, texts, woken
+
+
+async def test_watch_sleeps_through_notices_and_exits_on_a_wake(rig, alita, kai):
+    watch = await rig.watch(kai)
+    assert (await session_of(alita, kai.address)).listening
+    await alita.send(kai.address, "a notice")
+    task = await alita.send(kai.address, "two\nlines \x1b[2J", type="request")
+    done = await finished(watch)
+    assert (done.returncode, task.warnings) == (0, [])
+    assert done.stdout == f"{task.id} delegation from alita/work-hub: two\\nlines \\x1b[2J\n"
+    assert len(await texts(kai, unread_only=True)) == 2
+    assert not (await session_of(alita, kai.address)).listening
+
+
+async def test_a_result_with_no_listener_wakes_the_next_watch_once(rig, alita, kai):
+    result = await kai.reply((await alita.send(kai.address, "work", type="request")).id, "done")
+    await rig.kill_server()
+    assert (await rig.cli("watch", "--as", alita.address)).stdout.startswith(result.id)
+    assert (await rig.cli("watch", "-agent", alita.address, "-wait", "0.2s")).stdout == ""
+
+
+async def test_waiting_messages_make_one_wake_without_the_read_and_closed(rig, alita, kai):
+    sends = [await alita.send(kai.address, str(n), type="question") for n in range(5)]
+    await kai.read(sends[0].id)
+    await kai.close(sends[1].id)
+    notice = await alita.send(kai.address, "fyi")
+    done = await rig.cli("watch", "--as", kai.address, "--json")
+    assert [json.loads(row)["id"] for row in done.stdout.splitlines()] == [sent.id for sent in sends[2:]]
+    assert (await rig.cli("watch", "--as", kai.address, "--all")).stdout.startswith(notice.id)
+
+
+async def test_follow_keeps_going_through_a_server_restart(rig, alita, kai):
+    watch = await rig.watch(kai, "--follow")
+    for _ in range(3):
+        sent = await alita.send(kai.address, "x", priority="urgent")
+        assert (await line(watch)).startswith(sent.id)
+        await rig.kill_server()
+
+
+async def test_a_killed_listener_loses_no_wake(rig, alita, kai):
+    watch = await rig.watch(kai)
+    watch.send_signal(signal.SIGSTOP)
+    task = await alita.send(kai.address, "work", type="request")
+    watch.kill()
+    await watch.wait()
+    assert not (await session_of(alita, kai.address)).listening
+    assert await woken(kai) == [task.id]
+
+
+async def test_a_new_watch_takes_over(rig, alita, kai):
+    old = await rig.watch(kai)
+    new = await rig.watch(kai)
+    replaced = await finished(old)
+    assert (replaced.returncode, replaced.stdout) == (0, "") and "taken over" in replaced.stderr
+    sent = await alita.send(kai.address, "x", type="chat")
+    assert (await line(new)).startswith(sent.id)
+
+
+async def test_watch_ends_with_its_client(rig, kai):
+    client = await rig.spawn("-c", "input()", program=[sys.executable])
+    watch = await rig.watch(kai, env={"CLAUDE_PID": str(client.pid)})
+    await finished(client, b"\n")
+    assert (await finished(watch)).returncode == 0
+
+
+async def test_a_shared_delegation_wakes_every_session_until_one_claims_it(rig, alita, kai, kai2):
+    task = await alita.send("kai", "work", type="request")
+    assert await woken(kai) == await woken(kai2) == [task.id]
+    await kai.read(task.id)
+    assert await woken(kai) == await woken(kai2) == await woken(await rig.bus("kai/third")) == []
+
+
+async def test_a_result_in_the_shared_box_wakes_only_the_waits_owner(alita, kai, kai2):
+    result = await alita.send("kai", "done", type="response", task_id=(await kai.expect("x")).task_id)
+    assert (await woken(kai2), await woken(kai)) == ([], [result.id])
+
+
+async def test_the_cap_postpones_all_but_a_first_result(cold):
+    cold.configure(wake_cap=2)
+    await cold.up()
+    alita, kai, vera = [await cold.bus(f"{name}/x") for name in ("alita", "kai", "vera")]
+    task = await alita.send(kai.address, "work", type="request")
+    for expected in (True, True, False):
+        question = await kai.reply(task.id, "?", type="question")
+        assert await woken(alita) == ([question.id] if expected else [])
+    assert "wake cap" in (await alita.waits()).waits[0].postponed
+    first, _ = await kai.reply(task.id, "result"), await vera.send(alita.address, "other sender")
+    assert await woken(alita) == [first.id]
+    second, other = await kai.reply(task.id, "again"), await vera.send(alita.address, "?", type="question")
+    assert await woken(alita) == [other.id]
+
+    almost_an_hour_ago = time.time() - 3599
+    await alita.session.host.store.wakes.put("alita.x", Wakes((Woke(kai.address, almost_an_hour_ago),) * 2))
+    assert [row.id for row in await asyncio.wait_for(alita.watch(), PATIENCE / 2)] == [question.id, second.id]
