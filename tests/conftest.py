@@ -1,3 +1,4 @@
+import compileall
 import os
 import tempfile
 
@@ -5,16 +6,15 @@ import pytest
 from hypothesis import settings
 
 from natsbus.node.binary import find_server
-from tests.rig import Rig
+from tests.rig import FOREIGN_VARIABLES, Rig
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_FOREIGN = ("AB_", "CLAUDE", "CODEX", "GEMINI", "TMUX", "XDG_", "NATSBUS_HOME", "NATSBUS_URL", "TASK_MONITOR")
-
 
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # once, for all workers
+        compileall.compile_dir(config.rootpath / "natsbus", quiet=1)  # hundreds of processes import it
         with pytest.MonkeyPatch.context() as patch:
             cache = config.cache.mkdir("server") if hasattr(config, "cache") else tempfile.mkdtemp()
             patch.setenv("HOME", str(cache))
@@ -25,7 +25,7 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path, monkeypatch):
-    for key in [key for key in os.environ if key.startswith(_FOREIGN)]:
+    for key in [key for key in os.environ if key.startswith(FOREIGN_VARIABLES)]:
         monkeypatch.delenv(key)
     (home := tmp_path / "user").mkdir()
     monkeypatch.setenv("HOME", str(home))

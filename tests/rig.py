@@ -23,6 +23,7 @@ PATIENCE = float(os.environ.get("NATSBUS_TEST_PATIENCE", 30))
 """Seconds. Only a failing test waits this long."""
 
 NATSBUS = [sys.executable, "-P", "-m", "natsbus"]
+FOREIGN_VARIABLES = ("AB_", "CLAUDE", "CODEX", "GEMINI", "TMUX", "XDG_", "NATSBUS_HOME", "NATSBUS_URL", "TASK_MONITOR")
 SAMPLES = Path(__file__).parent / "samples"
 
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])

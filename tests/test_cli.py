@@ -74,7 +74,7 @@ async def test_help_and_completion_know_every_command(cold):
 
 
 async def test_short_commands_do_not_import_the_heavy_libraries(rig):
-    for command, unwanted in [(["inbox"], "fastmcp"), (["watch", "--wait", "0"], "pydantic")]:
+    for command, unwanted in [(["inbox"], "fastmcp"), (["watch", "--wait", "0"], "natsbus.model.views")]:
         done = await rig.cli(*command, program=[sys.executable, "-X", "importtime", "-m", "natsbus"])
         assert "natsbus.bus.host" in done.stderr
         assert unwanted not in done.stderr

@@ -21,7 +21,7 @@ SITE = Site("laptop", "laptop")
 NOW = datetime(2030, 6, 1, 12, tzinfo=UTC).timestamp()
 KAI = Address("kai", "cal")
 
-names = st.from_regex(r"[a-z0-9]{1,8}(-[a-z0-9]{1,8})?", fullmatch=True)
+names = st.lists(st.text("az09", min_size=1, max_size=4), min_size=1, max_size=3).map("-".join)
 addresses = st.builds(Address, names, names | st.just("_all"), names | st.just(""))
 any_text = st.text(st.characters(exclude_categories=()))
 json_values = st.recursive(

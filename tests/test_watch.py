@@ -102,3 +102,12 @@ async def test_the_cap_postpones_all_but_a_first_result(cold):
     almost_an_hour_ago = time.time() - 3599
     await alita.session.host.store.wakes.put("alita.x", Wakes((Woke(kai.address, almost_an_hour_ago),) * 2))
     assert [row.id for row in await asyncio.wait_for(alita.watch(), PATIENCE / 2)] == [question.id, second.id]
+
+
+async def test_exec_gets_the_wake_as_json_and_a_failure_keeps_it(rig, alita, kai):
+    watch = await rig.watch(kai, "--exec", "false")
+    assert (await session_of(alita, kai.address)).woken_by == "exec"
+    sent = await alita.send(kai.address, "$(id); `id`", type="question")
+    assert (await finished(watch)).returncode == 1
+    wake = json.loads((await rig.cli("watch", "--as", kai.address, "--exec", "cat -")).stdout)
+    assert [(row["id"], row["summary"]) for row in wake["messages"]] == [(sent.id, "$(id); `id`")]

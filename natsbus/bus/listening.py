@@ -32,13 +32,20 @@ _RECORD_SEC = 5
 
 class Listener:
     def __init__(
-        self, session: Session, hand_over: HandOver, *, everything: bool = False, standby: bool = False
+        self,
+        session: Session,
+        hand_over: HandOver,
+        *,
+        kind: str = "watch",
+        everything: bool = False,
+        standby: bool = False,
     ) -> None:
         """A `standby` listener yields to any other, and resumes after it."""
         self.replaced = False
         self._session = session
         self._host = session.host
         self._hand_over = hand_over
+        self._kind = kind
         self._everything = everything
         self._standby = standby
         self._doorbell = Doorbell(self._host.store.connection, self._concerns_me)
@@ -55,11 +62,11 @@ class Listener:
     async def run(self, timeout: float | None = None, *, follow: bool = False) -> bool:
         """Listen until the first wake, or with `follow` until the timeout. True if anything woke."""
         end = time.time() + timeout if timeout is not None else math.inf
-        async with self._session.attached("listener") as client_id, self._doorbell:
+        async with self._session.attached(self._kind) as client_id, self._doorbell:
             if not self._standby:
                 await self._session.beat(lambda presence: presence._replace(listener=client_id))
             try:
-                while not self.replaced:
+                while True:
                     try:
                         await self._turn(client_id)
                     except Unreachable:
@@ -68,7 +75,7 @@ class Listener:
                     if self._began and not follow:
                         end = self._began + _RECORD_SEC if self._unrecorded else self._together_until
                     now = time.time()
-                    if now >= end:
+                    if now >= end or self.replaced:
                         break
                     await self._doorbell.wait(min(end - now, self._retry_at - now, BEAT_SEC))
             finally:

@@ -63,6 +63,14 @@ class Mail:
         message = await self.at(seq) if seq else None
         return message if message and message.id == message_id else None
 
+    async def find_imported(self, old_id: str) -> Envelope | None:
+        alias = await self._store.state.get(f"alias.{ids.key_token(old_id)}")
+        return await self.find(alias["id"]) if alias else None
+
+    async def alias(self, old_id: str, message_id: str) -> None:
+        """Let the id that an older tool gave a message lead to it."""
+        await self._store.state.update(f"alias.{ids.key_token(old_id)}", lambda _: {"id": message_id}, {})
+
     async def thread(self, token: str) -> list[Envelope]:
         messages = [self.decode(stored) for stored in await self._store.mail.latest(wire.thread_filter(token))]
         if ids.unstamped_seq(token) and (first := await self.find(token)) and first not in messages:

@@ -41,6 +41,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
             address=str(address),
             state=host.presences.state(presence),
             listening=presence.listening(now),
+            woken_by=presence.woken_by(now),
             pending=held[address] + held[address.shared_box] - own_shared[str(address)],
             waiting_agent=asking.get(address),
             last_seen=times.stamp(presence.seen) if presence.seen else None,

@@ -29,6 +29,7 @@ def row(
         "priority": entry.priority,
         "task_id": entry.task_id,
         "to": entry.to if entry.to != str(viewer) else None,
+        "from_person": message.from_person,
         "read": viewer.slug in mark.read if viewer and entry.visible_to(viewer) else bool(mark.read),
         "claimed_by": holder,
         "status": mark.state if mark.status or mark.outcome else None,
@@ -51,6 +52,7 @@ def wake_line(row: dict[str, Any]) -> str:
     what = "delegation" if row["kind"] == "delegation" else row["type"]
     urgent = "urgent " if row["priority"] == "urgent" else ""
     task = f" on {row['task_id']}" if "task_id" in row and what != "delegation" else ""
+    person = " (a person)" if "from_person" in row else ""
     text = row.get("summary") or row["note"]
     rest = f" (natsbus read {row['id']})" if len(text) > _LINE else ""
-    return one_line(f"{row['id']} {urgent}{what} from {row['reply_to']}{task}: {cut(text, _LINE)}{rest}")
+    return one_line(f"{row['id']} {urgent}{what} from {row['reply_to']}{person}{task}: {cut(text, _LINE)}{rest}")

@@ -39,6 +39,7 @@ class Draft(NamedTuple):
     task_id: str | None = None
     requires_response: bool = False
     response_by: str | datetime | None = None
+    job: Mapping[str, Any] | None = None
     key: str | None = None
     allow_unknown: bool = False
     dry_run: bool = False
@@ -130,6 +131,8 @@ async def _compose(session: Session, to: Address, draft: Draft, key: str, parent
         task_id=task_id or (ids.task_id(message_id) if kind == "delegation" else None),
         requires_response=draft.requires_response or kind == "delegation",
         response_by=times.stamp(times.deadline(draft.response_by, now)) if draft.response_by else None,
+        job=draft.job,
+        from_person=session.person,
     )
 
 

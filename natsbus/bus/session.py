@@ -25,8 +25,10 @@ _TICK_SEC = 5
 
 
 class Session:
-    def __init__(self, host: Host, address: Address) -> None:
+    def __init__(self, host: Host, address: Address, *, person: bool = False) -> None:
+        """`person` marks what it sends as written by the owner, not by an agent."""
         self.host = host
+        self.person = person
         self.inbox = InboxReader(host.store, host.mail, lambda: self.me)
         self.presence: Presence | None = None
         """As of the last beat."""
@@ -99,6 +101,8 @@ class Session:
         """The message with this full id, or with this unique prefix in the caller's inbox."""
         typed = typed.strip()
         if message := await self.host.mail.find(typed.lower()):
+            return message
+        if message := await self.host.mail.find_imported(typed):
             return message
         matches = [entry for entry in await self.inbox.entries() if typed and entry.id.startswith(typed.lower())]
         if len(matches) > 1:

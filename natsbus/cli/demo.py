@@ -8,6 +8,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from natsbus.bus.api import Bus
 from natsbus.cli.common import until_stopped
@@ -21,11 +24,18 @@ from natsbus.node.server import free_port
 _STEP_SEC = 30
 
 
-def demo() -> None:
+def demo(
+    ui: Annotated[bool, typer.Option("--ui", help="Show a busy team on the page, until interrupted.")] = False,
+) -> None:
     """Play a delegation, a question, its answer and the result on a throwaway bus."""
     for key in [key for key in os.environ if key.startswith(("AB_", "CLAUDE_")) or key == "NATSBUS_URL"]:
         del os.environ[key]
-    until_stopped(_one_host())
+    if ui:
+        from natsbus.cli.demo_ui import busy_team
+
+        until_stopped(busy_team())
+    else:
+        until_stopped(_one_host())
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -23,10 +24,24 @@ COMMANDS = {
         "thread": "mail:thread",
         "waits": "mail:waits",
         "expect": "mail:expect",
+        "search": "search:search",
+        "tail": "tail:tail",
     },
     "Waking and clients": {
         "watch": "watch:watch",
         "mcp": "mcp:mcp",
+        "setup": "setup:setup",
+        "hook": "hook:hook",
+    },
+    "Jobs": {
+        "dispatch": "dispatch:commands",
+        "tasks": "tasks:tasks",
+        "triage": "triage:commands",
+    },
+    "Files": {
+        "reserve": "reservations:reserve",
+        "release": "reservations:release",
+        "reservations": "reservations:reservations",
     },
     "By project": {
         "check": "projects:check",
@@ -38,12 +53,15 @@ COMMANDS = {
         "unregister": "roster:unregister",
         "projects": "roster:projects",
         "whoami": "roster:whoami",
+        "import": "importing:import_",
     },
     "Node": {
         "up": "node:up",
         "down": "node:down",
         "status": "status:status",
         "url": "node:url",
+        "ui": "ui:ui",
+        "doctor": "doctor:doctor",
         "demo": "demo:demo",
     },
     "": {
@@ -79,6 +97,8 @@ def build(only: str | None = None) -> typer.Typer:
         for name, place in commands.items():
             if name == only or not known:
                 module, attribute = place.split(":")
+                if not find_spec(f"natsbus.cli.{module}"):  # PENDING
+                    continue
                 command = getattr(import_module(f"natsbus.cli.{module}"), attribute)
                 if isinstance(command, typer.Typer):
                     app.add_typer(command, name=name, rich_help_panel=panel)

@@ -57,11 +57,12 @@ def node() -> None:
 
 
 def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
+    from natsbus.cli.services import http_app, services
     from natsbus.node.node import Node
 
     log = RotatingFileHandler(NodeFiles(home).node_log, maxBytes=2_000_000, backupCount=1)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s", handlers=[log])
-    asyncio.run(Node(home, binary).run(on_ready))
+    asyncio.run(Node(home, binary, http_app, services()).run(on_ready))
 
 
 def _report(home: Home, started: bool, as_json: bool) -> None:
@@ -84,10 +85,16 @@ def down(as_json: Json = False) -> None:
         say("natsbus is down" if stopped else "natsbus was not running")
 
 
-def url(as_json: Json = False) -> None:
+def url(
+    http: Annotated[bool, typer.Option("--http", help="The MCP endpoint and its bearer token instead.")] = False,
+    as_json: Json = False,
+) -> None:
     """Print the server's address with its secret, for plain NATS clients."""
-    address = Home().url()
+    home = Home()
+    found: dict[str, object] = {"url": home.url()}
+    if http:
+        found = {"url": f"http://127.0.0.1:{home.settings.http_port}/mcp", "token": NodeFiles(home).http_token()}
     if as_json:
-        print_json({"url": address})
+        print_json(found)
     else:
-        say(address)
+        say("\n".join(map(str, found.values())))

@@ -14,7 +14,7 @@ _STYLES = {
     **dict.fromkeys(("online", "yes", "result", "done"), "green"),
     **dict.fromkeys(("idle", "high", "asked"), "yellow"),
     **dict.fromkeys(("urgent", "failed", "expired"), "bold red"),
-    **dict.fromkeys(("gone", "low", "no", "read"), "dim"),
+    **dict.fromkeys(("gone", "low", "no", "nothing", "read"), "dim"),
 }
 
 

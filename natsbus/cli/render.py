@@ -36,7 +36,7 @@ def listing(result: Listing, as_json: bool, empty: str) -> None:
         (
             (
                 row.id,
-                row.reply_to,
+                f"{row.reply_to} (a person)" if row.from_person else row.reply_to,
                 row.to,
                 f"{row.type} delegation" if row.kind == "delegation" else row.type,
                 None if row.priority == "normal" else row.priority,
@@ -84,7 +84,7 @@ def waits(views: list[WaitView], empty: str | None = None) -> None:
 def message(found: Message) -> None:
     headers = {
         "id": found.id,
-        "from": found.reply_to,
+        "from": f"{found.reply_to} (a person)" if found.from_person else found.reply_to,
         "to": found.to,
         "type": f"{found.type} ({found.kind}, {found.priority})",
         "intent": found.intent,

@@ -35,12 +35,12 @@ def status(
     here = found.hosts[0].name
     say(f"{found.me} on {here}" + (f", node pid {pids['pid']}" if pids["pid"] else ""))
     table(
-        ("session", "state", "listening", "pending", "seen", "waits for"),
+        ("session", "state", "woken by", "pending", "seen", "waits for"),
         (
             (
                 session.address,
                 session.state,
-                "yes" if session.listening else "no",
+                session.woken_by or "nothing",
                 session.pending,
                 _ago(session.last_seen),
                 session.waiting_agent,

@@ -12,6 +12,7 @@ from natsbus.bus.rows import wake_line
 from natsbus.bus.session import Session
 from natsbus.cli.common import As, until_stopped
 from natsbus.cli.output import print_json, remark
+from natsbus.cli.watch_exec import run_with_wake, split_command
 from natsbus.home.folder import Home, variable
 from natsbus.home.identity import identify
 from natsbus.model.times import duration
@@ -24,6 +25,9 @@ def watch(
         str | None, typer.Option("--wait", "-wait", help="Give up silently after this long, such as 10m.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-follow", help="Keep going after a wake.")] = False,
+    command: Annotated[
+        str | None, typer.Option("--exec", help="Run this at each wake, with the wake as JSON on standard input.")
+    ] = None,
     as_: As = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object for each message.")] = False,
 ) -> None:
@@ -31,8 +35,12 @@ def watch(
     home, timeout = Home(), duration(wait) if wait else None
     address = identify(home, as_ or agent).address
 
+    arguments = split_command(command) if command is not None else None
+
     async def hand_over(rows: list[dict[str, Any]]) -> None:
-        if as_json:
+        if arguments:
+            await run_with_wake(arguments, str(address), rows)
+        elif as_json:
             for row in rows:
                 print_json(row)
         else:
@@ -40,7 +48,9 @@ def watch(
 
     async def listen() -> None:
         async with Host.open(home) as host:
-            listener = Listener(Session(host, address), hand_over, everything=everything)
+            listener = Listener(
+                Session(host, address), hand_over, kind="exec" if arguments else "watch", everything=everything
+            )
             listening = asyncio.create_task(listener.run(timeout, follow=follow))
             guard = asyncio.create_task(_end_with_client(listening))
             try:

@@ -73,6 +73,7 @@ class Entry(NamedTuple):
     priority: str = "normal"
     task_id: str | None = None
     answer: bool = False
+    imported: bool = False
     mark: Mark = Mark()
 
     @classmethod
@@ -87,6 +88,7 @@ class Entry(NamedTuple):
             message.priority,
             message.task_id,
             message.answer,
+            message.imported,
         )
 
     @property

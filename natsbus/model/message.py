@@ -41,6 +41,11 @@ class Envelope(NamedTuple):
     response_by: str | None = None
     answer: bool = False
     """Answers an executor's question, so it is no result."""
+    job: Mapping[str, Any] | None = None
+    """The sender's wishes for the dispatcher."""
+    from_person: bool = False
+    imported: bool = False
+    """Brought in from an older tool, so it wakes nobody and starts no job."""
     seq: int = 0
 
     @property

@@ -12,7 +12,7 @@ class Client(NamedTuple):
 
     id: str
     kind: str
-    """`mcp`, `library`, `listener`, or `read` for a blocking read."""
+    """`mcp`, `library`, `read` for a blocking read, or a listener's way: `watch`, `exec`, `hook`, `tmux`."""
     pid: int
     machine: str
     seen: float
@@ -24,6 +24,8 @@ class Presence(NamedTuple):
     listener: str = ""
     """The id of the one client that hands over wakes."""
     ended: bool = False
+    app: str = ""
+    """The agent client, as its hooks name it: `claude`, `codex` or `gemini`."""
 
     def without(self, gone: Callable[[Client], bool]) -> "Presence":
         """Drop clients. The session has ended when its last MCP server goes."""
@@ -49,8 +51,15 @@ class Presence(NamedTuple):
             return "gone"
         return "online" if now - self.seen <= ONLINE_SEC else "idle"
 
+    def woken_by(self, now: float) -> str | None:
+        """The kind of client that would wake the session now."""
+        for client in self.clients:
+            attends = client.id == self.listener or client.kind == "read"
+            # An idle Codex does not notice a background command that exits.
+            unnoticed = client.kind == "watch" and self.app == "codex"
+            if attends and not unnoticed and now - client.seen <= ONLINE_SEC:
+                return client.kind
+        return None
+
     def listening(self, now: float) -> bool:
-        return any(
-            (client.id == self.listener or client.kind == "read") and now - client.seen <= ONLINE_SEC
-            for client in self.clients
-        )
+        return self.woken_by(now) is not None

@@ -50,12 +50,12 @@ def moment(text: str, now: float) -> float:
         if len(text) > _LONGEST_TEXT or re.fullmatch(r"[-+]?\d{0,7}(\.\d+)?", text):
             raise ValueError(text)
         with warnings.catch_warnings(action="error", category=parser.UnknownTimezoneWarning):
-            found = parser.parse(text.upper(), default)
+            found = parser.parse(text.upper(), default=default)
             if re.search(r"(?<![\d./:-])\d\d?([./-])\d\d?(\1|\s|$)", text) and found != parser.parse(
-                text.upper(), default, dayfirst=True
+                text.upper(), default=default, dayfirst=True
             ):
                 raise Refused(f"{quoted(text)} could be day/month or month/day. Write it as YYYY-MM-DD.")
-            timeless = found.hour != parser.parse(text.upper(), default.replace(hour=1)).hour
+            timeless = found.hour != parser.parse(text.upper(), default=default.replace(hour=1)).hour
         return (found.replace(hour=23, minute=59, second=59) if timeless else found).timestamp()
     except (ValueError, OverflowError, Warning):
         raise Refused(f"{quoted(text)} is not a date. {_DEADLINE_HELP}") from None

@@ -30,6 +30,7 @@ class Row(View):
     summary: str | None = None
     task_id: str | None = None
     to: str | None = None
+    from_person: bool = False
     read: bool = False
     claimed_by: str | None = None
     status: str | None = None
@@ -56,6 +57,8 @@ class Message(View):
     task_id: str | None = None
     requires_response: bool = False
     response_by: str | None = None
+    job: dict[str, Any] = {}
+    from_person: bool = False
     answer_to: str | None = Field(None, alias="_reply_to")
     location: str | None = Field(None, alias="_location")
     outcome: str | None = None
@@ -140,6 +143,7 @@ class SessionView(View):
     state: str
     listening: bool
     pending: int
+    woken_by: str | None = None
     waiting_agent: str | None = None
     last_seen: str | None = None
     clients: int | None = None

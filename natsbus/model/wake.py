@@ -23,7 +23,7 @@ def wakes(entry: Entry) -> bool:
 def due(entry: Entry, session: Address, live_claims: Collection[str], everything: bool = False) -> bool:
     """Whether an open message has yet to wake this session."""
     mark = entry.mark
-    if session.slug in mark.woken or not (everything or wakes(entry)):
+    if entry.imported or session.slug in mark.woken or not (everything or wakes(entry)):
         return False
     if mark.claimed_by:
         return mark.claimed_by != session.slug and entry.holder not in live_claims

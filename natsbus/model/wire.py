@@ -76,6 +76,9 @@ def decode(stored: Stored, site: Site) -> Envelope:
         requires_response=body.get("requires_response") is True,
         response_by=_time(body, "response_by"),
         answer=body.get("answer") is True,
+        job=body["job"] if stamped and isinstance(body.get("job"), dict) else None,
+        from_person=stamped and body.get("from_person") is True,
+        imported=stamped and body.get("imported") is True,
         seq=stored.seq,
     )
 
@@ -96,7 +99,7 @@ def _json_object(text: str) -> dict[str, Any]:
         return {}
     if not isinstance(body, dict):
         return {}
-    return {} if too_deep([body.get("details"), body.get("context_refs")], MAX_DEPTH + 1) else body
+    return {} if too_deep([body.get(key) for key in ("details", "context_refs", "job")], MAX_DEPTH + 1) else body
 
 
 def _sender(body: dict[str, Any], origin: str, site: Site) -> Address:

@@ -8,6 +8,7 @@ from natsbus.node.locks import PidFile
 
 class NodeFiles:
     def __init__(self, home: Home) -> None:
+        self._home = home
         self.folder = folder = home.node_dir
         self.node = PidFile(folder / "node.pid")
         self.server = PidFile(folder / "server.pid")
@@ -21,9 +22,13 @@ class NodeFiles:
     def secret(self, name: str) -> str:
         """A token that is made once."""
         path = self.folder / name
-        if not (token := (read_text(path) or "").strip()):
-            write_file(path, token := "s" + secrets.token_hex(24))
+        with self._home.locked("secrets"):
+            if not (token := (read_text(path) or "").strip()):
+                write_file(path, token := "s" + secrets.token_hex(24))
         return token
+
+    def http_token(self) -> str:
+        return self.secret("http-token")
 
     def is_ready(self) -> bool:
         pid = self.node.pid()

@@ -4,19 +4,24 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home.folder import Home, write_file
 from natsbus.node.chores import Chores
 from natsbus.node.files import NodeFiles
+from natsbus.node.http import HttpPort
 from natsbus.node.server import Server
 from natsbus.node.server_config import server_config
 from natsbus.store import layout
 
 log = logging.getLogger(__name__)
+
+Service = Callable[[Host], Awaitable[None]]
 
 _CHORES_SEC = 1
 _WATCH_SEC = 0.1
@@ -24,12 +29,16 @@ _START_SEC = 60
 
 
 class Node:
-    def __init__(self, home: Home, binary: Path | None) -> None:
-        """With no binary, the server is someone else's."""
+    def __init__(
+        self, home: Home, binary: Path | None, http_app: Callable[[Host], Any], services: Iterable[Service]
+    ) -> None:
+        """With no binary, the server is someone else's. A service that ends is started again."""
         self.home = home
         self.files = NodeFiles(home)
         self.host = Host(home)
         self._server = Server(self.files, binary) if binary else None
+        self._http_app = http_app
+        self._services = services
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Run until SIGTERM or SIGINT."""
@@ -43,11 +52,12 @@ class Node:
             self.files.ready.unlink(missing_ok=True)
             self.files.node.write(os.getpid())
             try:
+                http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
                 await self._start()
                 write_file(self.files.ready, str(os.getpid()))
                 on_ready()
                 async with asyncio.TaskGroup() as group:
-                    duties = [group.create_task(duty) for duty in self._duties()]
+                    duties = [group.create_task(duty) for duty in self._duties(http)]
                     await stop.wait()
                     for duty in duties:
                         duty.cancel()
@@ -58,9 +68,13 @@ class Node:
                 self.home.url_file.unlink(missing_ok=True)
                 self.files.node.write(None)
 
-    def _duties(self) -> list[Coroutine[None, None, None]]:
-        chores = Chores(self.host)
-        return [every(_CHORES_SEC, chores.run), every(_WATCH_SEC, self._revive)]
+    def _duties(self, http: HttpPort) -> list[Coroutine[None, None, None]]:
+        return [
+            every(_WATCH_SEC, self._revive),
+            every(_CHORES_SEC, Chores(self.host).run),
+            every(_CHORES_SEC, http.serve),
+            *(every(_CHORES_SEC, partial(service, self.host)) for service in self._services),
+        ]
 
     async def _start(self) -> None:
         home, name = self.home, self.home.host()
@@ -98,7 +112,7 @@ async def every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
             last_fault = ""
         except Exception as error:
             if str(error) != last_fault:
-                log.warning("%s failed: %s", duty.__qualname__, error, exc_info=not isinstance(error, BusError))
+                log.warning("duty failed: %s", error, exc_info=not isinstance(error, BusError))
             last_fault = str(error)
             await asyncio.sleep(0.5)
         await asyncio.sleep(seconds)

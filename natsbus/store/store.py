@@ -43,8 +43,9 @@ class Store:
         self.wakes = Bucket(connection, "bus_wakes", partial(records.load, Wakes, recent=Woke))
         self.marks = Bucket(connection, "bus_marks", partial(records.load, Mark))
         self.presence = Bucket(connection, "bus_presence", partial(records.load, Presence, clients=Client))
+        self.jobs: Bucket[dict[str, Any]] = Bucket(connection, "bus_jobs", dict)
         self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.waits, self.wakes)
-        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence)
+        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs)
         """Their keys start with the host that writes them, and linked hosts copy each other's."""
 
     async def ready(self) -> None:

@@ -1,0 +1,27 @@
+"""What the node runs besides its own duties. It knows no face, so the parts are put together here."""
+
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from natsbus.bus.host import Host
+from natsbus.node.files import NodeFiles
+
+
+def services() -> list[Callable[[Host], Coroutine[Any, Any, None]]]:
+    with suppress(ModuleNotFoundError):  # PENDING
+        return [import_module("natsbus.dispatch.service").serve]
+    return []
+
+
+def http_app(host: Host) -> Any:
+    from starlette.applications import Starlette
+    from starlette.responses import PlainTextResponse
+    from starlette.routing import BaseRoute, Mount, Route
+
+    token = NodeFiles(host.home).http_token()
+    routes: list[BaseRoute] = [Route("/healthz", lambda _: PlainTextResponse("ok"))]
+    with suppress(ModuleNotFoundError):  # PENDING
+        routes.append(Mount("/", import_module("natsbus.web.app").create_app(host, token)))
+    return Starlette(routes=routes)
