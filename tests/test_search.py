@@ -1,0 +1,120 @@
+import asyncio
+import shutil
+import sqlite3
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from natsbus import Attachment, Refused
+from natsbus.search import Filter, Index, words
+
+NOW = datetime(2030, 3, 10, 15, 0).timestamp()
+
+
+async def found(bus, query, **where):
+    matches = await Index(bus.session.host).search(query, Filter.of(**where))
+    return [message.summary for message in matches.messages]
+
+
+@given(st.text(st.one_of(st.sampled_from("\"'*^:()-+{}\x00 "), st.characters(exclude_categories=()))))
+def test_no_query_is_a_syntax_error(query):
+    db = sqlite3.connect(":memory:")
+    db.execute("CREATE VIRTUAL TABLE words USING fts5 (text)")
+    for match in filter(None, (words.all_of(query), words.any_of(query))):
+        assert db.execute("SELECT * FROM words WHERE words MATCH ?", [match]).fetchall() == []
+    db.close()
+
+
+def test_an_excerpt_shows_the_word_that_was_searched_for():
+    text = "filler " * 500 + "la Città è lenta " + "filler " * 500
+    shown = words.excerpt(text, "citta", 100)
+    assert "Città" in shown and shown[0] == shown[-1] == "…" and len(shown) == 102
+
+
+@pytest.mark.parametrize(
+    ("typed", "since", "until"),
+    [
+        ("2030-03-09", "2030-03-09 00:00", "2030-03-09 23:59"),
+        ("9 March 2030", "2030-03-09 00:00", "2030-03-09 23:59"),
+        ("Yesterday", "2030-03-09 00:00", "2030-03-09 23:59"),
+        ("2030-03-09T10:30", "2030-03-09 10:30", "2030-03-09 10:30"),
+        ("2h ago", "2030-03-10 13:00", "2030-03-10 13:00"),
+    ],
+)
+def test_a_bare_day_is_taken_whole(typed, since, until):
+    where = Filter.of(since=typed, until=typed, now=NOW)
+    assert [f"{datetime.fromtimestamp(end):%F %H:%M}" for end in (where.since, where.until)] == [since, until]
+
+
+def test_an_ambiguous_date_is_refused():
+    with pytest.raises(Refused, match="day/month"):
+        Filter.of(since="03/04/2030", now=NOW)
+
+
+async def test_search_finds_words_in_open_and_closed_mail(alita, kai):
+    first = await alita.send(kai.address, "La città è lenta: see sync.py (NOT cache)")
+    await kai.close(first.id)
+    await kai.send(alita.address, "py sync fails => 500", details={"log": "line\nzebra"})
+    await kai.send("vera", "日本語のテスト Straße", files=[Attachment(name="trace.log", content="quokka")])
+
+    assert await found(kai, "CITTA lènta") == await found(kai, "sync.py") == await found(kai, '(NOT "cache*')
+    assert await found(kai, "sync.py") == ["La città è lenta: see sync.py (NOT cache)"]
+    assert (
+        await found(kai, "=>") == await found(kai, "zebra") == await found(kai, "failing") == ["py sync fails => 500"]
+    )
+    assert await found(kai, "テスト strasse quokka") == ["日本語のテスト Straße"]
+    assert await found(kai, "sync OR zebra") == []
+    assert len(await found(kai, "sync")) == 2
+    assert (
+        await found(kai, "sync", sender="Kai") == await found(kai, "sync", to=alita.address) == ["py sync fails => 500"]
+    )
+    assert await found(kai, "sync", until="2001-01-01") == await found(kai, "sync", sender="kai@mini") == []
+
+
+async def test_similar_ranks_by_the_rare_words_in_common(alita, kai):
+    texts = ["the login page is slow", "the calendar sync crashes on leap years", "the sync button is blue"]
+    for text in texts:
+        await alita.send(kai.address, text, type="bug")
+    await alita.send(kai.address, "calendar sync crash, leap year")
+    similar = await Index(kai.session.host).similar("Calendar sync crash in a leap year!", Filter.of(kind="delegation"))
+    assert [message.summary for message in similar] == [texts[1], texts[2]]
+
+
+async def test_the_index_follows_the_stream_whatever_becomes_of_either(rig, alita, kai):
+    host = kai.session.host
+    index = Index(host)
+    sent = [await alita.send(kai.address, f"walrus {n}") for n in range(4)]
+    together = await asyncio.gather(*(index.search("walrus") for _ in range(6)))
+    assert [matches.total for matches in together] == [4] * 6
+    assert index.path.stat().st_mode & 0o777 == 0o600
+
+    for damage in (index.path.unlink, lambda: index.path.write_bytes(b"junk" * 2000)):
+        damage()
+        assert (await index.search("walrus")).total == 4
+
+    await host.store.mail.delete((await host.mail.find(sent[2].id)).seq)
+    messages, total = await index.search("walrus", limit=2)
+    assert ([message.summary for message in messages], total) == (["walrus 3", "walrus 1"], 3)
+
+    await rig.down()
+    shutil.rmtree(rig.files.store)
+    await rig.up()
+    for n in range(6):
+        await alita.send(kai.address, f"narwhal {n}")
+    assert await found(kai, "walrus") == []
+    assert len(await found(kai, "narwhal")) == 6
+
+
+async def test_the_command_lists_matches_and_marks_nothing(rig, alita, kai):
+    sent = await alita.send(kai.address, "filler " * 200 + "the \x1b[2J pangolin")
+    shared = await alita.send("kai", "pangolin for whoever is free", type="request")
+
+    result = await rig.json("search", "pangolin", "--from", "alita", "--since", "today", "--as", kai.address)
+    withheld, hit = result["messages"]
+    assert (result["count"], withheld["id"], hit["id"]) == (2, shared.id, sent.id)
+    assert "summary" not in withheld and hit["summary"].endswith("pangolin")
+    out = (await rig.cli("search", "pangolin")).stdout
+    assert "\\x1b[2J" in out and "\x1b" not in out and "whoever is free" in out
+    assert (await kai.inbox(unread_only=True)).count == 2
