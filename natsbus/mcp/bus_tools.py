@@ -4,17 +4,23 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from natsbus.bus import reservations
 from natsbus.errors import Refused
+from natsbus.home.repository import Repository
 from natsbus.mcp import results
 from natsbus.mcp.caller import Caller
 from natsbus.mcp.tool import TextTool, tool_set
 from natsbus.model.terms import TYPES
+from natsbus.search import Filter
+from natsbus.search.results import find
 
 INSTRUCTIONS = (
     "natsbus carries mail between coding-agent sessions. Call bus_inbox at the start and before big work. "
     "Mail stays open until you bus_reply or bus_close. To be woken when idle, run `natsbus watch` in the background."
 )
 
+_HITS = 10
+_RESERVATIONS = 100
 _CHOOSE_KIND = (
     "A {} needs a kind. Use kind=delegation if you want the outcome back: you get a task_id, and the result "
     "wakes you. Use kind=notice if it is only for their information."
@@ -103,17 +109,49 @@ def tools(caller: Caller) -> list[TextTool]:
             await bus.inbox(all_sessions=all_sessions, unread_only=unread_only, wait_sec=wait_sec, limit=limit)
         )
 
-    async def bus_read(message_id: str | None = None, thread_id: str | None = None, offset: int = 0) -> str:
-        """A whole message, or a thread. Reading a shared delegation claims it."""
+    async def bus_read(
+        message_id: str | None = None,
+        thread_id: str | None = None,
+        query: str | None = None,
+        sender: str | None = None,
+        channel: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        offset: int = 0,
+    ) -> str:
+        """A whole message (claims a shared delegation), a thread, or a search of all mail for query's words,
+        narrowed by sender, channel and dates."""
         bus = await caller.bus()
         if message_id:
             return await caller.render(results.message(await bus.read(message_id), offset))
+        if query:
+            await bus.session.ready()
+            where = Filter.of(sender=sender, channel=channel, thread=thread_id, since=since, until=until)
+            return await caller.render(await find(bus.session.host, bus.session.me, query, where, _HITS))
         if thread_id:
             return await caller.render(results.thread(await bus.thread(thread_id), offset))
-        raise Refused("Give a message_id or a thread_id.")
+        raise Refused("Give a message_id, a thread_id or a query.")
+
+    async def bus_reserve(
+        globs: list[str] | None = None,
+        duration: str = reservations.DEFAULT_TERM,
+        note: str | None = None,
+        release: bool = False,
+    ) -> str:
+        """Reserve files of this repository before editing them (advisory), or release yours. No globs lists all."""
+        session = (await caller.bus()).session
+        repository = Repository.here(session.host.home, shell=False)
+        if release:
+            found = await reservations.release(session, repository, globs or ())
+        elif globs:
+            found = await reservations.reserve(session, repository, globs, duration, note)
+        else:
+            found = await reservations.in_repository(session.host, repository)
+        shown = found.model_copy(update={"reservations": found.reservations[:_RESERVATIONS]})
+        return await caller.render(shown)
 
     async def bus_status(agent: str | None = None) -> str:
         """Your address, and which sessions and hosts are live."""
         return await caller.render(results.status(await (await caller.bus()).status(agent)))
 
-    return tool_set(bus_send, bus_reply, bus_close, bus_read, read_only=[bus_inbox, bus_status])
+    return tool_set(bus_send, bus_reply, bus_close, bus_read, bus_reserve, read_only=[bus_inbox, bus_status])

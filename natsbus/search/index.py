@@ -17,6 +17,7 @@ MAX_LIMIT = 1000
 _BATCH = 2000
 _BATCH_BYTES = 8 * 1024 * 1024
 _SPARE = 1000
+_FRESH_SEC = 60
 _ALL = Filter()
 
 
@@ -85,3 +86,9 @@ class Index:
             if len(batch) == _BATCH or size >= _BATCH_BYTES:
                 return batch, stored.seq
         return batch, end
+
+
+async def keep_fresh(host: Host) -> None:
+    """For the node: index now and then, so that no search has much to catch up on."""
+    await asyncio.sleep(_FRESH_SEC)
+    await Index(host).catch_up()
