@@ -1,4 +1,12 @@
+import sys
+
+
 def main() -> None:
+    if sys.argv[1:2] == ["hook"]:  # runs at every prompt, so it goes around typer
+        from natsbus.hooks.main import run_hook
+
+        run_hook(sys.argv[2:])
+
     from natsbus.cli.main import run
 
     run()

@@ -1,0 +1,158 @@
+"""`natsbus doctor`."""
+
+import asyncio
+import shlex
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+
+from natsbus.bus import overview
+from natsbus.bus.host import Host
+from natsbus.bus.probe import round_trip
+from natsbus.cli.common import As, Json
+from natsbus.cli.output import print_json, say
+from natsbus.errors import BusError, Unreachable
+from natsbus.home.folder import Home
+from natsbus.home.identity import identify
+from natsbus.hooks.setup.audit import audit
+from natsbus.hooks.setup.clients import CLIENTS, project_folder
+from natsbus.model.address import Address
+from natsbus.model.text import counted, one_line
+from natsbus.model.views import Status
+from natsbus.node.files import NodeFiles
+from natsbus.store.connection import public_url
+
+_MIB = 1024 * 1024
+_FULL_BYTES = 100 * _MIB
+_LOW_BYTES = 1024 * _MIB
+
+
+class Check(NamedTuple):
+    name: str
+    status: str
+    """`ok`, `warn` or `fail`."""
+    detail: str
+    fix: str = ""
+
+
+def doctor(as_: As = None, as_json: Json = False) -> None:
+    """Check the bus, this folder's identity and the clients, and say how to fix what fails."""
+    checks = asyncio.run(_examine(Home(), as_))
+    failed = [check.name for check in checks if check.status == "fail"]
+    if as_json:
+        rows = [{key: value for key, value in check._asdict().items() if value} for check in checks]
+        print_json({"ok": not failed, "checks": rows})
+    else:
+        for check in checks:
+            say(one_line(f"{check.status:<5} {check.name:<11} {check.detail}"))
+            if check.fix:
+                say(one_line(f"{'':<17} fix: {check.fix}"))
+    if failed:
+        raise typer.Exit(Unreachable.exit_code if "server" in failed else 1)
+
+
+async def _examine(home: Home, typed: str | None) -> list[Check]:
+    try:
+        _ = home.settings, home.roster()
+        checks = [Check("home", "ok", f"{home.path}, host {home.host()}")]
+    except (BusError, OSError) as error:  # all else depends on these files
+        return [_failure("home", error, "Give your user access to the home, or set NATSBUS_HOME.")]
+    me = None
+    try:
+        identity = identify(home, typed)
+        me = identity.address
+        checks.append(Check("identity", "ok", f"{me}, by {identity.rule}"))
+    except (BusError, OSError) as error:
+        checks.append(_failure("identity", error, "Pass --as, or set AB_AGENT and AB_SESSION_SLUG."))
+    return [*checks, _node(home), *[check async for check in _bus(home, me)], *_clients(home), _disk(home)]
+
+
+def _failure(name: str, error: Exception, fix: str) -> Check:
+    """An error of ours ends with its own remedy."""
+    cause, _, remedy = str(error).rpartition(". ")
+    return Check(name, "fail", f"{cause}.", remedy) if cause else Check(name, "fail", str(error), fix)
+
+
+def _node(home: Home) -> Check:
+    files = NodeFiles(home)
+    if files.is_ready():
+        return Check("node", "ok", f"pid {files.node.pid()}")
+    if files.node.held():
+        return Check("node", "fail", "It runs, and is not ready.", f"See {files.node_log}; `natsbus down`, then `up`.")
+    return Check("node", "fail", "No node is running.", "Run `natsbus up`.")
+
+
+async def _bus(home: Home, me: Address | None) -> AsyncIterator[Check]:
+    step = "server"
+    try:
+        async with Host.open(home) as host:
+            version = (await host.store.connection.ready()).connected_server_version
+            number = f"{version.major}.{version.minor}.{version.patch}"
+            yield Check(step, "ok", f"nats-server {number} at {public_url(home.url())}")
+            step = "round trip"
+            yield Check(step, "ok", f"stored, delivered and read back in {await round_trip(host) * 1000:.0f} ms")
+            step = "links"
+            status = await overview.status(host, me and host.store.site.here(me))
+    except BusError as error:
+        yield _failure(step, error, f"See {NodeFiles(home).server_log}; `natsbus down`, then `up`.")
+        return
+    for check in (*_links(status), *_waking(status)):
+        yield check
+
+
+def _links(status: Status) -> Iterator[Check]:
+    peers = status.hosts[1:]
+    if not peers:
+        yield Check("links", "ok", "none")
+    for peer in peers:
+        queued = f"{counted(peer.queued, 'message')} queued"
+        if peer.reachable:
+            yield Check("links", "ok", f"{peer.name} is reachable, {queued}")
+        else:
+            fix = f"Run `natsbus up` on {peer.name}, check the network, and see `natsbus link status`."
+            yield Check("links", "fail", f"{peer.name} is unreachable, {queued}.", fix)
+
+
+def _waking(status: Status) -> Iterator[Check]:
+    session = next((one for one in status.sessions if one.address == status.me and one.state != "gone"), None)
+    if session and session.woken_by:
+        yield Check("waking", "ok", f"{session.address} is woken by {session.woken_by}")
+    elif session:
+        fix = "Run `natsbus setup claude`, or `natsbus setup CLIENT --tmux`, or keep `natsbus watch` running."
+        yield Check("waking", "warn", f"Nothing would wake {session.address} now.", fix)
+    if session and session.clients:
+        fix = "Start one of them with AB_SESSION_SLUG set to another name."
+        yield Check("identity", "warn", f"{session.clients} clients share {session.address} and its inbox.", fix)
+
+
+def _clients(home: Home) -> list[Check]:
+    checks = []
+    scopes: list[Path | None] = [None]
+    with suppress(FileNotFoundError):  # the working directory is gone, as the identity check says
+        scopes += {project_folder(home)} - {Path.home().resolve()}
+    for client in CLIENTS.values():
+        found = [registration for scope in scopes if (registration := audit(client, home, scope))]
+        for file, faults, flags in found:
+            if faults:
+                fix = f"Run `{shlex.join(['natsbus', 'setup', client.name, *flags])}`."
+                checks.append(Check(client.name, "fail", f"{file}: {'; '.join(faults)}.", fix))
+            else:
+                checks.append(Check(client.name, "ok", f"registered in {file}"))
+        if client.installed and not found:
+            fix = f"Run `natsbus setup {client.name}`."
+            checks.append(Check(client.name, "warn", f"{client.title} is not set up for this folder.", fix))
+    return checks or [Check("clients", "warn", "No agent client is set up for this folder.", "Run `natsbus setup`.")]
+
+
+def _disk(home: Home) -> Check:
+    folder = next(path for path in (home.path, *home.path.parents) if path.exists())
+    free = shutil.disk_usage(folder).free
+    detail = f"{free // _MIB:,} MiB free"
+    if free >= _LOW_BYTES:
+        return Check("disk", "ok", detail)
+    fix = f"Free space on the disk that holds {home.path}. When it is full, sends are refused."
+    return Check("disk", "fail" if free < _FULL_BYTES else "warn", detail, fix)

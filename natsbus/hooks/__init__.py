@@ -1,0 +1,1 @@
+"""Agent clients: the hooks that they call, the listeners that wake them, and the files that set them up."""

@@ -1,0 +1,1 @@
+"""Registering natsbus in the files of agent clients."""

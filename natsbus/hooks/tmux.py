@@ -1,0 +1,51 @@
+"""Arming the tmux waker. It lives only between a stop and the next prompt, so it never types into a turn."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from natsbus.hooks.call import Call
+from natsbus.hooks.pane import Pane, Process
+from natsbus.hooks.pidfiles import GRACE_SEC, listener_file
+from natsbus.model.ids import digest
+from natsbus.node.locks import PidFile
+
+_SHELLS = ("sh", "dash", "bash", "zsh", "fish", "ksh")
+
+
+def arm(call: Call) -> None:
+    file = _file(call)
+    if not file or not (lock := file.acquire()):
+        return
+    # The waker inherits the lock, so a prompt can disarm one that has not finished starting.
+    with lock:
+        arguments = (call.home.path, call.address, call.client_pid or _client_pid())
+        waker = subprocess.Popen(
+            [sys.executable, "-P", "-m", "natsbus.hooks.waker", *map(str, arguments)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[lock.fileno()],
+            cwd="/",
+            start_new_session=True,
+        )
+        file.write(waker.pid)
+
+
+def disarm(call: Call) -> None:
+    if file := _file(call):
+        file.stop(GRACE_SEC)
+
+
+def _file(call: Call) -> PidFile | None:
+    pane = Pane.own()
+    return listener_file(call.home, f"tmux.{digest(str(pane), 12)}") if pane and not call.headless else None
+
+
+def _client_pid() -> int:
+    """The nearest ancestor that is not the shell through which the client runs its hooks."""
+    pid = os.getppid()
+    while (process := Process.of(pid)) and Path(process.program).name in _SHELLS and process.parent > 1:
+        pid = process.parent
+    return pid

@@ -1,0 +1,1 @@
+"""Bringing in the home of an older tool."""

@@ -1,0 +1,47 @@
+"""What both older formats are read into."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from natsbus.errors import Refused
+from natsbus.importing.files import Fields, stamp
+from natsbus.model import times
+from natsbus.model.address import Address
+from natsbus.model.message import Envelope
+
+
+class OldMessage(NamedTuple):
+    path: Path
+    message: Envelope
+    """With the older tool's ids, and with a host only on an address that names one."""
+    outcome: str = ""
+    """Empty while it is open."""
+    status: str = ""
+    note: str = ""
+
+
+class Format(NamedTuple):
+    tool: str
+    folders: tuple[str, ...]
+    """Those of the home that hold messages."""
+    read_message: Callable[[Path, tuple[str, ...], Fields], OldMessage]
+    """Given the file, the folders between the home and it, and its fields."""
+    roster_file: str
+    read_roster: Callable[[dict[str, Any]], dict[str, Any]]
+    """Gives it in the form of `AGENT_MAP.json`."""
+
+
+def address(typed: str, field: str) -> Address:
+    if not typed:
+        raise Refused(f"It has no `{field}`.")
+    return Address.parse("-".join(typed.split()))
+
+
+def sent_at(path: Path, typed: str) -> str:
+    return stamp(typed) if typed else times.stamp(path.stat().st_mtime)
+
+
+def details(own: dict[str, Any], old_id: str, fields: Fields) -> dict[str, Any]:
+    """Call last: it keeps whatever was not taken."""
+    return own | {"imported": {"id": old_id, **fields.rest}}

@@ -1,0 +1,47 @@
+"""What holds an agent's turn open, and for how long."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from natsbus.model.address import Address
+from natsbus.model.inbox import Entry
+from natsbus.model.wake import wakes
+
+MAX_HOLDS = 3
+
+
+def holds(entry: Entry, session: Address, live_claims: Collection[str]) -> bool:
+    """Whether the session should deal with an open message before it goes idle."""
+    mark = entry.mark
+    if entry.imported or not wakes(entry):
+        return False
+    if mark.claimed_by != session.slug and entry.holder in live_claims:
+        return False
+    if entry.type == "chat" and not entry.delegation:
+        return entry.unread(session.slug)
+    return mark.asked_by != session.slug  # an executor that has asked can only wait
+
+
+class Turn(NamedTuple):
+    """What a session's hooks remember. Mail is named by its place in the stream."""
+
+    told: int = 0
+    """The newest mail that a hook has announced."""
+    held: int = 0
+    """How many stops running were held."""
+    held_for: int = 0
+    """The newest mail that they were held for."""
+    excused: int = 0
+    """The newest mail that outlasted its holds. Until the next prompt, only newer mail holds again."""
+
+    def prompted(self, told: int) -> "Turn":
+        return Turn(max(told, self.told))
+
+    def stopped(self, holding: Sequence[int]) -> "Turn":
+        """The stop is held if the result's `held` is not zero."""
+        newest = max(holding, default=0)
+        if newest <= self.excused:
+            return self._replace(held=0)
+        if self.held >= MAX_HOLDS:
+            return self._replace(held=0, excused=self.held_for)
+        return self._replace(held=self.held + 1, held_for=newest)

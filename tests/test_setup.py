@@ -1,0 +1,189 @@
+"""`setup` and `doctor`."""
+
+import json
+import shlex
+import stat
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from natsbus.home.folder import Home
+from natsbus.hooks.setup import entries
+from natsbus.hooks.setup.audit import audit
+from natsbus.hooks.setup.clients import CLIENTS
+from natsbus.hooks.setup.entries import Endpoint, Wishes
+from natsbus.hooks.setup.plan import apply, plan
+from natsbus.hooks.setup.skill import MARK
+
+THEIR_HOOK = {"type": "command", "command": "echo natsbus hook stop"}
+THEIR_JSON = {"mcpServers": {"other": {"command": "è"}}, "hooks": {"Stop": [{"matcher": "", "hooks": [THEIR_HOOK]}]}}
+THEIR_TOML = '# mine\nmodel = "o3"  # why\n\n[mcp_servers.other]\ncommand = "x"\n\n[tui]\ntheme = "dark"\n'
+
+
+@pytest.fixture
+def wishes(tmp_path):
+    (project := tmp_path / "project").mkdir()
+    return Wishes(Home(tmp_path / "a home"), project)
+
+
+def run(client, wishes, remove=False):
+    return [apply(change, wishes.project) for change in plan(CLIENTS[client], wishes, remove=remove)]
+
+
+def tree(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def save(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode())
+
+
+def load(path):
+    return (tomllib.loads if path.suffix == ".toml" else json.loads)(path.read_text("utf-8-sig"))
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize(("bom", "newline", "indent"), [("", "\n", 2), ("\ufeff", "\r\n", "\t")], ids=["unix", "bom"])
+def test_setup_keeps_all_else_repeats_and_undoes_itself_to_the_byte(wishes, client, bom, newline, indent):
+    files = CLIENTS[client].files(wishes.project)
+    for path in filter(None, files[:2]):
+        text = THEIR_TOML if path.suffix == ".toml" else json.dumps(THEIR_JSON, indent=indent, ensure_ascii=False)
+        save(path, bom + text.replace("\n", newline))
+        path.chmod(0o640)
+    before = tree(wishes.project)
+
+    run(client, wishes)
+    servers = load(files.server)[CLIENTS[client].servers_key]
+    assert list(servers) == ["other", "natsbus"] and servers["natsbus"]["env"]["NATSBUS_HOME"] == str(wishes.home.path)
+    assert not files.hooks or load(files.hooks)["hooks"]["Stop"][0]["hooks"] == [THEIR_HOOK]
+    assert "bus_reply" in files.skill.read_text() and stat.S_IMODE(files.server.stat().st_mode) == 0o640
+    assert audit(CLIENTS[client], wishes.home, wishes.project).faults == []
+    assert {change.action for change in run(client, wishes)} == {"unchanged"}
+    run(client, wishes, remove=True)
+    assert tree(wishes.project) == before
+
+
+def test_each_client_gets_its_own_format(wishes):
+    for client in CLIENTS:
+        run(client, wishes)
+    gemini = load(wishes.project / ".gemini/settings.json")["hooks"]
+    assert list(gemini) == ["SessionStart", "BeforeAgent", "AfterAgent", "SessionEnd"]
+    (stop,) = gemini["AfterAgent"][0]["hooks"]
+    assert stop["timeout"] == 10_000
+    assert shlex.split(stop["command"])[-6:] == ["hook", "stop", "--client", "gemini", "--home", str(wishes.home.path)]
+    codex = load(wishes.project / ".codex/config.toml")["mcp_servers"]["natsbus"]
+    assert codex["env"]["AB_CWD"] == str(wishes.project) and codex["tool_timeout_sec"] > 600
+    assert {"AB_AGENT", "AB_SESSION_SLUG", "NATSBUS_JOB"} <= set(codex["env_vars"])
+    assert "asyncRewake" not in (wishes.project / ".codex/hooks.json").read_text()
+    assert load(wishes.project / ".cursor/mcp.json")["mcpServers"]["natsbus"]["env"]["AB_CWD"] == "${workspaceFolder}"
+
+
+@pytest.mark.parametrize("client", ["claude", "codex"])
+def test_a_repeat_replaces_what_is_ours_and_keeps_the_users_edits(wishes, client):
+    files, key = CLIENTS[client].files(wishes.project), CLIENTS[client].servers_key
+    toml = '[mcp_servers.natsbus]\ncommand = "/old/natsbus"\nrequired = true\nenv = { AB_SESSION_SLUG = "x" }\n'
+    save(files.server, toml if client == "codex" else json.dumps({key: tomllib.loads(toml)["mcp_servers"]}))
+    stale = {"type": "command", "command": "/old/natsbus", "args": ["hook", "stop"]}
+    save(files.hooks, json.dumps({"hooks": {"Stop": [{"hooks": [stale, THEIR_HOOK]}]}}))
+    save(files.skill, "my own words")
+    assert "/old/natsbus no longer exists" in audit(CLIENTS[client], wishes.home, wishes.project).faults
+
+    run(client, wishes)
+    server = load(files.server)[key]["natsbus"]
+    assert server["required"] and server["env"]["AB_SESSION_SLUG"] == "x"
+    assert "/old" not in files.hooks.read_text() + files.server.read_text()
+    assert load(files.hooks)["hooks"]["Stop"][0] == {"hooks": [THEIR_HOOK]}
+    assert files.skill.read_text() == "my own words"
+
+    run(client, wishes._replace(http=Endpoint("http://127.0.0.1:1/mcp", "secret"), tools="chat"))
+    server = load(files.server)[key]["natsbus"]
+    assert server["url"] == "http://127.0.0.1:1/mcp" and not {"command", "args", "env"} & set(server)
+    assert stat.S_IMODE(files.server.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("client", "content"),
+    [
+        ("gemini", b'{\n  // a comment\n  "theme": "dark"\n}'),
+        ("gemini", b'{"hooks": {"AfterAgent": "x"}}'),
+        ("claude", b'{"mcpServers": []}'),
+        ("claude", b"[]"),
+        ("claude", "{}".encode("utf-16")),
+        ("codex", b"[mcp_servers"),
+        ("codex", b"mcp_servers = 3"),
+    ],
+)
+def test_a_file_that_is_not_understood_is_left_alone(wishes, client, content):
+    save(path := CLIENTS[client].files(wishes.project).server, "")
+    path.write_bytes(content)
+    assert [change.path for change in run(client, wishes) if change.fault] == [path]
+    assert path.read_bytes() == content
+
+
+def test_a_linked_file_stays_a_link(wishes, tmp_path):
+    save(target := tmp_path / "dotfiles/mcp.json", "{}\n")
+    (link := wishes.project / ".mcp.json").symlink_to(target)
+    run("claude", wishes)
+    assert link.is_symlink() and "natsbus" in load(target)["mcpServers"]
+    run("claude", wishes, remove=True)
+    assert link.is_symlink() and target.read_text() == "{}\n"
+
+
+@given(st.text(st.characters(exclude_characters="\x00/", codec="utf-8"), min_size=1))
+def test_any_home_survives_the_shell_and_is_recognised(folder):
+    home = Home(f"/x/a{folder}")
+    (hook,) = entries.hooks(CLIENTS["codex"], Wishes(home, None))["Stop"]
+    assert entries.hook_words(hook)[-2:] == ["--home", str(home.path)]
+
+
+async def test_the_command_previews_installs_globally_reports_and_removes(cold, scratch_home):
+    save(scratch_home / ".claude.json", '{\n  "mcpServers": {"x": {"env": {"KEY": "hunter2"}}},\n  "n": "\\ud83d"\n}')
+    save(broken := scratch_home / ".gemini/settings.json", "{oops")
+    before = tree(scratch_home)
+    preview = await cold.cli("setup", "claude", "-global", "--dry-run")
+    assert '+    "natsbus": {' in preview.stdout and "asyncRewake" in preview.stdout and tree(scratch_home) == before
+
+    done = await cold.cli("setup", "gemini", "--global", code=1)
+    assert f"left {broken} alone" in done.stderr and broken.read_text() == "{oops"
+    files = (await cold.json("setup", "Claude", "--global", "--tools", "bus,legacy"))["files"]
+    assert [file["action"] for file in files] == ["updated", "created", "created"]
+    assert load(scratch_home / ".claude.json")["mcpServers"]["natsbus"]["args"][-2:] == ["--tools", "bus,legacy"]
+    assert MARK in (scratch_home / ".claude/skills/natsbus/SKILL.md").read_text() and tree(cold.cwd) == {}
+
+    await cold.cli("setup", "--global", "--remove", code=1)
+    assert tree(scratch_home).keys() == before.keys()
+    assert load(scratch_home / ".claude.json") == {"mcpServers": {"x": {"env": {"KEY": "hunter2"}}}, "n": "\ud83d"}
+    assert "--global" in (await cold.cli("setup", cwd=scratch_home, code=1)).stderr
+
+
+async def checks(rig, code):
+    report = await rig.json("doctor", code=code)
+    assert report["ok"] == (code == 0)
+    assert all(("fix" in check) == (check["status"] != "ok") for check in report["checks"])
+    return {check["name"]: check for check in report["checks"]}
+
+
+async def test_doctor_names_each_fault_and_its_fixes_mend_them(cold):
+    found = await checks(cold, 3)
+    assert "natsbus up" in found["server"]["fix"] and found["node"]["status"] == "fail"
+    assert found["identity"]["detail"] == "laptop-work/laptop-work, by workspace name"
+
+    await cold.up()
+    await cold.cli("setup", "codex", "--tmux")
+    config = cold.cwd / ".codex/config.toml"
+    config.write_text(config.read_text().replace('command = "/', 'command = "/gone/'))
+    fault = (await checks(cold, 1))["codex"]
+    assert "no longer exists" in fault["detail"] and fault["fix"] == "Run `natsbus setup codex --tmux`."
+
+    await cold.cli("setup", "codex", "--tmux")
+    bus = await cold.bus("laptop-work/laptop-work")
+    found = await checks(cold, 0)
+    assert {found[name]["status"] for name in ("server", "node", "round trip", "links", "codex")} == {"ok"}
+    assert found["waking"]["status"] == "warn"
+    assert (await bus.session.host.store.mail.info())["state"]["messages"] == 0
+
+    cold.home.roster_file.write_text("{")
+    assert "AGENT_MAP.json" in (await checks(cold, 1))["home"]["detail"]
