@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from natsbus.node.binary import find_server
+from tests.hosts import another_host, link
 from tests.rig import FOREIGN_VARIABLES, Rig
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -58,3 +59,9 @@ async def kai(rig):
 @pytest.fixture
 async def kai2(rig):
     return await rig.bus("kai/microsoft-mcp")
+
+
+@pytest.fixture
+async def pair(rig):
+    """The `rig` fixture as the hub `laptop`, which dials the leaf `mini`."""
+    return await link(rig, await another_host(rig, "mini"))

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
 
-from natsbus.bus import closing, delegations, overview, reading, sending
+from natsbus.bus import closing, delegations, overview, reading, sending, tracing
 from natsbus.bus.host import Host
 from natsbus.bus.listening import Listener
 from natsbus.bus.sending import Draft
@@ -26,6 +26,7 @@ from natsbus.model.views import (
     Sent,
     Status,
     Thread,
+    Trace,
     Updated,
     Waits,
 )
@@ -178,6 +179,11 @@ class Bus:
     async def thread(self, thread_id: str) -> Thread:
         """A thread in order, by its id or that of any message in it."""
         return await reading.thread(await self._ready(), thread_id)
+
+    async def trace(self, message_id: str) -> Trace:
+        """Where a message is: stored, queued, delivered, woken, read or closed."""
+        session = await self._ready()
+        return await tracing.trace(session.host, await session.find(message_id))
 
     async def close(
         self,

@@ -8,9 +8,10 @@ from datetime import datetime
 from natsbus.bus.host import Host
 from natsbus.bus.mail import each
 from natsbus.bus.session import Session
+from natsbus.bus.tracing import arrived
 from natsbus.model import ids, times
 from natsbus.model.address import SYSTEM, Address
-from natsbus.model.inbox import Entry
+from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope, label, new_id, require_text
 from natsbus.model.text import cut
 from natsbus.model.views import Expected, Waits, WaitView
@@ -56,6 +57,9 @@ async def wait_view(host: Host, wait: Wait, entries: list[Entry], viewer: Addres
     if wait.message_id:
         mark = await host.mail.peek_mark(Address.exact(wait.delegated_to), wait.message_id)
         progress, note = mark.progress, note or (mark.note if mark.status else "")
+        abroad = mark == Mark() and not host.store.site.holds(Address.exact(wait.delegated_to))
+        if abroad and (message := await host.mail.find(wait.message_id)) and not await arrived(host, message, mark):
+            progress = "queued"
     if progress != "failed" and (wait.first_result or any(entry.result for entry in returns)):
         progress = "result"
     return WaitView(

@@ -2,6 +2,7 @@
 
 import time
 
+from natsbus.bus.peers import Peers
 from natsbus.bus.presence import Presences
 from natsbus.errors import NotFound, Refused
 from natsbus.home.folder import Home
@@ -14,7 +15,8 @@ _ANYWAY = " To send anyway, pass --allow-unknown (allow_unknown in a tool)."
 
 
 class Directory:
-    def __init__(self, store: Store, home: Home, presences: Presences) -> None:
+    def __init__(self, store: Store, home: Home, presences: Presences, peers: Peers) -> None:
+        self._peers = peers
         self._store = store
         self._home = home
         self._presences = presences
@@ -24,18 +26,33 @@ class Directory:
         address, roster, site = Address.parse(typed), self._home.roster(), self._store.site
         if not allow_unknown and address.agent not in roster.agents:
             await self.require_agent(address.agent, _ANYWAY)
-        hosts = {site.host, site.hub, *roster.hosts, *filter(None, roster.agents.values())}
-        if address.host and address.host not in hosts and not allow_unknown:
-            raise NotFound(f"Unknown host {quoted(address.host)}.{suggestion(address.host, hosts)}{_ANYWAY}")
-        return site.on(address.host or roster.agents.get(address.agent) or site.hub, address)
+        if address.host not in ("", site.host, site.hub) and not allow_unknown:
+            hosts = {site.host, site.hub, *roster.hosts, *roster.agents.values(), *await self._peers.contacts()} - {""}
+            if address.host not in hosts:
+                raise NotFound(f"Unknown host {quoted(address.host)}.{suggestion(address.host, hosts)}{_ANYWAY}")
+        host = address.host or roster.agents.get(address.agent)
+        return site.on(host or (await self._locate(address) if site.linked else site.hub), address)
+
+    async def _locate(self, address: Address) -> str:
+        """The one host that knows the session, or failing that the agent. Else the hub."""
+        site, sessions = self._store.site, await self._presences.all(address.agent)
+        hosts = {site.host_of(session) for session in sessions if session.slug == address.slug}
+        hosts = hosts or set(map(site.host_of, sessions))
+        if not hosts:
+            hosts = {host for host, report in (await self._peers.reports()).items() if address.agent in report.projects}
+            hosts |= {site.host for rule in self._home.roster().rules if rule.agent == address.agent}
+        return hosts.pop() if len(hosts) == 1 else site.hub
 
     async def require_agent(self, agent: str, remedy: str = "") -> None:
         if agent in self._seen or agent in self._home.roster().agents:
             return
-        if not await self._store.presence.find(f"*.{agent}.*"):
-            known = {*self._home.roster().agents, *(session.agent for session in await self._presences.all())}
+        if await self._store.presence.find(f"*.{agent}.*"):
+            self._seen.add(agent)
+            return
+        known = {name for report in (await self._peers.reports()).values() for name in report.agents}
+        if agent not in known:
+            known |= {*self._home.roster().agents, *(session.agent for session in await self._presences.all())}
             raise NotFound(f"Unknown agent {quoted(agent)}.{suggestion(agent, known)}{remedy}")
-        self._seen.add(agent)
 
     def check_route(self, sender: Address, to: Address) -> None:
         reason = self._home.roster().denied.get((sender.agent, to.agent))
@@ -58,7 +75,11 @@ class Directory:
         if to == EXTERNAL:
             return False, []
         if not site.holds(to):
-            return True, [f"{site.host_of(to)} is not linked to this host. The message is queued until it is."]
+            host = site.host_of(to)
+            contact = (await self._peers.contacts()).get(host)
+            if not (contact and contact.reachable):
+                why = "not reachable now" if contact else "not linked to this host"
+                return True, [f"{host} is {why}. The message is queued, and goes by itself when it is."]
         presence = None if to.shared else await presences.get(to)
         if presence and presences.live(presence):
             listening = presence.listening(now)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from natsbus.bus.directory import Directory
 from natsbus.bus.inboxes import InboxReader
 from natsbus.bus.mail import Mail
+from natsbus.bus.peers import Peers
 from natsbus.bus.presence import Presences
 from natsbus.bus.waits import Waits
 from natsbus.home.folder import Home
@@ -18,8 +19,9 @@ class Host:
         self.store = Store(home.url)
         self.mail = Mail(self.store)
         self.waits = Waits(self.store)
-        self.presences = Presences(self.store, home)
-        self.directory = Directory(self.store, home, self.presences)
+        self.peers = Peers(self.store, self.mail)
+        self.presences = Presences(self.store, home, self.peers)
+        self.directory = Directory(self.store, home, self.presences, self.peers)
         self.inboxes = InboxReader(self.store, self.mail)
 
     @classmethod

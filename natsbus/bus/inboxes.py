@@ -35,6 +35,10 @@ class InboxReader:
     def cursor(self) -> int:
         return self._inbox.cursor
 
+    def is_news(self, entry: Entry) -> bool:
+        """Whether nothing is known of this message yet."""
+        return entry.seq > self._inbox.cursor and entry.id not in self._inbox.awaited
+
     async def entries(self) -> list[Entry]:
         """The open messages, oldest first."""
         return list((await self.catch_up()).open.values())

@@ -109,10 +109,10 @@ class Listener:
         """Deliveries too new for anybody to have read. They need no look at the inbox, which saves the wake
         three round trips."""
         delivered, self._delivered = self._delivered, []
-        oldest, cursor = time.time() - _FRESH_SEC, self._session.inbox.cursor
-        fresh = [one for one in delivered if one.seq > cursor and times.unstamp(one.time) > oldest]
-        entries = [Entry.of(self._host.mail.decode(one)) for one in fresh if self._holding]
-        return [entry for entry in entries if entry.visible_to(self._session.me)]
+        session, oldest = self._session, time.time() - _FRESH_SEC
+        fresh = [one for one in delivered if self._holding and times.unstamp(one.time) > oldest]
+        entries = [Entry.of(self._host.mail.decode(one)) for one in fresh]
+        return [entry for entry in entries if entry.visible_to(session.me) and session.inbox.is_news(entry)]
 
     async def _hold(self, client_id: str) -> bool:
         """Whether this is the session's one listener."""

@@ -8,11 +8,13 @@ from natsbus.bus.reading import listing
 from natsbus.model import times
 from natsbus.model.address import Address, name
 from natsbus.model.inbox import Entry, Mark
+from natsbus.model.links import Box
 from natsbus.model.presence import Presence
 from natsbus.model.terms import STATUSES
 from natsbus.model.views import HostView, Listing, SessionView, Status
 
 _ORDER = {"online": 0, "idle": 1, "gone": 2}
+_EMPTY = Box("")
 
 
 def crowded(address: Address, presence: Presence) -> str | None:
@@ -24,36 +26,67 @@ def crowded(address: Address, presence: Presence) -> str | None:
     )
 
 
+def boxes(entries: list[Entry]) -> list[Box]:
+    """Counts that add up: a session's pending mail is its own box's count plus its shared box's."""
+    pending = Counter(entry.to for entry in entries)
+    pending.subtract(entry.sender for entry in entries if entry.sender.startswith(f"{entry.to}/"))
+    asking = {
+        str(entry.box._replace(slug=entry.mark.asked_by)): entry.sender for entry in entries if entry.mark.asked_by
+    }
+    return [Box(address, pending[address], asking.get(address)) for address in sorted({*pending, *asking})]
+
+
+async def hosts(host: Host) -> list[HostView]:
+    """This host, then the others."""
+    now = time.time()
+    views = [HostView(name=host.store.site.host, reachable=True, last_seen=times.stamp(now), queued=0)]
+    for contact in (await host.peers.contacts()).values():
+        last_seen = now if contact.reachable else contact.last_seen
+        views.append(
+            HostView(
+                name=contact.name,
+                reachable=contact.reachable,
+                last_seen=times.stamp(last_seen) if last_seen else None,
+                age_sec=int(now - last_seen) if last_seen and not contact.reachable else None,
+                queued=await host.peers.queued(contact.name),
+                note=contact.fault or None,
+            )
+        )
+    return views
+
+
 async def status(host: Host, me: Address | None, agent: str | None = None) -> Status:
     site, now = host.store.site, time.time()
     if agent:
         agent = Address.parse(agent).agent
         await host.directory.require_agent(agent)
-    presences = await host.presences.all(agent or "*")
-    entries = [entry for entry in await host.inboxes.entries() if agent in (None, entry.box.agent)]
-    held = Counter(entry.box for entry in entries)
-    own_shared = Counter(entry.sender for entry in entries if entry.to == entry.sender.partition("/")[0])
-    asking = {entry.box._replace(slug=entry.mark.asked_by): entry.sender for entry in entries if entry.mark.asked_by}
+    presences, host_views = await host.presences.all(agent or "*"), await hosts(host)
+    away = {view.name for view in host_views if not view.reachable}
+    every_box = boxes(await host.inboxes.entries())
+    every_box += [box for report in (await host.peers.reports()).values() for box in report.boxes]
+    held = {address: box for box in every_box if agent in (None, (address := Address.exact(box.address)).agent)}
 
     def view(address: Address) -> SessionView:
         presence = presences.get(address) or Presence()
+        own, shared = held.get(address, _EMPTY), held.get(address.shared_box, _EMPTY)
         return SessionView(
             address=str(address),
             state=host.presences.state(presence),
             listening=presence.listening(now),
+            pending=own.pending + shared.pending,
             woken_by=presence.woken_by(now),
-            pending=held[address] + held[address.shared_box] - own_shared[str(address)],
-            waiting_agent=asking.get(address),
+            waiting_agent=own.waiting_agent,
             last_seen=times.stamp(presence.seen) if presence.seen else None,
             clients=presence.servers if presence.servers > 1 else None,
+            reachable=False if site.host_of(address) in away else None,
         )
 
-    sessions = map(view, {*presences, *(box for box in held if not box.shared)})
+    sessions = map(view, {*presences, *(address for address in held if not address.shared)})
     return Status(
         me=str(me) if me else None,
         sessions=sorted(sessions, key=lambda session: (_ORDER[session.state], session.address)),
-        shared={str(box): count for box, count in sorted(held.items()) if box.shared},
-        hosts=[HostView(name=site.host, reachable=True, last_seen=times.stamp(now), queued=0)],
+        shared={box.address: box.pending for address, box in held.items() if address.shared},
+        hosts=host_views,
         warnings=[warning for address, seen in presences.items() if (warning := crowded(address, seen))],
     )
 
@@ -71,7 +104,9 @@ async def by_project(host: Host, project: str | None, state: str, viewer: Addres
         ]
         return await listing(host, entries, viewer, limit, first=[])
     found = await host.store.marks.since(f"{host.store.site.host}.{agent or '*'}.>", 0)
-    marks: list[Mark] = sorted({one.key: one.value for one in found if one.value.state == state}.values())
+    marks: list[Mark] = sorted(
+        {one.key: one.value for one in found if one.value.state == state and one.value.seq}.values()
+    )
     newest = [
         Entry.of(message)._replace(mark=mark)
         for mark in marks[-(limit or 0) :]

@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 
+from natsbus.bus.peers import Peers
 from natsbus.home.folder import Home
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
@@ -26,7 +27,8 @@ def running(pid: int) -> bool:
 
 
 class Presences:
-    def __init__(self, store: Store, home: Home) -> None:
+    def __init__(self, store: Store, home: Home, peers: Peers) -> None:
+        self._peers = peers
         self._store = store
         self._ttl_sec = home.settings.session_ttl_min * 60
 
@@ -46,16 +48,25 @@ class Presences:
         host, agent, slug = document.key.split(".")
         return self._store.site.on(host, Address(agent, slug))
 
-    def _checked(self, address: Address, presence: Presence) -> Presence:
-        return presence.without(self.dead) if self._store.site.holds(address) else presence
+    async def _checked(self, found: dict[Address, Presence]) -> dict[Address, Presence]:
+        """Here, without dead clients. Elsewhere, on this host's clock and as of the last contact."""
+        site, now = self._store.site, time.time()
+        contacts = {} if all(map(site.holds, found)) else await self._peers.contacts()
+        checked = {}
+        for address, presence in found.items():
+            if site.holds(address):
+                checked[address] = presence.without(self.dead)
+            elif contact := contacts.get(site.host_of(address)):
+                checked[address] = presence.shifted(contact.offset, 0 if contact.reachable else now - contact.last_seen)
+        return checked
 
     async def get(self, session: Address) -> Presence | None:
         presence = await self._store.presence.get(self._store.shared_key(session))
-        return presence and self._checked(session, presence)
+        return presence and (await self._checked({session: presence})).get(session)
 
     async def all(self, agent: str = "*", host: str = "*") -> dict[Address, Presence]:
         found = await self._store.presence.all(f"{host}.{agent}.*")
-        return {(address := self.address(one)): self._checked(address, one.value) for one in found}
+        return await self._checked({self.address(one): one.value for one in found})
 
     async def update(self, session: Address, change: Callable[[Presence], Presence]) -> Presence:
         key = self._store.shared_key(session)

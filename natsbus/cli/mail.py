@@ -9,7 +9,7 @@ from natsbus.bus.api import Bus
 from natsbus.bus.sending import nothing_sent
 from natsbus.cli import render
 from natsbus.cli.common import As, Id, Json, Limit, Text, as_session, text_of
-from natsbus.cli.output import print_json, remark, say
+from natsbus.cli.output import print_json, remark, say, table
 from natsbus.errors import NotFound, Unreachable
 from natsbus.model.terms import OUTCOMES
 from natsbus.model.times import duration
@@ -112,6 +112,15 @@ def thread(
     else:
         for entry in found.entries:
             render.thread_entry(entry)
+
+
+def trace(message_id: Id, as_: As = None, as_json: Json = False) -> None:
+    """Show where a message is: stored, queued, delivered, woken, read, closed."""
+    found = as_session(as_, lambda bus: bus.trace(message_id))
+    if as_json:
+        return print_json(found)
+    table(("step", "host", "time"), ((step.step, step.host, step.at) for step in found.steps))
+    return remark(found.note)
 
 
 def waits(

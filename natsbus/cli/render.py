@@ -2,11 +2,12 @@
 
 import json
 import textwrap
+import time
 
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.model.text import cut, one_line
-from natsbus.model.times import age
-from natsbus.model.views import Listing, Message, Row, Sent, WaitView
+from natsbus.model.times import age, unstamp
+from natsbus.model.views import HostView, Listing, Message, Row, Sent, WaitView
 
 _TEXT = 160
 
@@ -111,3 +112,24 @@ def message(found: Message) -> None:
 def thread_entry(entry: Message) -> None:
     say(f"{entry.id}  {entry.ts[:19]}Z  {entry.reply_to} → {entry.to}  {entry.type}")
     say(textwrap.indent(entry.summary or f"({entry.note})", "    "))
+
+
+def ago(stamp: str | None) -> str:
+    return f"{age(time.time() - unstamp(stamp))} ago" if stamp else "never"
+
+
+def hosts(views: list[HostView], ways: dict[str, str], empty: str | None = None) -> None:
+    table(
+        ("host", "reachable", "seen", "queued", "link"),
+        (
+            (
+                view.name,
+                "yes" if view.reachable else "no",
+                ago(view.last_seen),
+                view.queued,
+                view.note or ways.get(view.name),
+            )
+            for view in views
+        ),
+        empty,
+    )

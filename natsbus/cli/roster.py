@@ -10,6 +10,7 @@ from natsbus.cli.output import print_json, say, table
 from natsbus.home import projects as registry
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
+from natsbus.home.links import read_links
 
 Name = Annotated[str, typer.Argument(help="The project's name on the bus.")]
 
@@ -45,7 +46,8 @@ def whoami(as_: As = None, as_json: Json = False) -> None:
     """Show this folder's address, and the rule that chose it."""
     home = Home()
     identity = identify(home, as_)
-    address = str(identity.address._replace(host=""))
+    links = read_links(home)
+    address = str(identity.address._replace(host=links.host if links.leaf else ""))
     if as_json:
         workspace = {"workspace": str(identity.workspace)} if identity.workspace else {}
         print_json({"address": address, "rule": identity.rule, "host": home.host(), **workspace})

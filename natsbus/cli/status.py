@@ -1,18 +1,17 @@
 """`natsbus status`."""
 
-import time
 from typing import Annotated
 
 import typer
 
 from natsbus.bus import overview
 from natsbus.bus.host import Host
+from natsbus.cli import render
 from natsbus.cli.common import As, Json, on_host
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.model.text import counted
-from natsbus.model.times import age, unstamp
 from natsbus.model.views import Status
 from natsbus.node.files import NodeFiles
 
@@ -39,22 +38,19 @@ def status(
         (
             (
                 session.address,
-                session.state,
+                f"{session.state} when last heard" if session.reachable is False else session.state,
                 session.woken_by or "nothing",
                 session.pending,
-                _ago(session.last_seen),
+                render.ago(session.last_seen),
                 session.waiting_agent,
             )
             for session in found.sessions
         ),
         "No sessions yet.",
     )
+    render.hosts(found.hosts[1:], {})
     for box, count in found.shared.items():
         say(f"{box} has {counted(count, 'message')} in its shared box")
     for warning in found.warnings:
         remark(f"warning: {warning}")
     return None
-
-
-def _ago(stamp: str | None) -> str:
-    return f"{age(time.time() - unstamp(stamp))} ago" if stamp else "never"

@@ -51,6 +51,7 @@ class Home:
         self.roster_file = self.path / "AGENT_MAP.json"
         self.host_file = self.path / "HOST"
         self.config_file = self.path / "config.toml"
+        self.links_file = self.path / "links.json"
         self.node_dir = self.path / "node"
         self.url_file = self.node_dir / "url"
         self._roster: tuple[object, Roster] | None = None

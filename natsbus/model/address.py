@@ -62,6 +62,10 @@ class Address(NamedTuple):
         return self.slug == SHARED
 
     @property
+    def channel(self) -> bool:
+        return self.agent.startswith("#")
+
+    @property
     def owner(self) -> str:
         """The agent with its host: `kai`, or `kai@mini`."""
         return f"{self.agent}@{self.host}" if self.host else self.agent

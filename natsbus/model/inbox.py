@@ -1,6 +1,6 @@
 """What is open: a fold over two logs, the mail and the marks that sessions leave on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from natsbus.model import records
@@ -25,6 +25,8 @@ class Mark(NamedTuple):
     """A reply's id and an outcome: the message is closed as soon as that reply is stored."""
     outcome: str = ""
     closed_at: float = 0
+    awaited: str = ""
+    """In place of `seq`, the id of a closed message that a wiped host is about to be given again."""
 
     def with_wake(self, slug: str, now: float) -> "Mark":
         if slug in self.woken:
@@ -136,12 +138,17 @@ class Inbox:
         self.marks_cursor = 0
         self.open: dict[int, Entry] = {}
         self.closing: set[int] = set()
+        self.awaited: set[str] = set()
         self._early: dict[int, Mark] = {}
 
-    def fold(self, entries: Iterable[Entry], cursor: int, marks: Iterable[Mark], marks_cursor: int) -> None:
+    def fold(self, entries: Iterable[Entry], cursor: int, marks: Sequence[Mark], marks_cursor: int) -> None:
         """Take in what each log holds between its old cursor and its new one."""
+        self.awaited.update(mark.awaited for mark in marks if mark.awaited)
         for entry in sorted(entries):
-            self.open[entry.seq] = entry
+            if entry.id in self.awaited:
+                self.awaited.remove(entry.id)
+            else:
+                self.open[entry.seq] = entry
         self.cursor, self.marks_cursor = cursor, marks_cursor
         early, self._early = self._early, {}
         for mark in (*early.values(), *marks):
@@ -163,6 +170,7 @@ class Inbox:
             "cursor": self.cursor,
             "marks_cursor": self.marks_cursor,
             "open": records.dump(list(self.open.values())),
+            "awaited": list(self.awaited),
             "early": records.dump(list(self._early.values())),
         }
 
@@ -173,4 +181,5 @@ class Inbox:
         early = [records.load(Mark, mark) for mark in document["early"]]
         inbox.fold(entries, document["cursor"], early, document["marks_cursor"])
         inbox.closing = {entry.seq for entry in entries if entry.mark.closing}
+        inbox.awaited = set(document["awaited"])
         return inbox

@@ -26,6 +26,12 @@ class Presence(NamedTuple):
     ended: bool = False
     app: str = ""
     """The agent client, as its hooks name it: `claude`, `codex` or `gemini`."""
+    unheard: float = 0
+    """How long its host has been out of reach. Never stored."""
+
+    def shifted(self, offset: float, unheard: float) -> "Presence":
+        clients = tuple(client._replace(seen=client.seen + offset) for client in self.clients)
+        return self._replace(seen=self.seen + offset, clients=clients, unheard=unheard)
 
     def without(self, gone: Callable[[Client], bool]) -> "Presence":
         """Drop clients. The session has ended when its last MCP server goes."""
@@ -47,9 +53,10 @@ class Presence(NamedTuple):
         return sum(client.kind == "mcp" for client in self.clients)
 
     def state(self, now: float, ttl_sec: float) -> str:
-        if now - self.seen > ttl_sec or (self.ended and not self.clients):
+        silence = now - self.unheard - self.seen
+        if silence > ttl_sec or (self.ended and not self.clients):
             return "gone"
-        return "online" if now - self.seen <= ONLINE_SEC else "idle"
+        return "online" if silence <= ONLINE_SEC else "idle"
 
     def woken_by(self, now: float) -> str | None:
         """The kind of client that would wake the session now."""
@@ -57,7 +64,7 @@ class Presence(NamedTuple):
             attends = client.id == self.listener or client.kind == "read"
             # An idle Codex does not notice a background command that exits.
             unnoticed = client.kind == "watch" and self.app == "codex"
-            if attends and not unnoticed and now - client.seen <= ONLINE_SEC:
+            if attends and not unnoticed and now - self.unheard - client.seen <= ONLINE_SEC:
                 return client.kind
         return None
 

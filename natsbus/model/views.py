@@ -147,13 +147,34 @@ class SessionView(View):
     waiting_agent: str | None = None
     last_seen: str | None = None
     clients: int | None = None
+    reachable: bool | None = None
+    """False if its host is out of reach, which makes the rest the last that was known."""
 
 
 class HostView(View):
     name: str
     reachable: bool
     last_seen: str | None = None
+    age_sec: int | None = None
+    """How long it has been out of reach."""
     queued: int
+    note: str | None = None
+
+
+class Step(View):
+    step: str
+    at: str | None = None
+    host: str
+
+
+class Trace(View):
+    id: str
+    to: str
+    state: str
+    """The last step: stored, queued, delivered, woken, read or closed."""
+    steps: list[Step]
+    outcome: str | None = None
+    note: str | None = None
 
 
 class Status(View):

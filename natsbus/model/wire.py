@@ -42,14 +42,19 @@ def thread_filter(token: str, message_id: str = "*") -> str:
     return f"mail.*.*.*.{token}.{message_id}"
 
 
+def box_of(stored_subject: str) -> Address:
+    _, owner, slug, _ = stored_subject.split(".", 3)
+    agent, _, host = owner.partition("@")
+    return Address(agent, slug, host)
+
+
 def is_box(address: Address) -> bool:
     """Whether a session could have this box. Plain clients can publish on any two tokens."""
     return _PLAIN_BOX.fullmatch(address.tokens) is not None
 
 
 def decode(stored: Stored, site: Site) -> Envelope:
-    _, owner, slug, origin, _, own = stored.subject.split(".")
-    agent, _, host = owner.partition("@")
+    *_, origin, _, own = stored.subject.split(".")
     text = stored.data.decode("utf-8-sig", "replace")
     body = _json_object(text)
     stamped = ids.is_id(own)
@@ -60,7 +65,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
     return Envelope(
         id=message_id,
         sender=_sender(body, origin, site) if stamped else EXTERNAL,
-        to=Address(agent, slug, host),
+        to=box_of(stored.subject),
         summary=summary or (text if text.strip() else "(empty message)"),
         ts=(stamped and _time(body, "ts")) or stamp(unstamp(stored.time)),
         thread_id=(stamped and _label(body, "thread_id")) or ids.thread_of(message_id),

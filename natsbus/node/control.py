@@ -11,6 +11,7 @@ from pathlib import Path
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home.folder import Home, variable, write_file
+from natsbus.home.links import read_links
 from natsbus.model.address import name
 from natsbus.node.files import NodeFiles
 from natsbus.node.server import free_port, port_is_free, require_port
@@ -18,7 +19,7 @@ from natsbus.node.server import free_port, port_is_free, require_port
 Say = Callable[[str], None]
 
 DEFAULT_PORTS = {"port": 9422, "http_port": 9440}
-_READY_SEC = 90
+_READY_SEC = 600  # a host that joins a hub first rewrites its mail
 _IDENTITY = ("AB_AGENT", "AB_SESSION_SLUG", "AB_CWD", "CLAUDE_PROJECT", "CLAUDE_PROJECT_DIR", "CLAUDE_PID")
 
 
@@ -56,7 +57,8 @@ def prepare(home: Home, say: Say, host: str | None = None, **ports: int | None) 
 
 
 def _host_name(home: Home, files: NodeFiles, typed: str | None) -> str:
-    host, stored = typed or home.host(), files.stored_host()
+    linked_as = read_links(home).host
+    host, stored = typed or linked_as or home.host(), linked_as or files.stored_host()
     if typed and variable("AB_HOST") and typed != home.host():
         raise Refused(f"--host says {typed} and AB_HOST says {home.host()}. Unset AB_HOST, or make them agree.")
     if stored and stored != host:

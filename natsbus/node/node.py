@@ -3,21 +3,29 @@
 import asyncio
 import logging
 import os
+import shutil
 import signal
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, Refused, Unreachable
-from natsbus.home.folder import Home, write_file
+from natsbus.home.folder import Home, read_text, write_file
+from natsbus.home.links import Links, read_links
+from natsbus.model.address import Site
 from natsbus.node.chores import Chores
 from natsbus.node.files import NodeFiles
 from natsbus.node.http import HttpPort
+from natsbus.node.keeper import LinkKeeper
+from natsbus.node.rehoming import needs_rehoming, rehome
+from natsbus.node.reporter import keep_reporting
 from natsbus.node.server import Server
-from natsbus.node.server_config import server_config
+from natsbus.node.server_config import client_url, server_config, tls_files
 from natsbus.store import layout
+from natsbus.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +47,8 @@ class Node:
         self._server = Server(self.files, binary) if binary else None
         self._http_app = http_app
         self._services = services
+        self._duties: list[asyncio.Task[None]] = []
+        self._applied = ""
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         """Run until SIGTERM or SIGINT."""
@@ -46,61 +56,96 @@ class Node:
         if lock is None:
             raise Refused(f"A node is already running for {self.home.path}. Stop it with `natsbus down`.")
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with lock:
             self.files.ready.unlink(missing_ok=True)
             self.files.node.write(os.getpid())
+            standing: list[asyncio.Task[None]] = []
             try:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
-                await self._start()
-                write_file(self.files.ready, str(os.getpid()))
+                await self._apply()
                 on_ready()
-                async with asyncio.TaskGroup() as group:
-                    duties = [group.create_task(duty) for duty in self._duties(http)]
-                    await stop.wait()
-                    for duty in duties:
-                        duty.cancel()
+                standing += map(asyncio.create_task, (every(_WATCH_SEC, self._tend), every(1, http.serve)))
+                await stop.wait()
             finally:
+                await _cancel(standing)
+                await _cancel(self._duties)
                 await self.host.store.close()
                 if self._server:
                     await self._server.stop()
                 self.home.url_file.unlink(missing_ok=True)
                 self.files.node.write(None)
 
-    def _duties(self, http: HttpPort) -> list[Coroutine[None, None, None]]:
-        return [
-            every(_WATCH_SEC, self._revive),
-            every(_CHORES_SEC, Chores(self.host).run),
-            every(_CHORES_SEC, http.serve),
-            *(every(_CHORES_SEC, partial(service, self.host)) for service in self._services),
-        ]
-
-    async def _start(self) -> None:
-        home, name = self.home, self.home.host()
-        if self._server:
-            port, token = home.settings.port, self.files.secret("token")
-            config = server_config(name, port, token, self.files.store, self.files.server_log)
-            await self._server.run_with(config, port)
-            write_file(home.url_file, f"nats://{token}@127.0.0.1:{port}\n")
-        else:
-            write_file(home.url_file, home.url())
-        give_up = asyncio.get_running_loop().time() + _START_SEC
-        while True:
-            try:
-                await layout.ensure(self.host.store, name, home.settings.replicas)
-                return await self.host.store.ready()
-            except Unreachable:
-                # A large store takes a while to open.
-                if not self._server or asyncio.get_running_loop().time() > give_up:
-                    raise
-                if not self._server.running:
-                    raise Refused(f"nats-server did not start: {self._server.last_words()}") from None
-
-    async def _revive(self) -> None:
-        if self._server and not self._server.running:
+    async def _tend(self) -> None:
+        if self._server and not self._server.running and self._applied:
             log.warning("server died: %s", self._server.last_words())
-            await self._start()
+        elif self.files.links_version() == self._applied:
+            return
+        try:
+            await self._apply()
+        except (BusError, OSError) as error:
+            self.files.report(fault=str(error))
+            raise
+
+    async def _apply(self) -> None:
+        """Run with the links as they are now."""
+        await _cancel(self._duties)
+        self._applied, version, links = "", self.files.links_version(), read_links(self.home)
+        name = links.host or self.home.host()
+        site = Site(name, links.hub or name, linked=bool(links.host))
+        url = await self._run_server(self._server, site, links) if self._server else self.home.url()
+        await self._open_store(url, site)
+        duties: list[Callable[[], Awaitable[None]]] = [Chores(self.host).run]
+        duties += [partial(service, self.host) for service in self._services]
+        if site.linked:
+            duties += [lambda: LinkKeeper(self.host).run(), partial(keep_reporting, self.host)]
+        self._duties = [asyncio.create_task(every(_CHORES_SEC, duty)) for duty in duties]
+        self._applied = version
+        self.files.report(version)
+
+    async def _run_server(self, server: Server, site: Site, links: Links) -> str:
+        files, port, token = self.files, self.home.settings.port, self.files.secret("token")
+        if needs_rehoming(files, site):
+            await server.stop()
+            await rehome(files, server.binary, site)
+        if (files.stored_hub(), self.home.chosen_host()) != (site.hub, site.host):
+            write_file(files.hub_file, site.hub)
+            write_file(self.home.host_file, f"{site.host}\n")
+        config = server_config(site.host, port, token, files.store, files.folder, links)
+        if not server.runs_with(config):
+            await server.stop()
+            shutil.rmtree(files.folder / "tls", ignore_errors=True)
+            for path, pem in tls_files(links, files.folder).items():
+                write_file(path, pem)
+            if read_text(files.server_config) != config:
+                # Clients read the store's settings as they connect, so keep them out until those are new.
+                self.home.url_file.unlink(missing_ok=True)
+            server.start(config, port)
+        return client_url(port, token, links)
+
+    async def _open_store(self, url: str, site: Site) -> None:
+        store, give_up = Store(lambda: url), asyncio.get_running_loop().time() + _START_SEC
+        async with aclosing(store.connection):
+            while True:
+                try:
+                    await layout.ensure(store, site, self.home.settings.replicas)
+                    break
+                except Unreachable:
+                    # A large store takes a while to open.
+                    if not self._server or asyncio.get_running_loop().time() > give_up:
+                        raise
+                    if not self._server.running:
+                        raise Refused(f"nats-server did not start: {self._server.last_words()}") from None
+        if read_text(self.home.url_file) != url:
+            write_file(self.home.url_file, url)
+        await self.host.store.ready()
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
@@ -111,8 +156,8 @@ async def every(seconds: float, duty: Callable[[], Awaitable[None]]) -> None:
             await duty()
             last_fault = ""
         except Exception as error:
-            if str(error) != last_fault:
-                log.warning("duty failed: %s", error, exc_info=not isinstance(error, BusError))
-            last_fault = str(error)
-            await asyncio.sleep(0.5)
-        await asyncio.sleep(seconds)
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            if str(cause) != last_fault:
+                log.warning("duty failed: %s", cause, exc_info=not isinstance(cause, BusError))
+            last_fault = str(cause)
+        await asyncio.sleep(max(seconds, 0.5) if last_fault else seconds)

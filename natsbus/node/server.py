@@ -9,6 +9,7 @@ from pathlib import Path
 from natsbus.errors import Refused
 from natsbus.home.folder import read_text, write_file
 from natsbus.node.files import NodeFiles
+from natsbus.node.locks import PidFile
 
 log = logging.getLogger(__name__)
 
@@ -31,44 +32,45 @@ def require_port(port: int, flag: str) -> None:
         raise Refused(f"Port {port} is in use. Stop what holds it, or choose another: natsbus up {flag} N")
 
 
+def spawn(binary: Path, config: Path, pid_file: PidFile, log_file: Path) -> subprocess.Popen[bytes] | None:
+    """Start a server, unless the pid file's is running."""
+    lock = pid_file.acquire()
+    if lock is None:
+        return None
+    with lock, log_file.open("a") as output:
+        # The server inherits the lock, so its pid file is true for exactly as long as it lives.
+        child = subprocess.Popen(
+            [binary, "--config", config],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+            umask=0o077,
+        )
+        pid_file.write(child.pid)
+    log.info("server started pid=%s", child.pid)
+    return child
+
+
 class Server:
     def __init__(self, files: NodeFiles, binary: Path) -> None:
+        self.binary = binary
         self._files = files
-        self._binary = binary
         self._child: subprocess.Popen[bytes] | None = None
 
     @property
     def running(self) -> bool:
         return self._child.poll() is None if self._child else self._files.server.held()
 
-    async def run_with(self, config: str, port: int) -> None:
-        """Have the server running with this configuration, restarting it only if that is new."""
-        if read_text(self._files.server_config) != config:
-            await self.stop()
-            write_file(self._files.server_config, config)
-        if not self.running:
-            require_port(port, "--port")
-            self._spawn()
+    def runs_with(self, config: str) -> bool:
+        return self.running and read_text(self._files.server_config) == config
 
-    def _spawn(self) -> None:
+    def start(self, config: str, port: int) -> None:
         files = self._files
-        lock = files.server.acquire()
-        if lock is None:
-            self._child = None
-            return
-        with lock, files.server_log.open("a") as output:
-            # The server inherits the lock, so its pid file is true for exactly as long as it lives.
-            self._child = subprocess.Popen(
-                [self._binary, "--config", files.server_config],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-                umask=0o077,
-            )
-            files.server.write(self._child.pid)
-        log.info("server started pid=%s", self._child.pid)
+        require_port(port, "--port")
+        write_file(files.server_config, config)
+        self._child = spawn(self.binary, files.server_config, files.server, files.server_log)
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._files.server.stop)

@@ -72,6 +72,9 @@ class Bucket(Generic[T]):
             if after == before or await self.put(key, after, stored.seq if stored else 0):
                 return after
 
+    async def purge(self, pattern: str) -> None:
+        await self.stream.purge(self._prefix + pattern)
+
     async def delete(self, document: Document[T]) -> bool:
         """Remove just this revision, leaving no tombstone for listings to wade through."""
         return await self.stream.delete(document.revision)

@@ -117,7 +117,7 @@ class Connection:
         for callback in list(self.on_loss):
             callback()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._closed = True
         if self._probe:
             self._probe.cancel()
@@ -221,6 +221,15 @@ class Connection:
         if self._client:
             with suppress(errors.Error):
                 await self._client.publish(subject, data)
+
+    async def answer(self, subject: str, reply: Callable[[str], bytes]) -> None:
+        """Serve requests on a subject, for as long as this connection lasts."""
+
+        async def on_request(request: Msg) -> None:
+            if request.reply:
+                await self.publish(request.reply, reply(request.subject))
+
+        await self.subscribe(subject, on_request)
 
     async def subscribe(self, subject: str, callback: Callable[[Msg], Awaitable[None]]) -> Subscription:
         try:

@@ -5,6 +5,7 @@ from typing import Any
 
 from natsbus.errors import Refused
 from natsbus.model import records
+from natsbus.model.address import Site
 from natsbus.store.connection import Connection, NoResponders
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
 from natsbus.store.stream import api
@@ -18,7 +19,7 @@ def mapping(host: str) -> tuple[str, str]:
     return "bus.*.*", f"mail.{{{{wildcard(1)}}}}.{{{{wildcard(2)}}}}.{host}._._"
 
 
-async def ensure(store: Store, host: str, replicas: int) -> Meta:
+async def ensure(store: Store, site: Site, replicas: int) -> Meta:
     """Open the store, creating what it lacks. A store that exists keeps its host's name."""
     version = (await store.connection.ready()).connected_server_version
     if (version.major, version.minor) < OLDEST_SERVER:
@@ -29,9 +30,11 @@ async def ensure(store: Store, host: str, replicas: int) -> Meta:
         raise Refused("The server has JetStream turned off. Start it with `-js`.") from None
     store.connection.clustered = replicas > 1
     meta = await store.read_meta() if store.state.stream.name in existing else None
-    meta = (meta or Meta(FORMAT, host, host, os.urandom(12).hex()))._replace(replicas=replicas)
+    meta = (meta or Meta(FORMAT, site.host, site.hub, os.urandom(12).hex()))._replace(
+        replicas=replicas, linked=site.linked
+    )
     store.adopt(meta)
-    for bucket in (*store.private, *store.shared):
+    for bucket in store.buckets:
         config = _bucket_config(bucket.name, announced=bucket not in (store.inboxes, store.wakes))
         await _declare(store.connection, config, replicas, existing)
     await _declare(store.connection, _mail_config(store), replicas, existing)

@@ -8,6 +8,7 @@ from natsbus.errors import Refused
 from natsbus.model import records
 from natsbus.model.address import Address, Site
 from natsbus.model.inbox import Mark
+from natsbus.model.links import Arrival, Box, Report
 from natsbus.model.presence import Client, Presence
 from natsbus.model.wait import Wait
 from natsbus.model.wake import Wakes, Woke
@@ -44,9 +45,11 @@ class Store:
         self.marks = Bucket(connection, "bus_marks", partial(records.load, Mark))
         self.presence = Bucket(connection, "bus_presence", partial(records.load, Presence, clients=Client))
         self.jobs: Bucket[dict[str, Any]] = Bucket(connection, "bus_jobs", dict)
+        self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=Arrival))
         self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.waits, self.wakes)
-        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs)
+        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs, self.reports)
         """Their keys start with the host that writes them, and linked hosts copy each other's."""
+        self.buckets: tuple[Bucket[Any], ...] = (*self.private, *self.shared)
 
     async def ready(self) -> None:
         """Connect if need be. A new connection may lead to a store that has changed, so ask it again."""
@@ -79,7 +82,7 @@ class Store:
         return f"{session.agent}_{session.slug}_{self.meta.secret}"
 
     async def close(self) -> None:
-        await self.connection.close()
+        await self.connection.aclose()
 
 
 def stream_name(host: str) -> str:

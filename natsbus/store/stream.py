@@ -130,6 +130,9 @@ class Stream:
                 return [_stored(reply) for reply in replies]
         return sorted({one.subject: one async for one in self.scan(pattern)}.values(), key=lambda one: one.seq)
 
+    async def purge(self, pattern: str) -> None:
+        await api(self._connection, f"STREAM.PURGE.{self.name}", {"filter": pattern})
+
     async def delete(self, seq: int) -> bool:
         try:
             await api(self._connection, f"STREAM.MSG.DELETE.{self.name}", {"seq": seq, "no_erase": True})

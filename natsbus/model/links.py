@@ -1,0 +1,58 @@
+"""What hosts know of each other."""
+
+from typing import NamedTuple
+
+CONTACT_SEC = 30
+"""A node renews its record of contacts this often, even if nothing has changed."""
+
+
+class Contact(NamedTuple):
+    """Another host, as this host's node last found it."""
+
+    name: str
+    reachable: bool = False
+    last_seen: float = 0
+    """On this host's clock."""
+    offset: float = 0
+    """Add this to a time of that host to have it on this host's clock."""
+    fault: str = ""
+
+    def as_of(self, now: float) -> "Contact":
+        """A record that nobody renews, as when this machine slept, proves nothing."""
+        return self._replace(reachable=self.reachable and now - self.last_seen < 3 * CONTACT_SEC)
+
+    def through(self, hub: "Contact") -> "Contact":
+        """The hub's contact with another leaf, as seen from here."""
+        return self._replace(
+            reachable=self.reachable and hub.reachable,
+            last_seen=self.last_seen and self.last_seen + hub.offset,
+            offset=self.offset + hub.offset,
+        )
+
+
+class Contacts(NamedTuple):
+    hosts: tuple[Contact, ...] = ()
+
+
+class Box(NamedTuple):
+    address: str
+    pending: int = 0
+    waiting_agent: str | None = None
+
+
+class Arrival(NamedTuple):
+    origin: str
+    newest_id: str
+    """Mail crosses in order, so everything of that origin up to this message is here."""
+
+
+class Report(NamedTuple):
+    """What a host tells the others about itself."""
+
+    agents: tuple[str, ...] = ()
+    projects: tuple[str, ...] = ()
+    """The agents that have a folder there."""
+    boxes: tuple[Box, ...] = ()
+    arrivals: tuple[Arrival, ...] = ()
+    cursor: int = 0
+    """How far into its own stream the arrivals have been counted."""

@@ -1,0 +1,75 @@
+"""How linked hosts copy each other's mail and shared buckets, and what else may not cross."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from natsbus.store.store import Store, stream_name
+from natsbus.store.stream import Stream, api
+
+_LOCAL = ["bus.>", "mail.>", "changed.>", "_INBOX.>", "$KV.>", "$SYS.>", "$JS.EVENT.>", "$JS.ACK.>", "$JS.S.>"]
+_MANAGING = ["INFO", "STREAM.>", "DIRECT.>", "META.>", "ACCOUNT.>", "SERVER.>", "$KV.>", "$OBJ.>"]
+_CONSUMER_VERBS = ["DELETE", "DURABLE", "INFO", "LIST", "NAMES", "MSG", "PAUSE", "RESET", "UNPIN", "LEADER"]
+_STALLED_NS = 3_000_000_000
+
+
+def forbidden(hub: str, leaf: str, leaves: Collection[str]) -> tuple[list[str], list[str]]:
+    """The subjects that the hub does not send to a leaf, and those that it does not take from it."""
+    private = [bucket.stream.name for bucket in Store(str).private]
+    consumers = [*(f"{verb}.>" for verb in _CONSUMER_VERBS), "CREATE.*", "CREATE.*.*"]
+    consumers += [f"CREATE.{stream}.>" for stream in private]
+    managing = [f"$JS.{hub}.API.{verb}" for verb in (*_MANAGING, *(f"CONSUMER.{verb}" for verb in consumers))]
+    others = [
+        subject
+        for other in leaves
+        if other != leaf
+        for subject in (f"$JS.{other}.>", f"feed.{other}.>", f"link.*.{other}.>")
+    ]
+    return _LOCAL + others, _LOCAL + managing + others
+
+
+def _wanted(store: Store, routes: Mapping[str, str]) -> list[tuple[Stream, list[dict[str, Any]]]]:
+    """Each stream with its sources. `routes` gives, for each origin, the neighbour that has its writes."""
+    site = store.site
+
+    def source(name: str, pattern: str, neighbour: str) -> dict[str, Any]:
+        leaf = neighbour if site.host == site.hub else site.host
+        external = {"api": f"$JS.{neighbour}.API", "deliver": f"feed.{leaf}"}
+        return {"name": name, "filter_subject": pattern, "external": external}
+
+    mail = [source(stream_name(via), f"mail.*.*.{origin}.*.*", via) for origin, via in routes.items()]
+    return [(store.mail, mail)] + [
+        (
+            bucket.stream,
+            [source(bucket.stream.name, f"$KV.{bucket.name}.{origin}.>", via) for origin, via in routes.items()],
+        )
+        for bucket in store.shared
+    ]
+
+
+def _neighbour(source: Mapping[str, Any]) -> str:
+    return str(source["external"]["api"].split(".")[1])
+
+
+async def set_sources(store: Store, routes: Mapping[str, str], renew: str | None = None) -> None:
+    """Copy along these routes and no others.
+
+    The sources from `renew` are removed and added again. They resume where they were, and at once, where
+    the server by itself backs off for up to a minute.
+    """
+    for stream, wanted in _wanted(store, routes):
+        config = (await stream.info())["config"]
+        current = sorted(source["filter_subject"] for source in config.get("sources") or ())
+        for sources in ([source for source in wanted if _neighbour(source) != renew], wanted):
+            if (filters := sorted(source["filter_subject"] for source in sources)) != current:
+                await api(store.connection, f"STREAM.UPDATE.{stream.name}", config | {"sources": sources})
+                current = filters
+
+
+async def stalled(store: Store) -> set[str]:
+    """The neighbours with a source that has gone silent. A live one has a heartbeat each second."""
+    return {
+        _neighbour(source)
+        for stream in (store.mail, *(bucket.stream for bucket in store.shared))
+        for source in (await stream.info()).get("sources") or ()
+        if not 0 <= source["active"] < _STALLED_NS
+    }
