@@ -18,7 +18,7 @@ async def take(session: Session, entry: Entry, then: Callable[[Mark], Mark] = la
     A caller that it was not sent to leaves no read mark, which would cost the recipient its wake.
     """
     host, me, now = session.host, session.me, time.time()
-    mine = entry.visible_to(me)
+    mine = session.sees(entry)
     lapsed = ""
     if entry.claimable:
         entry = entry._replace(mark=await host.mail.mark_of(entry))

@@ -7,6 +7,7 @@ from natsbus.bus.claims import take
 from natsbus.bus.reading import stop_asking
 from natsbus.bus.session import Session
 from natsbus.errors import NotFound, Refused
+from natsbus.model import ids
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope
 from natsbus.model.terms import OUTCOMES, STATUSES
@@ -70,6 +71,7 @@ async def _local(session: Session, message_id: str) -> Envelope:
     message, site = await session.find(message_id), session.host.store.site
     if not site.holds(message.to):
         raise Refused(f"That message is in the inbox of {message.to}. Close it on {site.host_of(message.to)}.")
+    session.may_finish(Entry.of(message))
     return message
 
 
@@ -120,7 +122,10 @@ async def update_status(session: Session, message_id: str, status: str, note: st
     status, note = STATUSES.parse(status), (note or "").strip()
     message = await _local(session, message_id)
     entry = Entry.of(message)
-    mark = await take(session, entry, lambda mark: mark._replace(status=status, note=cut(note, _NOTE)))
+    if status in ("done", "failed") and session.sees(entry):  # overrules a job; the dispatcher ends its agent
+        job, me = ids.job_slug(entry.id), session.me.slug
+        await session.host.mail.mark(entry, lambda mark: mark.with_claim(me) if mark.claimed_by == job else mark)
+    mark = await take(session, entry, lambda mark: mark.with_status(status, cut(note, _NOTE), time.time()))
     if mark.outcome and mark.state != status:
         raise Refused(f"That message is closed as {mark.state}, so its status stays. Reply to it instead.")
     result_id = None

@@ -19,11 +19,18 @@ _TRUSTED_SEC = 3600
 
 
 class InboxReader:
-    def __init__(self, store: Store, mail: Mail, session: Callable[[], Address] | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        mail: Mail,
+        session: Callable[[], Address] | None = None,
+        sees: Callable[[Entry], bool] = lambda _: True,
+    ) -> None:
         """With no session it reads every box of this host."""
         self._store = store
         self._mail = mail
         self._session = session
+        self._sees = sees
         self._inbox = Inbox()
         self._turn = asyncio.Lock()
         self._generation = 0
@@ -82,7 +89,7 @@ class InboxReader:
                 self._work += 1 + len(stored.data) // 32_768
                 message = self._mail.decode(stored)
                 entry = Entry.of(message)
-                if entry.visible_to(me) if me else store.site.holds(message.to) and wire.is_box(message.to):
+                if self._sees(entry) if me else store.site.holds(message.to) and wire.is_box(message.to):
                     entries.append(entry)
 
         async def scan_marks(pattern: str) -> None:

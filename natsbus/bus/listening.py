@@ -112,7 +112,7 @@ class Listener:
         session, oldest = self._session, time.time() - _FRESH_SEC
         fresh = [one for one in delivered if self._holding and times.unstamp(one.time) > oldest]
         entries = [Entry.of(self._host.mail.decode(one)) for one in fresh]
-        return [entry for entry in entries if entry.visible_to(session.me) and session.inbox.is_news(entry)]
+        return [entry for entry in entries if session.sees(entry) and session.inbox.is_news(entry)]
 
     async def _hold(self, client_id: str) -> bool:
         """Whether this is the session's one listener."""

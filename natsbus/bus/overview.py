@@ -81,7 +81,8 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
             reachable=False if site.host_of(address) in away else None,
         )
 
-    sessions = map(view, {*presences, *(address for address in held if not address.shared)})
+    shown = (address for address, seen in presences.items() if seen.app != "job" or host.presences.live(seen))
+    sessions = map(view, {*shown, *(address for address in held if not address.shared)})
     return Status(
         me=str(me) if me else None,
         sessions=sorted(sessions, key=lambda session: (_ORDER[session.state], session.address)),

@@ -93,7 +93,7 @@ async def follow_up(session: Session, sent: Sent, wait_sec: float) -> Sent:
 async def read(session: Session, message_id: str) -> Message:
     host, message = session.host, await session.find(message_id)
     entry, note = Entry.of(message), None
-    if not entry.visible_to(session.me):
+    if not session.sees(entry):
         return view(host, message, await host.mail.mark_of(entry))
     await stop_asking(session, entry)
 

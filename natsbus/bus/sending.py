@@ -65,6 +65,8 @@ async def deliver(
     host, key = session.host, label(draft.key, "key") or os.urandom(8).hex()
     message = await _compose(session, to, draft, key, parent)
     answered = await _answered(session, message, parent)
+    if answered and message.type == "response":
+        session.may_finish(answered)
     if answered and answered.type == "question" and message.task_id and not message.delegation:
         message = message._replace(answer=await host.waits.find(session.me, message.task_id) is not None)
     if not (answered and answered.task_id and message.type in ("question", "response")):

@@ -11,7 +11,10 @@ from natsbus.bus.host import Host
 from natsbus.bus.inboxes import InboxReader
 from natsbus.bus.presence import MACHINE
 from natsbus.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.home.folder import variable
+from natsbus.model import ids
 from natsbus.model.address import Address
+from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
 from natsbus.model.presence import BEAT_SEC, Client, Presence
 from natsbus.model.text import quoted
@@ -29,7 +32,9 @@ class Session:
         """`person` marks what it sends as written by the owner, not by an agent."""
         self.host = host
         self.person = person
-        self.inbox = InboxReader(host.store, host.mail, lambda: self.me)
+        self.job = job if (job := variable("NATSBUS_JOB")) and address.slug == ids.job_slug(job) else None
+        """The message that the caller works on, if it is a job's agent."""
+        self.inbox = InboxReader(host.store, host.mail, lambda: self.me, self.sees)
         self.presence: Presence | None = None
         """As of the last beat."""
         self._address = address
@@ -41,6 +46,20 @@ class Session:
     @property
     def me(self) -> Address:
         return self.host.store.site.here(self._address)
+
+    def sees(self, entry: Entry) -> bool:
+        """Of the shared box a job's agent sees only its job: the rest is the live sessions' mail."""
+        return entry.visible_to(self.me) and not (self.job and entry.box.shared and entry.id != self.job)
+
+    def may_finish(self, entry: Entry) -> None:
+        """A job's agent neither reports on its job nor closes the mail of others."""
+        if self.job == entry.id:
+            raise Refused(
+                "The dispatcher reports on this job, after verification. Print your closing note and exit. "
+                "To ask the sender something, reply with a question."
+            )
+        if self.job and not self.sees(entry) and entry.sender != str(self.me):
+            raise Refused(f"That message is for {entry.to}, and no part of this job. Leave it.")
 
     async def ready(self) -> None:
         """Call before each operation."""

@@ -7,12 +7,13 @@ from typing import Any
 
 from natsbus.bus.host import Host
 from natsbus.node.files import NodeFiles
+from natsbus.search.index import keep_fresh
 
 
 def services() -> list[Callable[[Host], Coroutine[Any, Any, None]]]:
     with suppress(ModuleNotFoundError):  # PENDING
-        return [import_module("natsbus.dispatch.service").serve]
-    return []
+        return [import_module("natsbus.dispatch.service").serve, keep_fresh]
+    return [keep_fresh]
 
 
 def http_app(host: Host) -> Any:

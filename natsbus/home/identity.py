@@ -34,7 +34,7 @@ def identify(home: Home, typed: str | None = None, *, folder: Path | None = None
     if given and not given.shared:
         return Identity(given, source)
 
-    folder = _named_folder() or folder or _working_folder()
+    folder = named_folder() or folder or working_folder()
     workspace = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), folder)
     if server and _is_nowhere(folder, workspace):
         raise Refused(
@@ -61,13 +61,13 @@ def rule_for(rules: tuple[Rule, ...], path: Path) -> Rule | None:
     return rules[min(matches)[2]] if matches else None
 
 
-def _named_folder() -> Path | None:
+def named_folder() -> Path | None:
     values = (variable(key) for key in ("AB_CWD", "CLAUDE_PROJECT_DIR"))
     paths = (Path(value) for value in values if value)
     return next((path.resolve() for path in paths if path.is_absolute() and path.is_dir()), None)
 
 
-def _working_folder() -> Path:
+def working_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:
@@ -76,7 +76,7 @@ def _working_folder() -> Path:
 
 def _is_nowhere(folder: Path, workspace: Path) -> bool:
     installed = workspace == _INSTALL.parent or folder.is_relative_to(_INSTALL)
-    return workspace == Path("/") or (installed and not _named_folder())
+    return workspace == Path("/") or (installed and not named_folder())
 
 
 def _agent_of(home: Home, folder: Path, workspace: Path) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from natsbus.errors import Refused
 from natsbus.home.folder import Home, read_text
-from natsbus.home.identity import _named_folder, _working_folder, real_folder, rule_for
+from natsbus.home.identity import named_folder, real_folder, rule_for, working_folder
 from natsbus.model.globs import wild
 from natsbus.model.text import quoted
 
@@ -22,8 +22,8 @@ class Repository(NamedTuple):
     @classmethod
     def here(cls, home: Home, *, shell: bool) -> "Repository":
         """A shell's paths start at its working directory, and a tool's at the session's folder."""
-        in_git = shell and _git_root(_working_folder())
-        folder = (None if in_git else _named_folder()) or _working_folder()
+        in_git = shell and _git_root(working_folder())
+        folder = (None if in_git else named_folder()) or working_folder()
         if root := _git_root(folder):
             return cls(_main_worktree(root), root, folder)
         rule = rule_for(home.roster().rules, folder)

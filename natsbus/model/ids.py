@@ -42,6 +42,11 @@ def task_id(message_id: str) -> str:
     return f"t-{message_id}"
 
 
+def job_slug(message_id: str) -> str:
+    """The session in which a job's agent runs."""
+    return f"job-{message_id}"
+
+
 def delegation_of(task_id: str) -> str | None:
     """The message that a task id was made from, unless a user chose it."""
     return task_id[2:] if task_id.startswith("t-") and is_id(task_id[2:]) else None

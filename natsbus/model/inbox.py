@@ -21,6 +21,8 @@ class Mark(NamedTuple):
     """The executor that waits for the answer to its question."""
     status: str = ""
     note: str = ""
+    steps: tuple[tuple[str, float], ...] = ()
+    """Each status with its time, for followers that are too slow to see every write."""
     closing: tuple[str, ...] = ()
     """A reply's id and an outcome: the message is closed as soon as that reply is stored."""
     outcome: str = ""
@@ -41,6 +43,10 @@ class Mark(NamedTuple):
     def with_claim(self, slug: str) -> "Mark":
         # Forgetting the wakes lets a lapsed claim wake everybody again.
         return self if self.claimed_by == slug else self._replace(claimed_by=slug, woken=(), asked_by="")
+
+    def with_status(self, status: str, note: str, now: float) -> "Mark":
+        steps = self.steps if status == self.status else (*self.steps, (status, now))
+        return self._replace(status=status, note=note, steps=steps)
 
     def with_close(self, outcome: str, now: float) -> "Mark":
         if self.outcome:

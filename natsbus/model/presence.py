@@ -12,7 +12,7 @@ class Client(NamedTuple):
 
     id: str
     kind: str
-    """`mcp`, `library`, `read` for a blocking read, or a listener's way: `watch`, `exec`, `hook`, `tmux`."""
+    """`mcp`, `library`, `job`, `read` for a blocking read, or a listener's way: `watch`, `exec`, `hook`, `tmux`."""
     pid: int
     machine: str
     seen: float
@@ -25,7 +25,7 @@ class Presence(NamedTuple):
     """The id of the one client that hands over wakes."""
     ended: bool = False
     app: str = ""
-    """The agent client, as its hooks name it: `claude`, `codex` or `gemini`."""
+    """The agent client, as its hooks name it: `claude`, `codex` or `gemini`. A job's session has `job`."""
     unheard: float = 0
     """How long its host has been out of reach. Never stored."""
 
@@ -34,14 +34,14 @@ class Presence(NamedTuple):
         return self._replace(seen=self.seen + offset, clients=clients, unheard=unheard)
 
     def without(self, gone: Callable[[Client], bool]) -> "Presence":
-        """Drop clients. The session has ended when its last MCP server goes."""
+        """Drop clients. The session has ended when its last MCP server goes, or its dispatcher."""
         kept = tuple(client for client in self.clients if not gone(client))
         if len(kept) == len(self.clients):
             return self
         after = self._replace(clients=kept)
         return after._replace(
             listener=self.listener if any(client.id == self.listener for client in kept) else "",
-            ended=self.ended or (self.servers > 0 and after.servers == 0),
+            ended=self.ended or (self._anchored and not after._anchored),
         )
 
     def with_client(self, client: Client) -> "Presence":
@@ -51,6 +51,10 @@ class Presence(NamedTuple):
     @property
     def servers(self) -> int:
         return sum(client.kind == "mcp" for client in self.clients)
+
+    @property
+    def _anchored(self) -> bool:
+        return any(client.kind in ("mcp", "job") for client in self.clients)
 
     def state(self, now: float, ttl_sec: float) -> str:
         silence = now - self.unheard - self.seen

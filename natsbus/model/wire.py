@@ -13,7 +13,7 @@ from natsbus.model.terms import KINDS, PRIORITIES, TYPES
 from natsbus.model.times import stamp, unstamp
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@[a-z0-9-]+)?(?:/([a-z0-9-]{1,64}))?")
+_SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@([a-z0-9-]{1,64}))?(?:/([a-z0-9-]{1,64}))?")
 _PLAIN_BOX = re.compile(r"[a-z0-9-]+(@[a-z0-9-]+)?\.([a-z0-9-]+|_all)")
 
 
@@ -112,7 +112,9 @@ def _sender(body: dict[str, Any], origin: str, site: Site) -> Address:
     match = _SENDER.fullmatch(_text(body, "reply_to") or "")
     if not match or match[0] == EXTERNAL.agent:
         return EXTERNAL
-    sender = Address(match[1], match[2] or SHARED)
+    sender = Address(match[1], match[3] or SHARED)
+    if match[2] and origin == site.host and body.get("imported") is True:  # it reached the older tool from there
+        return site.on(match[2], sender)
     return sender if sender == SYSTEM and origin == site.host else site.on(fold(origin), sender)
 
 

@@ -2,6 +2,7 @@
 
 import time
 
+from natsbus.bus import reservations
 from natsbus.bus.delegations import expire
 from natsbus.bus.host import Host
 from natsbus.model.wait import ORPHAN_SEC
@@ -20,6 +21,7 @@ class Chores:
         await self._host.inboxes.catch_up()
         await self._tend_waits()
         await self._bury_clients()
+        await reservations.sweep(self._host)
         self._rounds += 1
 
     async def _tend_waits(self) -> None:
