@@ -78,11 +78,14 @@ async def test_a_team_home_comes_in_quietly_and_its_delegation_can_be_finished(r
 async def test_a_project_home_keeps_its_files_threads_and_statuses(rig, projects, scratch_home):
     rig.roster({"Rules": [{"pattern": str(scratch_home / "workspace/memory"), "agent": "vera"}]})
     write(projects / "pending/b.json", to="scillm", message="half done", status="in_progress", created_at="2026-10-03")
+    write(projects / "pending/c.json", to="Never Registered", message="kept")
     scillm = await rig.bus("scillm/litellm")
     report = await bring(scillm, projects)
     assert [rule.agent for rule in rig.home.roster().rules] == ["vera", "scillm"] and "stays vera's" in report.warnings[
         0
     ]
+
+    assert (await rig.cli("check", "--project", "never-registered", "--quiet")).stdout == "1\n"
 
     bug = await scillm.read("scillm_1f2e3d4c")
     assert (bug.kind, bug.priority, bug.ts) == ("delegation", "urgent", "2026-10-02T11:30:00.120Z")

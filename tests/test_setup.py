@@ -60,7 +60,7 @@ def test_setup_keeps_all_else_repeats_and_undoes_itself_to_the_byte(wishes, clie
     assert list(servers) == ["other", "natsbus"] and servers["natsbus"]["env"]["NATSBUS_HOME"] == str(wishes.home.path)
     assert not files.hooks or load(files.hooks)["hooks"]["Stop"][0]["hooks"] == [THEIR_HOOK]
     assert "bus_reply" in files.skill.read_text() and stat.S_IMODE(files.server.stat().st_mode) == 0o640
-    assert audit(CLIENTS[client], wishes.home, wishes.project).faults == []
+    assert audit(CLIENTS[client], wishes.home, wishes.project)[1:] == ([], [], [])
     assert {change.action for change in run(client, wishes)} == {"unchanged"}
     run(client, wishes, remove=True)
     assert tree(wishes.project) == before
@@ -121,6 +121,29 @@ def test_a_file_that_is_not_understood_is_left_alone(wishes, client, content):
     path.write_bytes(content)
     assert [change.path for change in run(client, wishes) if change.fault] == [path]
     assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'model = "o3"',
+        "# only a comment\n",
+        '[mcp_servers]\nother = { command = "x" }\n',
+        'mcp_servers = { other = { command = "x" } }\nmodel = "o3"\n',
+        'mcp_servers.other.command = "x"\nmodel = "o3"\n',
+        '[mcp_servers.a]\ncommand = "x"\n\n[tui]\ntheme = "dark"\n\n[mcp_servers.b]\ncommand = "y"\n',
+    ],
+    ids=["no newline", "comment", "header", "inline", "dotted", "scattered"],
+)
+def test_each_way_of_writing_a_toml_table_keeps_its_meaning(wishes, text):
+    save(path := wishes.project / ".codex/config.toml", text)
+    run("codex", wishes)
+    run("codex", wishes := wishes._replace(tools="legacy"))
+    document = load(path)
+    assert document["mcp_servers"].pop("natsbus") == entries.server(CLIENTS["codex"], wishes)
+    assert document == {"mcp_servers": {}} | tomllib.loads(text)
+    run("codex", wishes, remove=True)
+    assert load(path) == tomllib.loads(text)
 
 
 def test_a_linked_file_stays_a_link(wishes, tmp_path):

@@ -136,10 +136,12 @@ def _clients(home: Home) -> list[Check]:
         scopes += {project_folder(home)} - {Path.home().resolve()}
     for client in CLIENTS.values():
         found = [registration for scope in scopes if (registration := audit(client, home, scope))]
-        for file, faults, flags in found:
-            if faults:
+        for file, faults, gaps, flags in found:
+            if faults or gaps:
                 fix = f"Run `{shlex.join(['natsbus', 'setup', client.name, *flags])}`."
-                checks.append(Check(client.name, "fail", f"{file}: {'; '.join(faults)}.", fix))
+                checks.append(
+                    Check(client.name, "fail" if faults else "warn", f"{file}: {'; '.join(faults + gaps)}.", fix)
+                )
             else:
                 checks.append(Check(client.name, "ok", f"registered in {file}"))
         if client.installed and not found:

@@ -16,11 +16,13 @@ _WORK_SEC = 5
 
 
 def answer(call: Call) -> None:
-    if call.event == "session_end":
+    if call.event == "session_end" and call.app == "claude":
         from natsbus.hooks.rewake import dismiss
 
         dismiss(call)
-    if call.tmux:
+    # A compaction starts the session anew, and says nothing of whether it is idle.
+    in_tmux = call.tmux and call.payload.get("source") != "compact"
+    if in_tmux:
         from natsbus.hooks import tmux
 
         tmux.disarm(call)
@@ -29,9 +31,7 @@ def answer(call: Call) -> None:
         if output := asyncio.run(_ask_bus(call)):
             print(json.dumps(output), flush=True)
     finally:
-        compacting = call.payload.get("source") == "compact"  # that can happen in the middle of a turn
-        idle = (call.event == "session_start" and not compacting) or (call.event == "stop" and not output)
-        if call.tmux and idle:
+        if in_tmux and (call.event == "session_start" or (call.event == "stop" and not output)):
             tmux.arm(call)
 
 

@@ -19,7 +19,7 @@ LOOK_SEC = 2
 _BUS_DOWN_SEC = 1
 
 
-def with_client(pid: int | None, work: Coroutine[Any, Any, None]) -> None:
+def with_client(pid: int, work: Coroutine[Any, Any, None]) -> None:
     """Run until the work is done, a signal comes, or the client's process has ended."""
 
     async def guarded() -> None:
@@ -27,7 +27,7 @@ def with_client(pid: int | None, work: Coroutine[Any, Any, None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         while not task.done():
-            if pid and not running(pid):
+            if not running(pid):
                 task.cancel()
             await asyncio.wait([task], timeout=LOOK_SEC)
         if not task.cancelled():

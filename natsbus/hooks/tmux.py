@@ -1,17 +1,14 @@
 """Arming the tmux waker. It lives only between a stop and the next prompt, so it never types into a turn."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 from natsbus.hooks.call import Call
-from natsbus.hooks.pane import Pane, Process
+from natsbus.hooks.pane import Pane
 from natsbus.hooks.pidfiles import GRACE_SEC, listener_file
+from natsbus.hooks.process import caller_pid
 from natsbus.model.ids import digest
 from natsbus.node.locks import PidFile
-
-_SHELLS = ("sh", "dash", "bash", "zsh", "fish", "ksh")
 
 
 def arm(call: Call) -> None:
@@ -20,7 +17,7 @@ def arm(call: Call) -> None:
         return
     # The waker inherits the lock, so a prompt can disarm one that has not finished starting.
     with lock:
-        arguments = (call.home.path, call.address, call.client_pid or _client_pid())
+        arguments = (call.home.path, call.address, call.client_pid or caller_pid())
         waker = subprocess.Popen(
             [sys.executable, "-P", "-m", "natsbus.hooks.waker", *map(str, arguments)],
             stdin=subprocess.DEVNULL,
@@ -41,11 +38,3 @@ def disarm(call: Call) -> None:
 def _file(call: Call) -> PidFile | None:
     pane = Pane.own()
     return listener_file(call.home, f"tmux.{digest(str(pane), 12)}") if pane and not call.headless else None
-
-
-def _client_pid() -> int:
-    """The nearest ancestor that is not the shell through which the client runs its hooks."""
-    pid = os.getppid()
-    while (process := Process.of(pid)) and Path(process.program).name in _SHELLS and process.parent > 1:
-        pid = process.parent
-    return pid

@@ -53,6 +53,7 @@ class Importer:
         report = self._report
         self._import_roster()
         messages = renumbered(read_messages(self._folder, self._format, report.skip), report.skip)
+        self._name_agents({old.message.to.agent for _, old in messages})
         # One at a time: the order in the stream is the order of a thread.
         for done, (old_id, old) in enumerate(messages, 1):
             try:
@@ -80,6 +81,12 @@ class Importer:
                 f"This host is {here}, and the older home calls it {self._own_name}. "
                 f"Rename it in {self._host.home.roster_file}, or mail for {self._own_name} will queue."
             )
+
+    def _name_agents(self, agents: set[str]) -> None:
+        """The older tools took mail for anybody. Here an agent must be known before its mail can be listed."""
+        home = self._host.home
+        if (unknown := sorted(agents - home.roster().agents.keys())) and home.path.resolve() != self._folder.resolve():
+            merge_roster(home, {"agents": {agent: {} for agent in unknown}})
 
     def _sender(self, sender: Address) -> Address:
         """Only a sender on another host keeps its host."""

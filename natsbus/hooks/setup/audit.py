@@ -17,6 +17,8 @@ from natsbus.node.files import NodeFiles
 class Registration(NamedTuple):
     file: Path
     faults: list[str]
+    gaps: list[str]
+    """What is missing or cannot be checked, which a user may have chosen."""
     flags: list[str]
     """Those with which `setup` would mend it."""
 
@@ -30,24 +32,26 @@ def audit(client: Client, home: Home, project: Path | None) -> Registration | No
         path = files.hooks or path
         hooks = Config(path).hooks()
     except Refused as error:
-        return Registration(path, [f"{error}, so correct it first"], flags)
+        return Registration(path, [], [f"{error}, so correct it first"], flags)
     if not (server or hooks):
         return None
     commands = {event: [entries.hook_words(hook) or [] for hook in own] for event, own in hooks.items()}
     lines = [words for own in commands.values() for words in own]
     tmux, http = any("--tmux" in words for words in lines), bool(server) and "command" not in server
-    faults = list(_http_faults(server, home) if http else _stdio_faults(server, home))
+    faults = list(_http_faults(server, home) if http else _stdio_faults(server, home)) if server else []
+    gaps = [] if server else ["the MCP server is not registered"]
     if files.hooks:
-        wanted = entries.hooks(client, Wishes(home, project, tmux=tmux))
+        wanted = entries.hooks(client, Wishes(home, project))
         if missing := [event for event, own in wanted.items() if len(commands.get(event, ())) < len(own)]:
-            faults.append(f"{files.hooks} lacks hooks for {', '.join(missing)}")
+            gaps.append(f"{files.hooks} lacks hooks for {', '.join(missing)}")
     for words in lines:
         faults += _program_faults(words[0], _value(words, "--home"), home)
     arguments = server.get("args")
     for flag in ("--tools", "--as"):
         if isinstance(arguments, list) and (value := _value(list(map(str, arguments)), flag)):
             flags += [flag, value]
-    return Registration(files.server, list(dict.fromkeys(faults)), flags + ["--tmux"] * tmux + ["--http"] * http)
+    flags += ["--tmux"] * tmux + ["--http"] * http
+    return Registration(files.server, list(dict.fromkeys(faults)), gaps, flags)
 
 
 def _value(words: list[str], flag: str) -> str | None:
@@ -55,9 +59,6 @@ def _value(words: list[str], flag: str) -> str | None:
 
 
 def _stdio_faults(server: Table, home: Home) -> Iterator[str]:
-    if not server:
-        yield "the MCP server is not registered"
-        return
     env = server.get("env")
     yield from _program_faults(str(server["command"]), env.get("NATSBUS_HOME") if isinstance(env, dict) else None, home)
 

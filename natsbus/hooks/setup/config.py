@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import MutableMapping
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,8 @@ class Config:
             return self.before
         if self._toml:
             text = tomlkit.dumps(self._document).rstrip("\n")
+            if not _means(text, self._document):
+                raise Refused("its tables cannot be edited safely, so give each server a [header] of its own")
         else:
             indent = re.search(r"^[ \t]+", self.before, re.MULTILINE)
             text = json.dumps(self._document, indent=indent[0] if indent else 2, ensure_ascii=False)
@@ -82,7 +85,10 @@ class Config:
         if not old:
             if self._document.get(key) is None:
                 self._document[key] = tomlkit.table(is_super_table=True) if self._toml else {}
-            self._document[key][SERVER] = entry
+            # Among dotted keys, a header would swallow the keys that follow.
+            dotted = self._toml and re.search(rf"^\s*{key}\s*\.", self.before, re.MULTILINE)
+            self._document[key][SERVER] = tomlkit.inline_table() if dotted else {}
+            self._document[key][SERVER].update(entry)
             return
         for name in [name for name in _TRANSPORT if name in old and name not in entry]:
             del old[name]
@@ -113,6 +119,15 @@ class Config:
         self._document["hooks"] = events
         if not events:
             del self._document["hooks"]
+
+
+def _means(toml: str, document: Table) -> bool:
+    """Whether another parser reads an edited text as it was meant. A table that is left empty may go."""
+    try:
+        read = tomllib.loads(toml)
+    except tomllib.TOMLDecodeError:
+        return False
+    return all(read.get(key, {}) == document.get(key) for key in {*read, *document})
 
 
 def _table(parent: Table, key: str) -> Table:

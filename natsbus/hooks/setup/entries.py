@@ -80,9 +80,8 @@ def hooks(client: Client, wishes: Wishes) -> dict[str, list[dict[str, Any]]]:
         command = shlex.join([*program(), "hook", event, *flags])
         return {"type": "command", "command": command, "timeout": timeout_sec * client.ticks_per_sec}
 
-    rewakes = client.name == "claude" and not wishes.tmux
     # Armed at a prompt too, because a turn that is interrupted has no stop.
-    listener = [hook("listen", _LISTEN_SEC) | {"asyncRewake": True}] if rewakes else []
+    listener = [hook("listen", _LISTEN_SEC) | {"asyncRewake": True}] if client.name == "claude" else []
     return {
         "SessionStart": [hook("session-start"), *listener],
         client.prompt_event: [hook("prompt"), *listener],
