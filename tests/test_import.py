@@ -102,6 +102,14 @@ async def test_a_project_home_keeps_its_files_threads_and_statuses(rig, projects
     assert await woken(await rig.bus("memory/anywhere")) == [result.id]
 
 
+async def test_a_delegation_from_the_other_machine_is_answered_there(team, kai):
+    fields = {"from": "alita", "from_session": "alita/night", "type": "request", "kind": "delega"}
+    write(team / "inboxes/kai/far.json", **fields, context={"host": "mini"})
+    assert (await bring(kai, team)).waits == 1
+    result = await kai.reply("far", "done")
+    assert (result.to, result.queued) == ("alita@mini/night", True)
+
+
 async def test_each_unreadable_file_is_named_and_the_rest_comes_in(rig, team, kai):
     inbox = team / "inboxes/kai"
     (inbox / "cut.json").write_text('{"id": "cut", ')

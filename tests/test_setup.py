@@ -16,6 +16,8 @@ from natsbus.hooks.setup.clients import CLIENTS
 from natsbus.hooks.setup.entries import Endpoint, Wishes
 from natsbus.hooks.setup.plan import apply, plan
 from natsbus.hooks.setup.skill import MARK
+from tests.hosts import another_host, link
+from tests.rig import texts, until
 
 THEIR_HOOK = {"type": "command", "command": "echo natsbus hook stop"}
 THEIR_JSON = {"mcpServers": {"other": {"command": "è"}}, "hooks": {"Stop": [{"matcher": "", "hooks": [THEIR_HOOK]}]}}
@@ -210,3 +212,15 @@ async def test_doctor_names_each_fault_and_its_fixes_mend_them(cold):
 
     cold.home.roster_file.write_text("{")
     assert "AGENT_MAP.json" in (await checks(cold, 1))["home"]["detail"]
+
+
+async def test_doctor_reports_a_link_that_is_cut_and_its_probes_cost_no_mail(rig):
+    pair = await link(rig, await another_host(rig, "mini"))
+    alita, kai = await rig.bus("alita/work-hub"), await pair.mini.bus("kai/crewmoor")
+    assert (await checks(rig, 0))["links"]["detail"].startswith("mini is reachable")
+    await pair.cut()
+    await alita.send("kai@mini/crewmoor", "queued")
+    found = await checks(rig, 1)
+    assert "mini is unreachable, 1 message queued" in found["links"]["detail"] and found["round trip"]["status"] == "ok"
+    await pair.mend()
+    assert await until(lambda: texts(kai)) == ["queued"]

@@ -114,7 +114,7 @@ def _links(status: Status) -> Iterator[Check]:
             yield Check("links", "ok", f"{peer.name} is reachable, {queued}")
         else:
             fix = f"Run `natsbus up` on {peer.name}, check the network, and see `natsbus link status`."
-            yield Check("links", "fail", f"{peer.name} is unreachable, {queued}.", fix)
+            yield Check("links", "fail", f"{peer.name} is unreachable, {queued}. {peer.note or ''}".strip(), fix)
 
 
 def _waking(status: Status) -> Iterator[Check]:

@@ -42,7 +42,7 @@ def listen(call: Call) -> int:
     with lock:
         try:
             with_client(pid, one_wake(call.home, call.address, "hook", hand_over, patient=bool(call.client_pid)))
-        except BusError:
+        except Exception:
             if not code:  # else the wake is printed, and perhaps recorded, so it must go out
                 raise
         finally:

@@ -71,7 +71,8 @@ class Importer:
         try:
             document = self._format.read_roster(read_object(path))
             roster = Roster.parse(document)
-            self._own_name = fold(read_text(self._folder / "HOST") or "") or roster.hub or ""
+            named = fold(read_text(self._folder / "HOST") or "")
+            self._own_name = named or (here if here in roster.hosts else roster.hub or "")
             self._other_hosts = roster.hosts - {self._own_name, here} if self._own_name else frozenset()
             report.rules, report.warnings = merge_roster(self._host.home, document)
         except (Refused, RecursionError) as error:
@@ -104,7 +105,7 @@ class Importer:
         stored = None if mark.outcome else await mail.find(message.id)
         if mark.outcome or stored:
             report.known += 1
-            seq = stored.seq if stored else None
+            seq = stored.seq if stored and stored.to == message.to else None  # else a linked host imported it
         else:
             await mail.alias(old_id, message.id)
             if message.delegation and not old.outcome:
