@@ -1,0 +1,1 @@
+"""Jobs, triage and webhooks: a client of the bus like any other."""

@@ -1,0 +1,145 @@
+"""What the owner allows, and the parts of the dispatcher that need no bus."""
+
+import asyncio
+import os
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from natsbus.dispatch import admission, config, words
+from natsbus.dispatch.admission import Wishes
+from natsbus.dispatch.config import Config
+from natsbus.dispatch.logs import BoundedLog
+from natsbus.dispatch.program import CannotStart, end_survivors, output_of, running
+from natsbus.errors import Refused
+from natsbus.home.folder import Home
+from natsbus.model.address import Address, Site
+from natsbus.node.locks import PidFile
+
+MINI = Site("mini", "laptop", linked=True)
+ALLOWED = Config.model_validate(
+    {"allow": {"scillm": {"from": ["kai", "alita@laptop", "vera/docs"], "test": ["pytest", "npm run test"]}}}
+)
+commands = st.lists(st.text(st.characters(exclude_characters="\0"), min_size=1, max_size=8), min_size=1, max_size=4)
+
+
+def allowed(sender, test=None, project="scillm"):
+    try:
+        admission.check(ALLOWED, MINI, project, Address.exact(sender), test)
+    except Refused:
+        return False
+    return True
+
+
+def test_a_sender_on_another_host_must_be_named_with_it():
+    assert all(map(allowed, ("kai@mini/any", "alita/any", "vera@mini/docs")))
+    assert not any(map(allowed, ("kai/any", "kai@studio/any", "alita@mini/any", "vera@mini/other", "external")))
+    assert not allowed("kai@mini/any", project="memory")
+
+
+def test_a_test_command_is_matched_word_by_word():
+    assert all(allowed("alita/a", test) for test in ("pytest", " pytest  -x 'a b'", "npm run test -- -u"))
+    refused = ("pytestx", "pytest;ls", "./pytest", "A=1 pytest", "npm run", "npm run test:all", "'pytest -x'", "''")
+    assert not any(allowed("alita/a", test) for test in refused)
+
+
+@given(commands, commands)
+def test_a_prefix_matches_just_the_commands_that_start_with_its_words(prefix, command):
+    assert words.starts_with(shlex.join(prefix + command), shlex.join(prefix))
+    assert words.starts_with(shlex.join(command), shlex.join(prefix)) == (command[: len(prefix)] == prefix)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        *({"timeout_min": minutes} for minutes in (0, -1, 1e9, float("nan"), "soon", True)),
+        *({"test": test} for test in ("", "pytest 'open", "pytest \0", ["pytest"], "x" * 3000)),
+        {"model": "two words"},
+        {"dispatch": "no"},
+        {"severity": "grave"},
+    ],
+)
+def test_bad_wishes_are_refused(job):
+    with pytest.raises(Refused):
+        Wishes.parse(job)
+
+
+def test_no_preset_switches_off_permission_checks():
+    for command in config.PRESETS.values():
+        assert {"acceptEdits", "workspace-write", "auto_edit"} & set(command)
+        assert not any(word in " ".join(command) for word in ("danger", "bypass", "yolo", "full-auto", "skip-trust"))
+
+
+def test_the_file_is_read_as_people_save_it_and_keeps_their_comments(tmp_path):
+    home = Home(tmp_path)
+    typed = '\ufeff# mine\r\nwake_cap = 5\r\n[Dispatch.Allow.SciLLM]\r\nFrom = "@Kai@Mini"\r\n'
+    home.config_file.write_bytes(typed.encode())
+    assert config.load(home).allow["scillm"].senders == ["kai@mini"]
+    config.put(home, ("allow", "scillm"), lambda _: {"from": ["vera"]})
+    config.put(home, ("models", "opus-4.5"), lambda _: ["mine"])
+    config.put(home, ("webhooks",), lambda _: [{"url": "http://127.0.0.1:1/"}])
+    home.remember(port=4000)
+    settings = config.put(home, ("max_jobs",), lambda _: 3)
+    assert (settings.allow["scillm"].senders, settings.command("opus-4.5"), settings.max_jobs) == (
+        ["vera"],
+        ["mine"],
+        3,
+    )
+    assert (home.settings.wake_cap, home.settings.port) == (5, 4000) and "# mine" in home.config_file.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("max_jobs = 0", "dispatch.max_jobs"),
+        ("maxjobs = 1", "no such setting"),
+        ("models.mine = 'claude -p'", "dispatch.models.mine"),
+        ("allow.scillm.from = ['external']", "never start a job"),
+        ("allow.scillm.test = ['']", "empty"),
+        ("webhooks = [{url = 'ftp://127.0.0.1'}]", "not a webhook address"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, text, cause):
+    (tmp_path / "config.toml").write_text(f"[dispatch]\n{text}")
+    with pytest.raises(Refused, match=cause):
+        config.load(Home(tmp_path))
+
+
+@given(st.lists(st.text("ab", max_size=50), max_size=20))
+def test_a_log_keeps_its_end_within_its_limit(tmp_path_factory, writes):
+    log = BoundedLog(tmp_path_factory.mktemp("log") / "log", 100)
+    for text in writes:
+        log.write(text.encode())
+    assert len(log.read()) <= 100 and "".join(writes).endswith(log.read())
+    assert log.read().endswith("".join(writes)[-50:])
+
+
+async def test_a_child_in_the_background_neither_holds_a_run_nor_outlives_it(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    script = "exec 3> pipe; trap '' TERM; sleep 600 & echo finished"
+    assert await output_of(["sh", "-c", script], tmp_path, os.environ, "unread" * 100_000, 30) == "finished"
+    assert os.read(reader, 1) == b""  # no writer is left
+    os.close(reader)
+
+
+async def test_no_agent_starts_beside_a_survivor(tmp_path):
+    pid_file = PidFile(tmp_path / "job.pid")
+    with pid_file.acquire() as lock:
+        survivor = subprocess.Popen(["sleep", "600"], process_group=0, pass_fds=[lock.fileno()])
+    try:
+        pid_file.write(survivor.pid)
+        with pytest.raises(CannotStart, match="still alive"):
+            async with running(["touch", "ran"], tmp_path, os.environ, pid_file=pid_file):
+                pass
+        assert not (tmp_path / "ran").exists()
+        await end_survivors(pid_file)
+        assert await asyncio.to_thread(survivor.wait, 30) == -9
+    finally:
+        survivor.kill()
+    async with running(["touch", "ran"], tmp_path, os.environ, pid_file=pid_file):
+        pass
+    assert (tmp_path / "ran").exists()
