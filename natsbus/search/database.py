@@ -11,7 +11,7 @@ from natsbus.model import ids, times
 from natsbus.model.address import Site
 from natsbus.model.message import Envelope
 from natsbus.search import words
-from natsbus.search.filters import Filter, party
+from natsbus.search.filters import Filter, is_probe, party
 
 _VERSION = 1
 _LOCK_SEC = 30
@@ -88,7 +88,7 @@ class Database:
         """Take in all that the stream holds between two sequences, and give the new cursor."""
         with self._transaction("IMMEDIATE") as db:
             cursor = self._require(db, after).cursor
-            new = [message for message in messages if message.seq > cursor]
+            new = [message for message in messages if message.seq > cursor and not is_probe(message)]
             db.executemany("INSERT INTO mail VALUES (?, ?, ?, ?, ?, ?)", (_row(message, site) for message in new))
             texts = ((message.seq, words.plain(words.body(message))) for message in new)
             db.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", texts)

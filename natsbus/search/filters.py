@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.model import ids, times
-from natsbus.model.address import SHARED, Address, Site, name
+from natsbus.model import ids, times, wire
+from natsbus.model.address import SHARED, SYSTEM, Address, Site, name
 from natsbus.model.message import Envelope
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
@@ -18,6 +18,11 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 def party(address: Address, site: Site) -> str:
     """An address with all of its parts spelled out, for the patterns of a filter to match."""
     return f"{address.agent}/{address.slug}@{site.host_of(address)}"
+
+
+def is_probe(message: Envelope) -> bool:
+    """What `doctor` sends to test the bus goes to a box that no session could have."""
+    return message.to.agent == SYSTEM.agent and not wire.is_box(message.to)
 
 
 class Filter(NamedTuple):
@@ -65,7 +70,8 @@ class Filter(NamedTuple):
     def accepts(self, message: Envelope, site: Site) -> bool:
         sender, to = party(message.sender, site), party(message.to, site)
         return (
-            fnmatchcase(sender, self.sender)
+            not is_probe(message)
+            and fnmatchcase(sender, self.sender)
             and fnmatchcase(to, self.to)
             and (fnmatchcase(sender, self.involving) or fnmatchcase(to, self.involving))
             and self.thread in ("*", ids.thread_of(message.id))

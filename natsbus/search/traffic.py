@@ -10,7 +10,7 @@ from natsbus.errors import Unreachable
 from natsbus.model import wire
 from natsbus.model.message import Envelope
 from natsbus.model.presence import BEAT_SEC
-from natsbus.search.filters import Filter
+from natsbus.search.filters import Filter, is_probe
 from natsbus.search.index import Index
 from natsbus.store.doorbell import Doorbell
 
@@ -21,16 +21,17 @@ async def recent(host: Host, where: Filter, limit: int, before: int | None = Non
         return (await Index(host).search("", where, limit, before)).messages[::-1]
     state = (await host.store.mail.info())["state"]
     end = min(before - 1, state["last_seq"]) if before else state["last_seq"]
-    found: list[wire.Stored] = []
+    found: list[Envelope] = []
     span = limit
     # A stream is only read forwards, and deletions leave gaps, so the steps back grow until they cross them.
     while len(found) < limit and end >= max(state["first_seq"], 1):
-        window: deque[wire.Stored] = deque(maxlen=limit - len(found))
+        window: deque[Envelope] = deque(maxlen=limit - len(found))
         async for stored in host.store.mail.scan("mail.>", max(end - span, 0), end):
-            window.append(stored)
+            if not is_probe(message := wire.decode(stored, host.store.site)):
+                window.append(message)
         found[:0] = window
         end, span = end - span, span * 2
-    return [wire.decode(stored, host.store.site) for stored in found]
+    return found
 
 
 async def follow(host: Host, where: Filter, after: int, say: Callable[[str], None]) -> AsyncIterator[Envelope]:

@@ -1,0 +1,1 @@
+"""The owner's page, which the node serves."""

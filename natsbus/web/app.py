@@ -1,0 +1,118 @@
+"""The page's HTTP side: its files, and a JSON call for each thing that the owner can look at or do."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from starlette.applications import Starlette
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from natsbus.bus.host import Host
+from natsbus.bus.session import Session
+from natsbus.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.model.address import Address
+from natsbus.model.message import MAX_PAYLOAD, TOO_LARGE
+from natsbus.web import access, looking, steering
+
+log = logging.getLogger(__name__)
+
+OWNER = Address("owner", "page")
+"""The session that the page writes as, and to which agents reply."""
+
+_STATIC = Path(__file__).with_name("static")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_LOCKED = "This needs the node's token. Run `natsbus ui` for a link that opens the page."
+
+Call = Callable[..., Awaitable[Any]]
+
+
+def create_app(host: Host, token: str) -> ASGIApp:
+    owner = Session(host, OWNER, person=True)
+
+    def route(call: Call, method: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            if not access.admitted(request.headers.get("authorization", ""), token, time.time()):
+                return _json({"error": _LOCKED}, 401)
+            return await _answer(request, arguments, owner)
+
+        arguments: TypeAdapter[Any] = TypeAdapter(call, config={"arbitrary_types_allowed": True})  # type: ignore[arg-type]
+        return Route(f"/api/{call.__name__}", endpoint, methods=[method])
+
+    async def enter(request: Request) -> Response:
+        if access.redeem(host.home, request.headers.get("x-code", "")):
+            return _json({"pass": access.new_pass(token, time.time())})
+        return _json({"error": "That link was used before, or is too old."}, 401)
+
+    routes = [
+        Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+        Mount("/static", StaticFiles(directory=_STATIC)),
+        Route("/api/enter", enter, methods=["POST"]),
+        *(route(call, "GET") for call in looking.CALLS),
+        *(route(call, "POST") for call in steering.CALLS),
+    ]
+    return _guarded(Starlette(routes=routes))
+
+
+def _guarded(app: ASGIApp) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = PlainTextResponse("The page answers only to itself, on 127.0.0.1. Run `natsbus ui`.", 403)
+        await (app if access.own_origin(Headers(scope=scope)) else refusal)(scope, receive, with_headers)
+
+    return guard
+
+
+async def _answer(request: Request, call: TypeAdapter[Any], owner: Session) -> Response:
+    try:
+        given = await _body(request) if request.method == "POST" else dict(request.query_params)
+        await owner.ready()
+        try:
+            result = call.validate_python(given | {"owner": owner})
+        except ValidationError as error:
+            raise Refused("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
+        return _json(await result)
+    except BusError as error:
+        status = 503 if isinstance(error, Unreachable) else 404 if isinstance(error, NotFound) else 400
+        return _json({"error": str(error)}, status)
+    except asyncio.CancelledError:  # an open page always has a call waiting, which uvicorn would log as a crash
+        return _json({"error": "The node is stopping. To start it again, run `natsbus up`."}, 503)
+    except Exception:
+        log.exception("%s failed", request.url.path)
+        return _json({"error": "natsbus failed unexpectedly. The node's log has the cause."}, 500)
+
+
+async def _body(request: Request) -> dict[str, Any]:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_PAYLOAD:
+            raise Refused(TOO_LARGE)
+    try:
+        return {**json.loads(data)}
+    except (ValueError, TypeError, RecursionError):
+        raise Refused("The request must be a JSON object.") from None
+
+
+def _json(document: Any, status: int = 200) -> Response:
+    return Response(json.dumps(document, separators=(",", ":")), status, media_type="application/json")

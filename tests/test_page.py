@@ -1,0 +1,132 @@
+"""The page, in a real browser."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from natsbus import Attachment
+from natsbus.web import access
+from natsbus.web.looking import ROWS
+from tests.browser import CHROMIUM, browser
+from tests.rig import PATIENCE, until
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
+
+
+@pytest.fixture
+async def page():
+    """Any script error, refusal by the page's own policy, or request to another origin fails the test."""
+    faults = []
+    async with browser() as chromium:
+        page = await chromium.new_page(viewport={"width": 1400, "height": 900})
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
+        yield page
+    assert faults == []
+
+
+def message(page, text, within="#content"):
+    return page.locator(f"{within} article", has_text=text)
+
+
+async def from_person(bus):
+    return [row for row in (await bus.inbox()).messages if row.from_person]
+
+
+async def test_the_owner_follows_a_delegation_and_steps_in_across_a_restart(rig, alita, kai, page):
+    await page.goto((await rig.json("ui"))["url"])
+    await expect(page.get_by_text("Nothing has been said yet")).to_be_visible()
+    assert "code" not in page.url
+
+    task = await alita.send(kai.address, "Fix the **clock**\n```python\nreturn utc\n```", type="request")
+    row = message(page, "Fix the clock")
+    await expect(row.locator("strong")).to_have_text("clock")
+    await expect(row.locator("pre .t-k")).to_have_text("return")
+    await row.get_by_text("Fix the").click()
+    await expect(page.locator(".trace li")).to_have_text([re.compile("^stored"), re.compile("^delivered")])
+    assert (await kai.inbox(unread_only=True)).count == 1
+
+    await kai.update_status(task.id, "in_progress")
+    await expect(row).to_contain_text("in progress")
+    await kai.reply(task.id, "UTC or local?", type="question")
+    await expect(page.locator(".attention")).to_contain_text("1 unanswered question")
+    await expect(page.get_by_label("How to reply")).to_have_value("Answer kai/noi-calendar")
+    reply = page.get_by_label("Reply", exact=True)
+    await reply.fill("UTC, please.")
+
+    await rig.down()
+    await expect(page.locator("#offline")).to_contain_text("natsbus up")
+    await reply.press("Enter")
+    await expect(page.locator("#reply .fault")).to_contain_text("does not answer")
+    await rig.up()
+    await expect(page.locator("#offline")).to_be_hidden()
+    await reply.press("Enter")
+    (answer,) = await until(lambda: from_person(kai))
+    assert (answer.summary, answer.reply_to, answer.task_id) == ("UTC, please.", "owner/page", task.task_id)
+    await expect(message(page, "UTC, please.", "#thread")).to_contain_text("person")
+    await expect(page.locator(".attention")).to_have_count(0)
+
+    await kai.reply(task.id, "Fixed.")
+    await expect(row.locator(".state")).to_have_text("closed")
+    await message(page, "Fixed.").hover()
+    await message(page, "Fixed.").get_by_role("button", name="Close").click()
+    await expect(message(page, "Fixed.").locator(".state")).to_have_text("closed")
+    assert (await alita.waits()).count == 0
+
+    await page.reload()
+    await expect(row).to_be_visible()
+    assert "Traceback" not in rig.files.node_log.read_text()
+
+
+async def test_text_stays_text_and_a_link_works_once(rig, alita, kai, page):
+    text = (
+        "<script>window.ran = 1</script> <img src=x onerror='window.ran = 1'> [one](javascript:window.ran=1) "
+        "<javascript:window.ran=1> [two](data:text/html,x) ![three](https://example.org/x.png)"
+    )
+    files = [Attachment(name="<b>a</b>.html", content=text)]
+    sent = await alita.send(kai.address, text, type="request", details={"<i>": text}, files=files)
+    await page.goto(link := access.link(rig.home))
+    await expect(message(page, "<script>window.ran = 1</script>")).to_be_visible()
+    for place in ("view=traffic", "view=search&query=onerror", "view=waits"):
+        await page.goto(f"{link.partition('#')[0]}#{place}&thread={sent.id}")
+        await expect(page.locator("#thread figcaption")).to_have_text(["details", "<b>a</b>.html"])
+        await expect(page.locator("h1:visible")).to_have_text(re.compile(place[5:9], re.IGNORECASE))
+        await expect(page.locator("article :is(script, img)")).to_have_count(0)
+        targets = await page.locator("article a:not([href^='#'])").evaluate_all("all => all.map(a => a.href)")
+        assert set(targets) == {"https://example.org/x.png"}
+    assert await page.evaluate("window.ran") is None
+
+    await page.evaluate("localStorage.clear()")
+    await page.goto(link)
+    await expect(page.locator("#locked")).to_contain_text("used before")
+    await expect(page.locator("#app")).to_be_hidden()
+
+
+async def test_a_long_history_is_paged_by_keyboard_and_fits_a_phone(rig, alita, kai, page):
+    for n in range(ROWS + 5):
+        await alita.send(kai.address, f"note {n}: {'wide' * 60 if n == ROWS else 'città'}")
+    await page.goto(access.link(rig.home))
+    rows = page.locator("#content article")
+    await expect(rows).to_have_count(ROWS)
+    for key in ("k", "Enter"):
+        await page.keyboard.press(key)
+    await expect(message(page, f"note {ROWS + 4}", "#thread")).to_be_visible()
+    await page.keyboard.press("Escape")
+    await expect(rows.last).to_be_focused()
+    await page.get_by_role("link", name="Earlier messages").click()
+    await expect(rows).to_have_count(5)
+    await page.keyboard.press("/")
+    await page.keyboard.type("citta 17\n")
+    await expect(rows.locator("mark")).to_have_text(["17", "città"])
+
+    await page.set_viewport_size({"width": 375, "height": 700})
+    await page.get_by_role("button", name="Menu").click()
+    await page.locator("#places").get_by_role("link", name="kai/noi-calendar").click()
+    await page.get_by_label("Message", exact=True).fill("From my phone")
+    await page.locator("#write").get_by_role("button", name="Send").click()
+    await expect(message(page, "From my phone")).to_be_in_viewport()
+    await expect(rows).to_have_count(ROWS)
+    assert await page.evaluate("[document.documentElement, content].every(box => box.scrollWidth <= 375)")
