@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from natsbus.node.binary import find_server
+from natsbus.store.layout import mapping
 from tests.hosts import another_host, link
 from tests.rig import FOREIGN_VARIABLES, Rig
 
@@ -13,9 +14,28 @@ settings.register_profile("seeded", derandomize=True, max_examples=100, deadline
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--nats",
+        choices=("local", "docker"),
+        default="local",
+        help="docker runs just the tests marked any_server, each against the official image",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("nats") == "docker":
+        wanted = [item for item in items if item.get_closest_marker("any_server")]
+        wanted = [item for item in wanted if not item.get_closest_marker("own_server")]
+        config.hook.pytest_deselected(items=[item for item in items if item not in wanted])
+        items[:] = wanted
+
+
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # once, for all workers
         compileall.compile_dir(config.rootpath / "natsbus", quiet=1)  # hundreds of processes import it
+        if config.getoption("nats") == "docker":
+            return
         with pytest.MonkeyPatch.context() as patch:
             cache = config.cache.mkdir("server") if hasattr(config, "cache") else tempfile.mkdtemp()
             patch.setenv("HOME", str(cache))
@@ -34,7 +54,19 @@ def scratch_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def cold(tmp_path):
+def container(request, monkeypatch):
+    """With --nats=docker, a server of the official image at NATSBUS_URL."""
+    if request.config.getoption("nats") == "docker":
+        from testcontainers.community.nats import NatsContainer
+
+        settings = 'max_payload: 8MB\njetstream {{ }}\nmappings {{ "{}": "{}" }}\n'.format(*mapping("laptop"))
+        server = NatsContainer(image="nats:2.15").with_copy_into_container(settings.encode(), "/natsbus.conf")
+        request.addfinalizer(server.with_command("-c /natsbus.conf -m 8222").start().stop)
+        monkeypatch.setenv("NATSBUS_URL", server.nats_uri())
+
+
+@pytest.fixture
+async def cold(tmp_path, container):
     """A home whose node has never run."""
     rig = Rig(tmp_path)
     yield rig

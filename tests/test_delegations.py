@@ -11,6 +11,8 @@ from natsbus.model.inbox import Entry
 from natsbus.model.wait import Wait
 from tests.rig import PATIENCE, session_of, texts, until, woken
 
+pytestmark = pytest.mark.any_server
+
 
 @pytest.fixture
 async def task(alita, kai):

@@ -28,3 +28,8 @@ async def test_the_demo_plays_the_whole_exchange_and_cleans_up(cold, tmp_path):
 
 async def test_the_demo_fails_when_a_step_does(cold):
     await cold.cli("demo", env={"NATSBUS_SERVER": "/bin/false"}, code=1)
+
+
+async def test_the_demo_on_two_hosts_completes_a_delegation_after_an_outage(cold):
+    story = (await cold.cli("demo", "--two-hosts")).stdout
+    assert story.index("queued") < story.index("kai@mini/noi-calendar wakes") < story.index("Both inboxes are empty")

@@ -8,6 +8,8 @@ import pytest
 from natsbus import Attachment, Bus, NotFound, Refused
 from tests.rig import PATIENCE, session_of, texts, until
 
+pytestmark = pytest.mark.any_server
+
 
 async def test_mail_reaches_only_the_session_that_it_names(alita, kai, kai2):
     await alita.send("@Kai/Noi-Calendar@laptop", "for the calendar")
@@ -118,6 +120,7 @@ async def test_a_message_at_the_limits_arrives_whole_and_is_cut_in_lists(alita, 
     assert (message.summary, message.details) == (text, nested(32))
 
 
+@pytest.mark.own_server
 async def test_sends_with_one_key_are_stored_once(rig, alita, kai, kai2):
     sends = await asyncio.gather(*(alita.send(kai.address, "once", key="k") for _ in range(5)))
     await rig.kill_server()

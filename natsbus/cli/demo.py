@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -19,12 +19,15 @@ from natsbus.errors import BusError
 from natsbus.home.folder import Home
 from natsbus.model.views import Sent
 from natsbus.node import control
+from natsbus.node.relay import Relay
 from natsbus.node.server import free_port
 
 _STEP_SEC = 30
+_WORK = "Events slip by an hour after the clock change. Please fix it."
 
 
 def demo(
+    two_hosts: Annotated[bool, typer.Option("--two-hosts", help="Play it across a link that fails.")] = False,
     ui: Annotated[bool, typer.Option("--ui", help="Show a busy team on the page, until interrupted.")] = False,
 ) -> None:
     """Play a delegation, a question, its answer and the result on a throwaway bus."""
@@ -35,7 +38,7 @@ def demo(
 
         until_stopped(busy_team())
     else:
-        until_stopped(_one_host())
+        until_stopped(_two_hosts() if two_hosts else _one_host())
 
 
 @asynccontextmanager
@@ -56,8 +59,39 @@ async def _one_host() -> None:
         Bus.connect("kai/noi-calendar", home=home.path) as kai,
     ):
         say("Two sessions on a throwaway bus. Each sleeps in `natsbus watch` until mail wakes it.\n")
-        text = "Events slip by an hour after the clock change. Please fix it."
-        task = await step(alita, "delegates", kai, lambda: alita.send(kai.address, text, type="request"))
+        task = await step(alita, "delegates", kai, lambda: alita.send(kai.address, _WORK, type="request"))
+        await finish(alita, kai, task)
+
+
+async def _two_hosts() -> None:
+    from natsbus.node import pairing
+
+    async with throwaway("laptop") as hub, throwaway("mini") as leaf, AsyncExitStack() as stack:
+        relay, invite = Relay(free_port(), port := free_port()), hub.path / "mini.invite"
+        stack.callback(relay.cut)
+        await relay.open()
+        await asyncio.to_thread(pairing.add, hub, remark, "mini", f"127.0.0.1:{relay.port}", None, invite)
+        await asyncio.to_thread(pairing.join, leaf, remark, invite, f"127.0.0.1:{port}")
+        alita = await stack.enter_async_context(Bus.connect("alita/work-hub", home=hub.path))
+        kai = await stack.enter_async_context(Bus.connect("kai/noi-calendar", home=leaf.path))
+
+        async def link_is(reachable: bool) -> bool:
+            status = await alita.status()
+            return len(status.sessions) == 2 and status.hosts[-1].reachable == reachable
+
+        await eventually(lambda: link_is(True), "the link did not come up")
+        say("A laptop and a mini on throwaway homes, linked with mutual TLS.\n")
+        relay.cut()
+        await eventually(lambda: link_is(False), "the outage went unnoticed")
+        task = await alita.send(kai.address, _WORK, type="request")
+        require(task.queued and (await alita.trace(task.id)).state == "queued", "the delegation was not queued")
+        say(f"The link goes down. {alita.address} delegates all the same\n  {task.warnings[0]}\n")
+
+        async def mend() -> Sent:
+            await relay.open()
+            return task
+
+        await step(alita, "is back in reach", kai, mend)
         await finish(alita, kai, task)
 
 

@@ -93,6 +93,8 @@ class LinkKeeper:
             sent = time.time()
             answer = await self._connection.ask(f"link.ping.{leaf}.{peer}", b"", _PONG_SEC)
             pong = records.load(Pong, json.loads(answer), contacts=Contact) if answer else None
+            if answer == b"":  # the link is down, not just slow
+                self._starts.pop(peer, None)
             async with self._changing:
                 await self._note(peer, pong, sent)
             await asyncio.sleep(_PING_SEC if pong else _RETRY_SEC)
@@ -137,8 +139,8 @@ class LinkKeeper:
                 others = [other.through(contact) for other in pong.contacts if other.name != self._site.host]
                 await self._forget_removed(self._contacts.keys() - {peer, *(other.name for other in others)})
                 self._contacts = {one.name: one for one in (contact, *others)}
-            returned = not before.reachable or self._starts.get(peer) != pong.start
-            if returned or await self._stalled(peer):
+            # Not after a mere late pong: on a slow link, renewing would discard what is under way, for ever.
+            if self._starts.get(peer) != pong.start or await self._stalled(peer, at_once=not before.reachable):
                 await sources.set_sources(self._host.store, self._routes(), renew=peer)
                 self._starts[peer], self._checked[peer], routes = pong.start, time.monotonic(), self._routes()
         if routes != self._routes():
@@ -147,8 +149,8 @@ class LinkKeeper:
             log.info("link %s peer=%s", "down" if before.reachable else "up", peer)
         await self._save()
 
-    async def _stalled(self, peer: str) -> bool:
-        if time.monotonic() - self._checked[peer] < _CHECK_SEC:
+    async def _stalled(self, peer: str, at_once: bool) -> bool:
+        if not at_once and time.monotonic() - self._checked[peer] < _CHECK_SEC:
             return False
         self._checked[peer] = time.monotonic()
         return peer in await sources.stalled(self._host.store)

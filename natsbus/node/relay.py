@@ -7,6 +7,7 @@ from contextlib import suppress
 class Relay:
     def __init__(self, port: int, target: int) -> None:
         self.port = port
+        self.bytes_per_sec: float | None = None
         self._target = target
         self._server: asyncio.Server | None = None
         self._writers: set[asyncio.StreamWriter] = set()
@@ -44,8 +45,10 @@ class Relay:
 
     async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(OSError):
-            while (data := await reader.read(65536)) and await self._flowing.wait():
+            while (data := await reader.read(16384)) and await self._flowing.wait():
                 writer.write(data)
                 await writer.drain()
+                if self.bytes_per_sec:
+                    await asyncio.sleep(len(data) / self.bytes_per_sec)
         await self._flowing.wait()
         writer.close()

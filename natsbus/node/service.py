@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from natsbus.home.folder import Home, variable
 
+ARGUMENTS = ("-P", "-m", "natsbus", "up", "--foreground")
 _LABEL = "natsbus.node"
 
 
@@ -47,7 +48,7 @@ WantedBy=default.target
 
 
 def unit(home: Home) -> Unit:
-    command = [sys.executable, "-P", "-m", "natsbus", "up", "--foreground"]
+    command = [sys.executable, *ARGUMENTS]
     environment = {"NATSBUS_HOME": str(home.path), "PATH": os.environ.get("PATH", os.defpath)}
     environment |= {key: value for key in ("NATSBUS_SERVER", "NATSBUS_URL") if (value := variable(key))}
     if sys.platform == "darwin":

@@ -153,12 +153,12 @@ class Connection:
             await asyncio.sleep(_RETRY_SEC)
 
     async def ask(self, subject: str, data: bytes, timeout: float) -> bytes | None:
-        """One try at a request that may well go unanswered."""
+        """One try at a request. Empty if nobody serves the subject, and None if no answer comes in time."""
         try:
             (reply,) = await self._exchange(await self.ready(), subject, data, None, False, timeout)
         except _Lost:
             return None
-        return None if status(reply) else reply.data
+        return reply.data
 
     async def _exchange(
         self,

@@ -1,0 +1,152 @@
+"""Mail between hosts through every kind of outage, and on a cluster through the loss of its leader."""
+
+import asyncio
+import os
+import signal
+from itertools import product
+
+import pytest
+
+from natsbus.bus.host import Host
+from tests.hosts import until_contact
+from tests.rig import PATIENCE, Rig, free_port, texts, until
+from tests.workers import insist
+
+COUNT = 1000
+
+
+def dropped(rig):
+    """A condition: the server has given up on the link since this call."""
+
+    def count():
+        return rig.files.server_log.read_text().count("Leafnode connection closed")
+
+    before = count()
+    return lambda: count() > before
+
+
+async def clean_cut(pair):
+    await pair.cut()
+    yield
+    await pair.relay.open()
+
+
+async def black_hole(pair):
+    given_up = dropped(pair.hub)
+    pair.relay.swallow()
+    await pair.until(reachable=False)
+    yield
+    await until(given_up)
+    await pair.relay.open()
+
+
+async def hub_sleeps(pair):
+    given_up = dropped(pair.mini)
+    for process in (pair.hub.files.node, pair.hub.files.server):
+        process.signal(signal.SIGSTOP)
+    await until_contact(pair.mini, "laptop", reachable=False)
+    await until(given_up)
+    for process in (pair.hub.files.server, pair.hub.files.node):
+        process.signal(signal.SIGCONT)
+    yield
+
+
+async def kill_node(rig):
+    rig.files.node.signal(signal.SIGKILL)
+    await until(lambda: not rig.files.node.held())
+    await rig.up()
+
+
+async def kills_under_load(pair):
+    for rig in (pair.hub, pair.mini):
+        await rig.kill_server()
+        await kill_node(rig)
+    yield
+
+
+async def held(rig):
+    async with Host.open(rig.home) as host:
+        return len(await host.inboxes.entries())
+
+
+async def kills_while_catching_up(pair):
+    await pair.cut()
+    yield
+    pair.relay.bytes_per_sec = 400_000  # slow enough for each kill to land in the middle
+    for kill, rig in product((kill_node, Rig.kill_server), (pair.hub, pair.mini)):
+        before = await held(rig)
+        await pair.relay.open()
+
+        async def under_way(rig=rig, before=before):
+            return await held(rig) > before
+
+        await until(under_way)
+        pair.relay.swallow()
+        assert await held(rig) < COUNT
+        await kill(rig)
+        pair.relay.cut()
+    pair.relay.bytes_per_sec = None
+    await pair.relay.open()
+
+
+async def pour(bus, to, numbers):
+    for number in numbers:
+        await insist(bus.send, to, f"{number:04} " + os.urandom(1000).hex())
+
+
+async def check(bus, count):
+    async def all_there():
+        return (await insist(bus.inbox, limit=1)).count >= count
+
+    await until(all_there, PATIENCE * 2)
+    assert [int(text[:4]) for text in await texts(bus)] == list(range(count))
+
+
+@pytest.mark.parametrize("outage", [clean_cut, black_hole, hub_sleeps, kills_under_load, kills_while_catching_up])
+async def test_nothing_is_lost_doubled_or_reordered(pair, outage):
+    """Each outage begins amid traffic, and yields to let the senders finish before it ends."""
+    ends = [await pair.hub.bus("alita/a"), await pair.mini.bus("kai/b")]
+    routes = list(zip(ends, ("kai@mini/b", "alita@laptop/a"), strict=True))
+
+    def both_ways(numbers):
+        return asyncio.gather(*(pour(bus, to, numbers) for bus, to in routes))
+
+    await both_ways(range(50))
+    sending = both_ways(range(50, 300))
+    async for _ in outage(pair):
+        await sending
+        await both_ways(range(300, COUNT))
+    await both_ways([COUNT])  # a double would come before this one
+    for bus in ends:
+        await check(bus, COUNT + 1)
+
+
+async def test_a_cluster_keeps_the_promise_when_its_leader_is_killed(cold, tmp_path, monkeypatch):
+    ports, routes, servers = [free_port() for _ in range(3)], [free_port() for _ in range(3)], {}
+    for number, (port, route) in enumerate(zip(ports, routes, strict=True)):
+        servers[f"n{number}"] = await cold.spawn(
+            *("-a", "127.0.0.1", "-p", port, "-js", "-sd", tmp_path / f"n{number}", "-n", f"n{number}"),
+            *("-l", tmp_path / f"n{number}.log", "--cluster_name", "c", "--cluster", f"nats://127.0.0.1:{route}"),
+            *("--routes", ",".join(f"nats://127.0.0.1:{other}" for other in routes)),
+            program=[os.environ["NATSBUS_SERVER"]],
+        )
+    await until(lambda: any("metadata leader" in log.read_text() for log in tmp_path.glob("n?.log")))
+    monkeypatch.setenv("NATSBUS_URL", ",".join(f"nats://127.0.0.1:{port}" for port in ports))
+    cold.configure(replicas=3)
+    await cold.up()
+    senders, kai = [await cold.bus(f"alita/s{n}") for n in range(2)], await cold.bus("kai/a")
+    reader = await cold.bus("kai/closer")
+    await reader.close((await senders[0].send(reader.address, "closed before the kill")).id)
+    info = await kai.session.host.store.mail.info()
+    assert info["config"]["num_replicas"] == 3
+
+    sending = asyncio.gather(
+        *(pour(bus, to, range(300)) for bus, to in zip(senders, ("kai/a", "kai/closer"), strict=True))
+    )
+    await until(lambda: texts(kai))
+    servers[info["cluster"]["leader"]].kill()
+    await sending
+    await check(kai, 300)
+    await check(reader, 300)
+    task = await insist(senders[0].send, kai.address, "work", type="request")
+    assert [row.id for row in await kai.watch(PATIENCE)] == [task.id]
