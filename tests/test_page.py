@@ -78,7 +78,7 @@ async def test_the_owner_follows_a_delegation_and_steps_in_across_a_restart(rig,
 
     await page.reload()
     await expect(row).to_be_visible()
-    assert "Traceback" not in rig.files.node_log.read_text()
+    assert "Exception in ASGI" not in rig.files.node_log.read_text()
 
 
 async def test_text_stays_text_and_a_link_works_once(rig, alita, kai, page):

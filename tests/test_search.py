@@ -28,7 +28,7 @@ def test_no_query_is_a_syntax_error(query):
 
 
 def test_an_excerpt_shows_the_word_that_was_searched_for():
-    text = "filler " * 500 + "la Città è lenta " + "filler " * 500
+    text = "filler " * 5000 + "la Città è lenta " + "filler " * 500
     shown = words.excerpt(text, "citta", 100)
     assert "Città" in shown and shown[0] == shown[-1] == "…" and len(shown) == 102
 

@@ -40,6 +40,13 @@ def test_what_programmers_write_is_shown_as_written():
     assert "__init__.py" in html and 'href="https://x.org/a?b=1&amp;c"' in html and "\\x1b[2J \\u202e" in html
 
 
+@pytest.mark.parametrize(
+    "text", ["|a" * 200 + "\n" + "|-" * 200 + "\na" * 200, f"[a]: https://{'x' * 900}\n\n" + "[a]" * 300]
+)
+def test_a_short_text_makes_no_huge_page(text):
+    assert len(markup.markdown(text)) < 20 * len(text)
+
+
 def test_only_the_waits_on_a_circle_are_circular():
     ring = {("a", "b"), ("b", "c"), ("c", "a")}
     assert circles([*ring, ("x", "a"), ("c", "y"), ("z", "z"), ("x", "y")]) == ring

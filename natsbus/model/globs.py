@@ -90,6 +90,7 @@ def _readings(name: str) -> set[tuple[str, ...]]:
     return {tuple(_TOKEN.findall(name)), tuple(name)}
 
 
+@lru_cache(4096)
 def _characters_meet(one: str, other: str) -> bool:
     if len(one) == len(other) == 1:
         return one == other or "?" in (one, other)

@@ -11,11 +11,13 @@ MAX_QUERY = 1000
 _SIMILAR_TEXT = 20_000
 _SIMILAR_WORDS = 64
 _LEAD_IN = 60
+_BLOCK = 4000
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _STROKES = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+_PIECE = re.compile(rf"\S{{1,{_LEAD_IN}}}")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -67,7 +69,10 @@ def excerpt(text: str, query: str, length: int) -> str:
     # The index matches stems, so the ending of a long word may differ.
     stems = [word[: max(len(word) - 3, 5)] for word in _WORD.findall(plain(query))] or query.split()
     pattern = re.compile("|".join(rf"(?<![^\W_]){re.escape(stem)}" for stem in stems))
-    pieces = re.finditer(rf"\S{{1,{_LEAD_IN}}}", text)
-    found = next((piece.start() for piece in pieces if pattern.search(plain(piece[0]))), 0)
+    # Folding moves characters, so the place is found in the original: first the block, then the word.
+    blocks = range(0, len(text), _BLOCK)
+    block = next((start for start in blocks if pattern.search(plain(text[start : start + _BLOCK + _LEAD_IN]))), 0)
+    pieces = _PIECE.finditer(text, block, block + _BLOCK + _LEAD_IN)
+    found = next((piece.start() for piece in pieces if pattern.search(plain(piece[0]))), block)
     start = max(min(found - _LEAD_IN, len(text) - length), 0)
     return ("…" if start else "") + text[start : start + length] + ("…" if start + length < len(text) else "")

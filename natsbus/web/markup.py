@@ -76,12 +76,16 @@ class _Markdown(MarkdownIt):
 
 
 _OPTIONS = {"html": False, "breaks": True, "highlight": _colour, "maxNesting": 20}
-_MARKDOWN = _Markdown("js-default", _OPTIONS, renderer_cls=_Renderer).disable("image")
+_MARKDOWN = _Markdown("js-default", _OPTIONS, renderer_cls=_Renderer).disable(["image", "reference"])
+_TABLELESS = _Markdown("js-default", _OPTIONS, renderer_cls=_Renderer).disable(["image", "reference", "table"])
 
 
 @lru_cache(512)
 def markdown(text: str) -> str:
-    return str(_MARKDOWN.render(printable(text)))
+    """The HTML stays in proportion to the text: a reference repeats its address, and a table pads its short rows."""
+    lines = text.split("\n")
+    cells = len(lines) * max(line.count("|") for line in lines)
+    return str((_MARKDOWN if cells <= len(text) else _TABLELESS).render(printable(text)))
 
 
 @lru_cache(128)
