@@ -158,6 +158,18 @@ class Rig:
         async with Client(transport, mode=mode, timeout=PATIENCE * 2) as client:
             yield Tools(client)
 
+    @property
+    def http(self):
+        return f"http://127.0.0.1:{self.home.settings.http_port}"
+
+    @asynccontextmanager
+    async def chat(self, mode="auto"):
+        """The chat tools of the node, over HTTP."""
+        from fastmcp import Client
+
+        async with Client(f"{self.http}/mcp", auth=self.files.http_token(), mode=mode, timeout=PATIENCE * 2) as client:
+            yield Tools(client)
+
 
 class Tools:
     """`await tools.bus_inbox(limit=1)` calls that tool through a real MCP client."""

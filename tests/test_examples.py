@@ -1,9 +1,10 @@
 """What the README shows really runs."""
 
+import re
 import sys
 from pathlib import Path
 
-from tests.rig import texts
+from tests.rig import Tools, free_port, texts
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -33,3 +34,22 @@ async def test_the_demo_fails_when_a_step_does(cold):
 async def test_the_demo_on_two_hosts_completes_a_delegation_after_an_outage(cold):
     story = (await cold.cli("demo", "--two-hosts")).stdout
     assert story.index("queued") < story.index("kai@mini/noi-calendar wakes") < story.index("Both inboxes are empty")
+
+
+async def test_the_auth_story_across_two_hosts(pair):
+    story = (await pair.hub.cli(EXAMPLES / "auth_story.py", pair.mini.home.path, program=[sys.executable])).stdout
+    assert re.search(r"pin #auth#\d+ @architect: Plan", story)
+    assert re.search(r"api wakes: \w+ chat from architect/chat in #auth: @api the schema is in[^\n]*\napi send", story)
+    assert re.search(r"#auth#\d+↩#\d+ @qa: expired challenge returns 500", story)
+    assert re.search(r"dm#\d+ @api: Fixed", story) and story.endswith("left #auth\n")
+
+
+async def test_the_endpoint_can_be_mounted_in_another_server(rig):
+    from fastmcp import Client
+
+    server = await rig.spawn(
+        EXAMPLES / "own_server.py", port := free_port(), program=[sys.executable], env={"CHAT_TOKEN": "t"}
+    )
+    await server.stderr.readuntil(b"Uvicorn running")
+    async with Client(f"http://127.0.0.1:{port}/agents/mcp", auth="t") as client:
+        assert await Tools(client).who(agent="api") == "@api [online]"

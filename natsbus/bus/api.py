@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import Any
 
+from natsbus.bus import channels as channel_operations
 from natsbus.bus import closing, delegations, overview, reading, sending, tracing
 from natsbus.bus.host import Host
 from natsbus.bus.listening import Listener
@@ -14,12 +15,15 @@ from natsbus.bus.session import Session, check_wait
 from natsbus.errors import Refused, Unreachable
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
+from natsbus.model.address import name
+from natsbus.model.channel import NO_SWARM, parse_channels
 from natsbus.model.inbox import Entry
 from natsbus.model.terms import TYPES
 from natsbus.model.views import (
     Attachment,
     Closed,
     Expected,
+    Joined,
     Listing,
     Message,
     Row,
@@ -218,16 +222,37 @@ class Bus:
         """Register a wait for work that was handed over outside the bus."""
         return await delegations.expect(await self._ready(), description, delegated_to, deadline, task_id)
 
+    async def join(
+        self,
+        channels: Sequence[str],
+        *,
+        role: str | None = None,
+        model: str | None = None,
+        topic: str | None = None,
+        tail: int = 5,
+        swarm: str | None = None,
+    ) -> Joined:
+        """Join or create channels. Their posts then show in the inbox until they are read."""
+        chosen = parse_channels(channels, name(swarm or NO_SWARM, "swarm"))
+        return await channel_operations.join(await self._ready(), chosen, role, model, topic, tail)
+
+    async def leave(self, channels: Sequence[str] | None = None, *, swarm: str | None = None) -> list[str]:
+        """Leave channels, or all of them. Gives those that were left."""
+        chosen = None if channels is None else parse_channels(channels, name(swarm or NO_SWARM, "swarm"))
+        return await channel_operations.leave(await self._ready(), chosen)
+
     async def status(self, agent: str | None = None) -> Status:
         session = await self._ready()
         return await overview.status(session.host, session.me, agent)
 
-    async def watch(self, timeout: float | None = None, *, everything: bool = False) -> list[Row]:
+    async def watch(
+        self, timeout: float | None = None, *, everything: bool = False, mentions_only: bool = False
+    ) -> list[Row]:
         """Be the session's listener until the next wake. Empty at the timeout, or if another takes over."""
         woken: list[Row] = []
 
         async def hand_over(rows: list[dict[str, Any]]) -> None:
             woken.extend(Row(**row) for row in rows)
 
-        await Listener(await self._ready(), hand_over, everything=everything).run(timeout)
+        await Listener(await self._ready(), hand_over, everything=everything, mentions_only=mentions_only).run(timeout)
         return woken

@@ -29,8 +29,12 @@ async def close(
     outcome, note = OUTCOMES.parse(outcome), (note or "").strip()
     if not message_id and not task_id:
         raise Refused("Give the message_id of a message, or the task_id of a wait.")
-    message = await _local(session, message_id) if message_id else None
-    entry = Entry.of(message) if message else None
+    message = await session.find(message_id) if message_id else None
+    if message and message.to.channel:
+        posts = await session.talk.unread()
+        await session.talk.mark_read(post for post in posts if post.box == message.to and post.seq <= message.seq)
+        return Closed(message_id=message.id, outcome="read", remaining=len(await session.everything()))
+    entry = _local(session, message) if message else None
     wait, ends = None, outcome == "done" and not keep_wait
     if task_id and not (message and message.delegation and message.task_id == task_id):
         wait = await own_wait(session, task_id)
@@ -67,12 +71,14 @@ async def own_wait(session: Session, task_id: str) -> Wait:
     )
 
 
-async def _local(session: Session, message_id: str) -> Envelope:
-    message, site = await session.find(message_id), session.host.store.site
+def _local(session: Session, message: Envelope) -> Entry:
+    entry, site = Entry.of(message), session.host.store.site
+    if entry.post:
+        raise Refused("A post in a channel has no status. Reply to it instead.")
     if not site.holds(message.to):
         raise Refused(f"That message is in the inbox of {message.to}. Close it on {site.host_of(message.to)}.")
-    session.may_finish(Entry.of(message))
-    return message
+    session.may_finish(entry)
+    return entry
 
 
 async def _move_wait(session: Session, wait: Wait, entry: Entry | None, outcome: str, ends: bool, note: str) -> str:
@@ -120,8 +126,8 @@ async def _file(session: Session, message: Envelope, outcome: str, note: str) ->
 
 async def update_status(session: Session, message_id: str, status: str, note: str | None) -> Updated:
     status, note = STATUSES.parse(status), (note or "").strip()
-    message = await _local(session, message_id)
-    entry = Entry.of(message)
+    message = await session.find(message_id)
+    entry = _local(session, message)
     if status in ("done", "failed") and session.sees(entry):  # overrules a job; the dispatcher ends its agent
         job, me = ids.job_slug(entry.id), session.me.slug
         await session.host.mail.mark(entry, lambda mark: mark.with_claim(me) if mark.claimed_by == job else mark)

@@ -7,6 +7,7 @@ from natsbus.bus.presence import Presences
 from natsbus.errors import NotFound, Refused
 from natsbus.home.folder import Home
 from natsbus.model.address import EXTERNAL, Address
+from natsbus.model.channel import parse_channel
 from natsbus.model.text import quoted, suggestion
 from natsbus.store.store import Store
 
@@ -23,6 +24,8 @@ class Directory:
         self._seen = {EXTERNAL.agent}
 
     async def resolve(self, typed: str, *, allow_unknown: bool = False) -> Address:
+        if typed.strip().startswith("#"):
+            return parse_channel(typed)
         address, roster, site = Address.parse(typed), self._home.roster(), self._store.site
         if not allow_unknown and address.agent not in roster.agents:
             await self.require_agent(address.agent, _ANYWAY)
@@ -74,6 +77,8 @@ class Directory:
         site, presences, now = self._store.site, self._presences, time.time()
         if to == EXTERNAL:
             return False, []
+        if to.channel:
+            return await self._channel_outlook(to)
         if not site.holds(to):
             host = site.host_of(to)
             contact = (await self._peers.contacts()).get(host)
@@ -94,3 +99,13 @@ class Directory:
         if wakes and not listening:
             return False, [f"{to} is not listening: nothing will wake it, and it sees this when it next looks."]
         return False, []
+
+    async def _channel_outlook(self, channel: Address) -> tuple[bool, list[str]]:
+        away = [
+            name
+            for name, contact in (await self._peers.contacts()).items()
+            if not contact.reachable
+            for member in await self._store.members.all(f"{name}.member.>")
+            if any(seat.channel == str(channel) for seat in member.value.seats)
+        ]
+        return bool(away), [f"{name} is not reachable now. The post is queued for its members." for name in set(away)]

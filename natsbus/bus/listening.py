@@ -38,6 +38,7 @@ class Listener:
         *,
         kind: str = "watch",
         everything: bool = False,
+        mentions_only: bool = False,
         standby: bool = False,
     ) -> None:
         """A `standby` listener yields to any other, and resumes after it."""
@@ -47,6 +48,7 @@ class Listener:
         self._hand_over = hand_over
         self._kind = kind
         self._everything = everything
+        self._mentions_only = mentions_only
         self._standby = standby
         self._doorbell = Doorbell(self._host.store.connection, self._concerns_me)
         self._consumer = Consumer(self._host.store, session.me, self._on_delivery)
@@ -93,13 +95,15 @@ class Listener:
         session, store = self._session, self._host.store
         await session.ready()
         me = session.me
-        await self._doorbell.arm([store.presence.changed(store.shared_key(me._replace(slug="*")))])
+        siblings = store.presence.changed(store.shared_key(me._replace(slug="*")))
+        await self._doorbell.arm([siblings, store.members.changed(session.talk.key)])
         position, self._retry_at = self._consumer.position, math.inf
         await self._wake(self._fresh(), set())
         if not await self._hold(client_id):
             return
-        await self._consumer.bind([wire.box_filter(me), wire.box_filter(me.shared_box)])
-        entries = await session.inbox.entries()
+        await session.talk.seats()
+        await self._consumer.bind([wire.box_filter(box) for box in (me, me.shared_box, *session.talk.channels)])
+        entries = await session.everything()
         live_claims = await self._host.presences.live_claims(entries)
         self._claims_open = bool(live_claims - {str(me)})
         await self._wake(entries, live_claims)
@@ -136,7 +140,7 @@ class Listener:
     async def _wake(self, entries: list[Entry], live_claims: set[str]) -> None:
         await self._record()
         me, handed = self._session.me, {entry.seq for entry in self._unrecorded}
-        waiting = [entry for entry in entries if due(entry, me, live_claims, self._everything)]
+        waiting = [entry for entry in entries if due(entry, me, live_claims, self._everything, self._mentions_only)]
         if time.time() > self._together_until:
             self._senders = set()
         allowed = [entry for entry in waiting if entry.seq not in handed and await self._allowed(entry)]
@@ -168,6 +172,8 @@ class Listener:
         host, me, now = self._host, self._session.me, time.time()
 
         async def record(entry: Entry) -> str | None:
+            if entry.post:
+                return entry.sender
             await host.mail.mark(entry, lambda mark: mark.with_wake(me.slug, now))
             wait = await host.waits.find(me, str(entry.task_id)) if entry.result else None
             if wait and wait.exempts(entry):
@@ -175,6 +181,8 @@ class Listener:
                 return None
             return entry.sender
 
+        if posts := [entry for entry in self._unrecorded if entry.post]:
+            await self._session.talk.mark_woken(posts)
         counted = {sender for sender in await each(record, self._unrecorded) if sender} - self._senders
         if counted:
             self._wakes = await host.store.wakes.update(me.key, lambda old: old.with_wake(counted, now), Wakes())

@@ -85,6 +85,8 @@ class Mail:
         return await self._store.marks.get(self._store.shared_key(box, message_id)) or Mark()
 
     async def mark_of(self, entry: Entry) -> Mark:
+        if entry.post:
+            return Mark()
         mark = await self.peek_mark(entry.box, entry.id)
         return await self.settle(entry._replace(mark=mark)) if self._store.site.holds(entry.box) else mark
 

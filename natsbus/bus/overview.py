@@ -3,8 +3,10 @@
 import time
 from collections import Counter
 
+from natsbus.bus import channels
 from natsbus.bus.host import Host
 from natsbus.bus.reading import listing
+from natsbus.bus.session import Session
 from natsbus.model import times
 from natsbus.model.address import Address, name
 from natsbus.model.inbox import Entry, Mark
@@ -88,6 +90,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
         sessions=sorted(sessions, key=lambda session: (_ORDER[session.state], session.address)),
         shared={box.address: box.pending for address, box in held.items() if address.shared},
         hosts=host_views,
+        channels=await channels.overview(host, Session(host, me) if me else None),
         warnings=[warning for address, seen in presences.items() if (warning := crowded(address, seen))],
     )
 

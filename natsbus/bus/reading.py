@@ -34,11 +34,11 @@ async def inbox(
                 if entry.box.agent == me.agent and (entry.visible_to(me) or not entry.box.shared)
             ]
         else:
-            entries[:] = await session.inbox.entries()
+            entries[:] = await session.everything()
         return await unread(host, entries, me)
 
-    boxes = [me._replace(slug="*")] if all_sessions else [me, me.shared_box]
-    fresh = await session.block(look, lambda: map(wire.public_subject, boxes), check_wait(wait_sec))
+    subjects = (lambda: [wire.public_subject(me._replace(slug="*"))]) if all_sessions else session.subjects
+    fresh = await session.block(look, subjects, check_wait(wait_sec))
     found = await listing(host, fresh if unread_only else entries, me, limit, first=fresh)
     waits = await list_waits(session, all_sessions=all_sessions, entries=entries, limit=limit)
     return found.model_copy(update={"waits": waits.waits})
@@ -63,6 +63,8 @@ async def listing(
     messages = [Row(**row) for row in await rows(host, shown, viewer)]
     if any(row.cut for row in messages):
         notes.append("Long texts are cut; read a message for the rest.")
+    if sum(entry.post for entry in shown) > 1:
+        notes.append("Closing a post marks its channel read up to there.")
     return Listing(count=len(entries), messages=messages, note=" ".join(notes) or None)
 
 
@@ -73,13 +75,14 @@ async def follow_up(session: Session, sent: Sent, wait_sec: float) -> Sent:
     message = await host.mail.find(sent.id) if wait_sec else None
 
     async def look() -> bool:
-        fresh[:] = await unread(host, await session.inbox.entries(), me)
+        fresh[:] = await unread(host, await session.everything(), me)
         return message is None or any(
-            entry.seq > message.seq and (wakes(entry) or Address.exact(entry.sender).agent == message.to.agent)
+            entry.seq > message.seq
+            and (wakes(entry, not message.to.channel) or Address.exact(entry.sender).agent == message.to.agent)
             for entry in fresh
         )
 
-    answered = await session.block(look, lambda: map(wire.public_subject, (me, me.shared_box)), wait_sec)
+    answered = await session.block(look, session.subjects, wait_sec)
     shown = [Row(**row) for row in await rows(host, fresh[-_UNREAD_ROWS:], me)]
     notes = [
         sent.note,
@@ -92,19 +95,24 @@ async def follow_up(session: Session, sent: Sent, wait_sec: float) -> Sent:
 
 async def read(session: Session, message_id: str) -> Message:
     host, message = session.host, await session.find(message_id)
-    entry, note = Entry.of(message), None
+    entry = Entry.of(message)
+    if entry.post:
+        await session.talk.mark_read(post for post in await session.talk.unread() if post.seq == entry.seq)
+        return view(host, message, Mark())
     if not session.sees(entry):
         return view(host, message, await host.mail.mark_of(entry))
-    await stop_asking(session, entry)
+    try:
+        return view(host, message, await mark_read(session, entry))
+    except Held as held:
+        return view(host, message, await host.mail.mark_of(entry), str(held))
 
+
+async def mark_read(session: Session, entry: Entry) -> Mark:
     def finish(mark: Mark) -> Mark:
         return mark.with_close("read", time.time()) if entry.type == "chat" and not entry.delegation else mark
 
-    try:
-        mark = await take(session, entry, finish)
-    except Held as held:
-        mark, note = await host.mail.mark_of(entry), str(held)
-    return view(host, message, mark, note)
+    await stop_asking(session, entry)
+    return await take(session, entry, finish)
 
 
 async def stop_asking(session: Session, answer: Entry) -> None:
@@ -120,7 +128,9 @@ async def stop_asking(session: Session, answer: Entry) -> None:
 
 def view(host: Host, message: Envelope, mark: Mark, note: str | None = None) -> Message:
     reply_to = host.directory.spell(message.sender)
-    place = "closed" if mark.outcome else "shared" if message.to.shared else "inbox"
+    place = (
+        "channel" if message.to.channel else "closed" if mark.outcome else "shared" if message.to.shared else "inbox"
+    )
     return Message.model_validate(
         message.fields()
         | {

@@ -52,7 +52,8 @@ def wake_line(row: dict[str, Any]) -> str:
     what = "delegation" if row["kind"] == "delegation" else row["type"]
     urgent = "urgent " if row["priority"] == "urgent" else ""
     task = f" on {row['task_id']}" if "task_id" in row and what != "delegation" else ""
+    place = f" in {row['to']}" if row.get("to", "").startswith("#") else ""
     person = " (a person)" if "from_person" in row else ""
     text = row.get("summary") or row["note"]
     rest = f" (natsbus read {row['id']})" if len(text) > _LINE else ""
-    return one_line(f"{row['id']} {urgent}{what} from {row['reply_to']}{person}{task}: {cut(text, _LINE)}{rest}")
+    return one_line(f"{row['id']} {urgent}{what} from {row['reply_to']}{person}{place}{task}: {cut(text, _LINE)}{rest}")

@@ -53,7 +53,7 @@ async def send(session: Session, to: str, draft: Draft) -> Sent:
 
 async def reply(session: Session, parent: Envelope, draft: Draft, outcome: str = "replied") -> Sent:
     """Write to the message's sender, or for the caller's own message to its recipient."""
-    recipient = parent.to if parent.sender == session.me else parent.sender
+    recipient = parent.to if parent.to.channel or parent.sender == session.me else parent.sender
     if recipient.agent == SYSTEM.agent and recipient.shared:
         raise Refused("That notice is from the bus itself, which reads no replies. Close it instead.")
     return await deliver(session, recipient, draft, parent, outcome)
@@ -64,7 +64,12 @@ async def deliver(
 ) -> Sent:
     host, key = session.host, label(draft.key, "key") or os.urandom(8).hex()
     message = await _compose(session, to, draft, key, parent)
-    answered = await _answered(session, message, parent)
+    if to.channel:
+        if message.delegation:
+            raise Refused("A delegation needs one executor. Send it to an agent, or post it as a notice.")
+        if not session.person:
+            await session.talk.require_seat(to)
+    answered = None if to.channel else await _answered(session, message, parent)
     if answered and message.type == "response":
         session.may_finish(answered)
     if answered and answered.type == "question" and message.task_id and not message.delegation:
@@ -141,7 +146,7 @@ async def _compose(session: Session, to: Address, draft: Draft, key: str, parent
 async def _answered(session: Session, message: Envelope, parent: Envelope | None) -> Entry | None:
     """The message of this host that the new one answers: the one it names, else the one with its task."""
     if parent:
-        to_its_sender = message.to in (parent.sender, parent.sender.shared_box)
+        to_its_sender = message.to in (parent.sender, parent.sender.shared_box) and not parent.to.channel
         return Entry.of(parent) if to_its_sender and session.host.store.site.holds(parent.to) else None
     if not Entry.of(message).returning:
         return None

@@ -10,9 +10,10 @@ from typing import TypeVar
 from natsbus.bus.host import Host
 from natsbus.bus.inboxes import InboxReader
 from natsbus.bus.presence import MACHINE
+from natsbus.bus.talk import Talk
 from natsbus.errors import BusError, NotFound, Refused, Unreachable
 from natsbus.home.folder import variable
-from natsbus.model import ids
+from natsbus.model import ids, wire
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 RETRY_SEC = 0.2
 MAX_WAIT_SEC = 600
-_TICK_SEC = 5
+_TICK_SEC = 10
 
 
 class Session:
@@ -35,6 +36,7 @@ class Session:
         self.job = job if (job := variable("NATSBUS_JOB")) and address.slug == ids.job_slug(job) else None
         """The message that the caller works on, if it is a job's agent."""
         self.inbox = InboxReader(host.store, host.mail, lambda: self.me, self.sees)
+        self.talk = Talk(host, lambda: self.me)
         self.presence: Presence | None = None
         """As of the last beat."""
         self._address = address
@@ -46,6 +48,22 @@ class Session:
     @property
     def me(self) -> Address:
         return self.host.store.site.here(self._address)
+
+    @property
+    def fresh(self) -> bool:
+        """Whether the last heartbeat is too recent to need another."""
+        return time.time() - self._beat_at < self._beat_sec / 3
+
+    async def everything(self) -> list[Entry]:
+        """The open mail and the unread posts, oldest first."""
+        entries = await self.inbox.entries()
+        posts = await self.talk.unread(self.inbox.cursor)
+        return sorted(entries + posts) if posts else entries
+
+    def subjects(self) -> list[str]:
+        """Whatever changes `everything` is announced on one of these."""
+        boxes = (self.me, self.me.shared_box, *self.talk.channels)
+        return [*map(wire.public_subject, boxes), self.host.store.members.changed(self.talk.key)]
 
     def sees(self, entry: Entry) -> bool:
         """Of the shared box a job's agent sees only its job: the rest is the live sessions' mail."""
@@ -123,7 +141,7 @@ class Session:
             return message
         if message := await self.host.mail.find_imported(typed):
             return message
-        matches = [entry for entry in await self.inbox.entries() if typed and entry.id.startswith(typed.lower())]
+        matches = [entry for entry in await self.everything() if typed and entry.id.startswith(typed.lower())]
         if len(matches) > 1:
             some = ", ".join(entry.id for entry in matches[:5])
             raise Refused(f"{quoted(typed)} starts {len(matches)} ids ({some}). Give more of the id.")
@@ -141,10 +159,13 @@ class Session:
         async with self.attached("read"), Doorbell(self.host.store.connection) as doorbell:
             while True:
                 try:
-                    await doorbell.arm(subjects())
+                    await doorbell.arm(armed := list(subjects()))
                     if (found := await look()) or time.monotonic() >= end:
                         return found
-                    await doorbell.wait(min(end - time.monotonic(), BEAT_SEC))
+                    if armed == list(subjects()):  # else the look found a new channel to listen to
+                        # A cluster's servers learn of a subscription a moment late, so there it looks again.
+                        patience = _TICK_SEC if self.host.store.connection.clustered else wait_sec
+                        await doorbell.wait(min(end - time.monotonic(), patience))
                 except Unreachable:
                     if time.monotonic() >= end:
                         raise

@@ -34,6 +34,11 @@ COMMANDS = {
         "setup": "setup:setup",
         "hook": "hook:hook",
     },
+    "Channels": {
+        "join": "channels:join",
+        "leave": "channels:leave",
+        "who": "channels:who",
+    },
     "Jobs": {
         "dispatch": "dispatch:commands",
         "tasks": "tasks:tasks",

@@ -13,7 +13,7 @@ from natsbus.home.folder import Home, variable
 from natsbus.model.terms import Terms
 from natsbus.node import control
 
-TOOL_SETS = Terms("tool set", "bus legacy")
+TOOL_SETS = Terms("tool set", "bus chat legacy")
 
 
 def mcp(

@@ -49,6 +49,7 @@ def status(
         "No sessions yet.",
     )
     render.hosts(found.hosts[1:], {})
+    table(("channel", "members", "topic"), ((view.name, len(view.members), view.topic) for view in found.channels))
     for box, count in found.shared.items():
         say(f"{box} has {counted(count, 'message')} in its shared box")
     for warning in found.warnings:

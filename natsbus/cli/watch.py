@@ -1,17 +1,19 @@
 """`natsbus watch`."""
 
 import asyncio
+import json
 from typing import Annotated, Any
 
 import typer
 
+from natsbus.bus import handles
 from natsbus.bus.host import Host
 from natsbus.bus.listening import Listener
 from natsbus.bus.presence import running
 from natsbus.bus.rows import wake_line
 from natsbus.bus.session import Session
 from natsbus.cli.common import As, until_stopped
-from natsbus.cli.output import print_json, remark
+from natsbus.cli.output import remark
 from natsbus.cli.watch_exec import run_with_wake, split_command
 from natsbus.home.folder import Home, variable
 from natsbus.home.identity import identify
@@ -19,7 +21,11 @@ from natsbus.model.times import duration
 
 
 def watch(
-    agent: Annotated[str | None, typer.Option("--agent", "-agent", help="Listen for this agent.")] = None,
+    agent: Annotated[str | None, typer.Option("--agent", "-agent", help="Listen for this chat handle.")] = None,
+    swarm: Annotated[str | None, typer.Option("--swarm", "-swarm", help="The handle's swarm.")] = None,
+    mentions: Annotated[
+        bool, typer.Option("--mentions", "-mentions", help="In channels, only mentions and replies wake.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", "-all", help="Notices wake too.")] = False,
     wait: Annotated[
         str | None, typer.Option("--wait", "-wait", help="Give up silently after this long, such as 10m.")
@@ -33,24 +39,28 @@ def watch(
 ) -> None:
     """Sleep until mail should wake this session, print a line for each message, and exit."""
     home, timeout = Home(), duration(wait) if wait else None
-    address = identify(home, as_ or agent).address
+    handle = agent if agent and "/" not in agent and not as_ else None
+    if swarm and not handle:
+        raise typer.BadParameter("--swarm goes with --agent HANDLE.")
 
     arguments = split_command(command) if command is not None else None
 
-    async def hand_over(rows: list[dict[str, Any]]) -> None:
-        if arguments:
-            await run_with_wake(arguments, str(address), rows)
-        elif as_json:
-            for row in rows:
-                print_json(row)
-        else:
-            print("\n".join(map(wake_line, rows)), flush=True)
-
     async def listen() -> None:
         async with Host.open(home) as host:
-            listener = Listener(
-                Session(host, address), hand_over, kind="exec" if arguments else "watch", everything=everything
-            )
+            if handle:
+                session = Session(host, await handles.address_of(host, handle, swarm))
+                await handles.arrive(session)
+            else:
+                session = Session(host, identify(home, as_ or agent).address)
+
+            async def hand_over(rows: list[dict[str, Any]]) -> None:
+                if arguments:
+                    await run_with_wake(arguments, str(session.me), rows)
+                else:
+                    print("\n".join(map(json.dumps if as_json else wake_line, rows)), flush=True)
+
+            kind = "exec" if arguments else "watch"
+            listener = Listener(session, hand_over, kind=kind, everything=everything, mentions_only=mentions)
             listening = asyncio.create_task(listener.run(timeout, follow=follow))
             guard = asyncio.create_task(_end_with_client(listening))
             try:
@@ -58,7 +68,7 @@ def watch(
             finally:
                 guard.cancel()
             if listener.replaced:
-                remark(f"Another listener has taken over {address}.")
+                remark(f"Another listener has taken over {session.me}.")
 
     until_stopped(listen())
 

@@ -81,8 +81,8 @@ class Address(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The two tokens in a KV key, which has no room for the host's `@`."""
-        return f"{self.agent}.{self.slug}"
+        """The two tokens in a KV key, which has no room for a host's `@` or a channel's `#`."""
+        return f"{self.agent.removeprefix('#')}.{self.slug}"
 
     def __str__(self) -> str:
         return self.owner if self.shared else f"{self.owner}/{self.slug}"

@@ -82,6 +82,8 @@ class Entry(NamedTuple):
     task_id: str | None = None
     answer: bool = False
     imported: bool = False
+    mentioned: bool = False
+    """For a post: it mentions the session that looks at it, or replies to it."""
     mark: Mark = Mark()
 
     @classmethod
@@ -108,13 +110,17 @@ class Entry(NamedTuple):
         return self.kind == "delegation"
 
     @property
+    def post(self) -> bool:
+        return self.to.startswith("#")
+
+    @property
     def claimable(self) -> bool:
         return self.delegation and "/" not in self.to
 
     @property
     def returning(self) -> bool:
         """A question or a result that carries a task id."""
-        if self.delegation or self.answer or not self.task_id:
+        if self.delegation or self.answer or self.post or not self.task_id:
             return False
         return self.type in ("question", "response")
 

@@ -26,6 +26,10 @@ class Presence(NamedTuple):
     ended: bool = False
     app: str = ""
     """The agent client, as its hooks name it: `claude`, `codex` or `gemini`. A job's session has `job`."""
+    handle: bool = False
+    """Whether it has used the chat tools, which makes its slug a swarm."""
+    role: str = ""
+    model: str = ""
     unheard: float = 0
     """How long its host has been out of reach. Never stored."""
 

@@ -177,10 +177,48 @@ class Trace(View):
     note: str | None = None
 
 
+class MemberView(View):
+    address: str
+    state: str
+    role: str | None = None
+    model: str | None = None
+
+
+class Post(View):
+    id: str
+    number: int
+    reply_to: str
+    summary: str
+    answers: int | None = None
+    """The number of the post that it replies to."""
+    from_person: bool = False
+
+
+class ChannelView(View):
+    name: str
+    topic: str | None = None
+    members: list[str] = []
+    unread: int | None = None
+    team: list[MemberView] = []
+    """The members with their roles. It, the pin and the last posts are shown on joining."""
+    pin: Post | None = None
+    last: list[Post] = []
+
+
+class Joined(View):
+    channels: list[ChannelView]
+
+
+class Who(View):
+    agents: list[MemberView] = []
+    channels: list[ChannelView] = []
+
+
 class Status(View):
     me: str | None = None
     sessions: list[SessionView] = []
     shared: dict[str, int] = {}
     """How many messages each agent's shared box holds."""
     hosts: list[HostView] = []
+    channels: list[ChannelView] = []
     warnings: list[str] = []

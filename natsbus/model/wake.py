@@ -9,8 +9,10 @@ from natsbus.model.inbox import Entry
 HOUR = 3600
 
 
-def wakes(entry: Entry) -> bool:
+def wakes(entry: Entry, mentions_only: bool = False) -> bool:
     """Whether a message like this wakes its recipient. The rest wake only a listener that asks for all."""
+    if entry.post:
+        return entry.mentioned or entry.priority == "urgent" or not mentions_only
     return (
         entry.delegation
         or entry.returning
@@ -20,10 +22,12 @@ def wakes(entry: Entry) -> bool:
     )
 
 
-def due(entry: Entry, session: Address, live_claims: Collection[str], everything: bool = False) -> bool:
+def due(
+    entry: Entry, session: Address, live_claims: Collection[str], everything: bool = False, mentions_only: bool = False
+) -> bool:
     """Whether an open message has yet to wake this session."""
     mark = entry.mark
-    if entry.imported or session.slug in mark.woken or not (everything or wakes(entry)):
+    if entry.imported or session.slug in mark.woken or not (everything or wakes(entry, mentions_only)):
         return False
     if mark.claimed_by:
         return mark.claimed_by != session.slug and entry.holder not in live_claims

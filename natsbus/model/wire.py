@@ -57,6 +57,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
     *_, origin, _, own = stored.subject.split(".")
     text = stored.data.decode("utf-8-sig", "replace")
     body = _json_object(text)
+    to = box_of(stored.subject)
     stamped = ids.is_id(own)
     message_id = own if stamped else ids.unstamped_id(site.host, stored.seq)
     summary = next((value for key in ("summary", "text", "message") if (value := _text(body, key))), None)
@@ -65,12 +66,12 @@ def decode(stored: Stored, site: Site) -> Envelope:
     return Envelope(
         id=message_id,
         sender=_sender(body, origin, site) if stamped else EXTERNAL,
-        to=box_of(stored.subject),
+        to=to,
         summary=summary or (text if text.strip() else "(empty message)"),
         ts=(stamped and _time(body, "ts")) or stamp(unstamp(stored.time)),
         thread_id=(stamped and _label(body, "thread_id")) or ids.thread_of(message_id),
         type=TYPES.get(body.get("type")) or "info",
-        kind=kind,
+        kind="notice" if to.channel else kind,
         priority=PRIORITIES.get(body.get("priority")) or "normal",
         intent=_label(body, "intent"),
         details=details if isinstance(details, dict) else None,

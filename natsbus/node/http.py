@@ -12,6 +12,8 @@ class HttpPort:
     def __init__(self, port: int, make_app: Callable[[], Any]) -> None:
         require_port(port, "--http-port")
         self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
+        # Inherited by each connection. Without it, every response on a kept one waits 40 ms.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._make_app = make_app
 
     async def serve(self) -> None:
@@ -28,7 +30,9 @@ class HttpPort:
     def _load(self) -> Any:
         import uvicorn
 
-        config = uvicorn.Config(self._make_app(), log_config=None, log_level="warning", ws="none", access_log=False)
+        config = uvicorn.Config(
+            self._make_app(), log_config=None, log_level="warning", ws="none", lifespan="off", access_log=False
+        )
         config.load()
         server = uvicorn.Server(config)
         server.lifespan = config.lifespan_class(config)

@@ -74,6 +74,7 @@ class LinkKeeper:
         for name in names:
             for bucket in (self._host.store.presence, self._host.store.reports):
                 await bucket.purge(f"{name}.>")
+            await self._host.store.members.purge(f"{name}.member.>")
 
     async def _restore_closed(self) -> None:
         """A wiped host gets its peers' old mail again. What it had closed must not come back as new."""

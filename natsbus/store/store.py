@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from natsbus.errors import Refused
 from natsbus.model import records
 from natsbus.model.address import Address, Site
+from natsbus.model.channel import Member, Setting
 from natsbus.model.inbox import Mark
 from natsbus.model.links import Arrival, Box, Report
 from natsbus.model.presence import Client, Presence
@@ -46,8 +47,10 @@ class Store:
         self.presence = Bucket(connection, "bus_presence", partial(records.load, Presence, clients=Client))
         self.jobs: Bucket[dict[str, Any]] = Bucket(connection, "bus_jobs", dict)
         self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=Arrival))
+        self.members = Bucket(connection, "bus_channels", Member.load)
+        self.settings = Bucket(connection, "bus_channels", partial(records.load, Setting))
         self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.waits, self.wakes)
-        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs, self.reports)
+        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs, self.reports, self.members)
         """Their keys start with the host that writes them, and linked hosts copy each other's."""
         self.buckets: tuple[Bucket[Any], ...] = (*self.private, *self.shared)
 

@@ -1,0 +1,27 @@
+"""The channel tools of the `bus` set."""
+
+from natsbus.mcp.caller import Caller
+from natsbus.mcp.chat_tools import Channels
+from natsbus.mcp.tool import TextTool, tool_set
+
+
+def tools(caller: Caller) -> list[TextTool]:
+    async def bus_join(
+        channels: Channels,
+        role: str | None = None,
+        model: str | None = None,
+        topic: str | None = None,
+        tail: int = 5,
+        swarm: str | None = None,
+    ) -> str:
+        """Join or create channels. Post with bus_send(to="#name"); posts show in bus_inbox until read."""
+        bus = await caller.bus()
+        return await caller.render(
+            await bus.join(channels, role=role, model=model, topic=topic, tail=tail, swarm=swarm)
+        )
+
+    async def bus_leave(channels: Channels | None = None, swarm: str | None = None) -> str:
+        """Leave channels, or all of them."""
+        return await caller.render({"left": await (await caller.bus()).leave(channels or None, swarm=swarm)})
+
+    return tool_set(bus_join, bus_leave)
