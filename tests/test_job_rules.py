@@ -91,6 +91,25 @@ def test_the_file_is_read_as_people_save_it_and_keeps_their_comments(tmp_path):
     assert (home.settings.wake_cap, home.settings.port) == (5, 4000) and "# mine" in home.config_file.read_text()
 
 
+def test_the_last_entry_of_a_table_can_be_removed(tmp_path):
+    home = Home(tmp_path)
+    for path, value in ((("allow", "a"), {"from": ["kai"]}), (("models", "m"), ["true"])):
+        assert config.put(home, path, lambda _, value=value: value) != Config()
+        assert config.put(home, path, lambda _: None) == Config()
+
+
+@pytest.mark.parametrize("text", ["[dispatch]\nallow.a.from = 'k'\nmax_jobs = 1\n", "dispatch = {max_jobs = 1}\n"])
+def test_an_edit_never_garbles_the_file(tmp_path, text):
+    (home := Home(tmp_path)).config_file.write_text(text)
+    before = config.load(home)
+    try:
+        after = config.put(home, ("allow", "b"), lambda _: {"from": ["kai"]})
+    except Refused as error:
+        assert "by hand" in str(error) and home.config_file.read_text() == text
+    else:
+        assert (after.max_jobs, after.allow.keys()) == (1, {*before.allow, "b"})
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

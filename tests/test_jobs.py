@@ -12,10 +12,12 @@ from pathlib import Path
 import pytest
 
 from natsbus import Attachment, Refused
-from natsbus.dispatch import config, control
-from natsbus.dispatch import job as jobs
+from natsbus.dispatch import config, control, overview
+from natsbus.dispatch.dispatcher import KEPT_JOBS
 from natsbus.dispatch.files import JOB_LOG_BYTES, DispatchFiles
+from natsbus.dispatch.job import Job, save
 from natsbus.home import projects
+from natsbus.model import ids
 from natsbus.node.locks import PidFile
 from tests.rig import NATSBUS, line, until
 
@@ -69,7 +71,7 @@ class Yard:
 
     async def until(self, job, status):
         async def reached():
-            return any(one.id == job and one.status == status for one in await jobs.current(self.host))
+            return any(one.id == job and one.status == status for one in await overview.every_job(self.host))
 
         await until(reached)
 
@@ -119,13 +121,15 @@ async def test_jobs_run_by_priority_one_to_a_project_and_two_in_all(yard):
     await until(lambda: len(yard.started()) == 2)
     assert set(yard.started()) == {crash, second}
     await yard.sender.close(withdrawn)
+    await yard.until(withdrawn, "done")
+    assert "not by the dispatcher" in (await overview.find(yard.host, withdrawn)).note
     await yard.until(crash, "in_progress")
     await yard.until(third, "pending")
     progress = {wait.message_id: wait.progress for wait in (await yard.sender.waits()).waits}
     assert (progress[crash], progress[third]) == ("in_progress", "pending")
     listed = await yard.rig.json("list", "--status", "in_progress", "--project", "scillm")
     assert [row["id"] for row in listed["messages"]] == [crash]
-    assert (await jobs.find(yard.host, f"t-{crash}")).model == "opus-4.5"
+    assert (await overview.find(yard.host, f"t-{crash}")).model == "opus-4.5"
 
     for job in (crash, normal, low):
         assert "unverified" in (await yard.finish(job)).summary
@@ -204,7 +208,7 @@ async def test_a_job_and_a_live_session_share_one_claim(yard):
         assert f"job-{job} has claimed" in await tools.refused("bus_reply", message_id=job, summary="mine")
         await yard.finish(job)
         assert yard.started() == [job]
-        assert (await jobs.find(yard.host, taken)).note == "scillm/scillm has claimed it"
+        assert (await overview.find(yard.host, taken)).note == "scillm/scillm has claimed it"
     await until(lambda: yard.started() == [job, taken])
 
     await yard.rig.cli("update-status", taken, "failed", "--note", "not now", "--as", "scillm/desk")
@@ -256,7 +260,7 @@ async def test_a_job_survives_the_server_the_node_and_its_dispatcher(yard):
         await yard.until(job, "in_progress")
         os.kill(yard.files.dispatcher.pid(), signal.SIGKILL)
         await until(lambda: not yard.alive(job) and not yard.files.dispatcher.held())
-        assert "dispatch start" in (await jobs.find(yard.host, job)).note
+        assert "dispatch start" in (await overview.find(yard.host, job)).note
         await yard.start()
     assert "interrupted 3 times" in (await yard.wake()).summary
     assert yard.started().count(job) == 4
@@ -297,9 +301,25 @@ async def test_what_is_not_allowed_stays_ordinary_mail(yard, kai):
     await yard.start()
     await yard.finish(job := await yard.send())
     assert yard.started() == [job]
-    assert len(await jobs.current(yard.host)) == 8
+    assert len(await overview.every_job(yard.host)) == 8
     with pytest.raises(Refused, match="No job"):
-        await jobs.find(yard.host, old.id)
+        await overview.find(yard.host, old.id)
+
+
+async def test_only_the_latest_jobs_keep_their_records_and_logs(yard):
+    yard.files.create()
+    old = [ids.digest(str(number), 10) for number in range(KEPT_JOBS + 2)]
+    for number, job in enumerate(old):
+        yard.files.job_log(job).write(b"output")
+        record = Job(id=job, host="laptop", project="docs", sender="alita", summary="", status="done", created=number)
+        await save(yard.host, record)
+    await yard.host.store.jobs.put("mini.docs.junk", {"id": 7})
+    await yard.start()
+    await yard.finish(await yard.send())
+    await asyncio.to_thread(control.stop, yard.rig.home)
+    kept = {job.id for job in await overview.every_job(yard.host)}
+    assert kept.issuperset(old[3:]) and kept.isdisjoint(old[:2])
+    assert {path.stem for path in yard.files.jobs.iterdir()} == kept
 
 
 async def test_the_commands_from_an_empty_configuration(rig):
@@ -320,7 +340,7 @@ async def test_the_commands_from_an_empty_configuration(rig):
     drawn = bytearray()
     asyncio.get_running_loop().add_reader(screen, lambda: drawn.extend(os.read(screen, 65536)))
     try:
-        await until(lambda: b"No jobs" in drawn)
+        await until(lambda: b"0% pending" in drawn and b"dispatch start" in drawn)
         assert (await rig.json("dispatch", "start"))["started"]
         while json.loads(await line(piped))["status"] != "done":
             pass

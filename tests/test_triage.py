@@ -100,7 +100,7 @@ async def test_send_routes_rates_and_logs_and_what_the_sender_set_wins(rig, kai,
     message = await kai.read(unrated["id"])
     assert (message.priority, message.job) == ("normal", {"dispatch": False, "triage": False})
 
-    assert "are for jobs" in (await rig.cli("send", "--to", "kai", "--test", "pytest", "hello", code=1)).stderr
+    assert "This is no job" in (await rig.cli("send", "--to", "kai", "--test", "pytest", "hello")).stderr
     assert "ambiguous" in (await rig.cli("triage", "route", "--message", "README.md", code=1)).stderr
     assert "ambiguous" in triage.recorded(rig.home)[-1]["refused"]
     assert (await rig.json("triage", "classify", "--message", "Un refuso", "--no-llm"))["severity"] == "low"

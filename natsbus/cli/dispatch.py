@@ -14,10 +14,10 @@ from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.cli.tasks import show
-from natsbus.dispatch import config, control
-from natsbus.dispatch import job as jobs
+from natsbus.dispatch import config, control, overview
 from natsbus.dispatch.config import Allowance, Config
 from natsbus.dispatch.files import DispatchFiles
+from natsbus.dispatch.job import Job
 from natsbus.errors import NotFound, Refused, Unreachable
 from natsbus.home.folder import Home, write_file
 from natsbus.home.identity import real_folder
@@ -94,7 +94,7 @@ def status(as_json: Json = False) -> None:
     home = Home()
     settings, pid = config.load(home), DispatchFiles(home).dispatcher.pid()
     try:
-        found = on_host(lambda host: jobs.current(host, f"{host.store.site.host}.*.*"))
+        found = on_host(lambda host: overview.every_job(host, f"{host.store.site.host}.*.*"))
     except Unreachable as error:
         raise Unreachable(f"{error} The dispatcher {'waits for it' if pid else 'is not running'}.") from None
     found = [job for job in found if not job.ended]
@@ -119,8 +119,8 @@ def status(as_json: Json = False) -> None:
 def log(job_id: Annotated[str, typer.Argument(metavar="ID", help="A job's id.")], as_json: Json = False) -> None:
     """Print what a job's agent and its test wrote."""
 
-    async def find(host: Host) -> jobs.Job:
-        job = await jobs.find(host, job_id)
+    async def find(host: Host) -> Job:
+        job = await overview.find(host, job_id)
         if job.host != host.store.site.host:
             raise NotFound(f"That job is {job.status} on {job.host}, which keeps its log. Run this command there.")
         return job

@@ -12,7 +12,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import RETRY_SEC
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.output import print_json, remark, say
-from natsbus.dispatch import job as jobs
+from natsbus.dispatch import overview
 from natsbus.dispatch.job import Job
 from natsbus.errors import Unreachable
 from natsbus.home.folder import Home
@@ -40,7 +40,7 @@ def tasks(
     pattern = f"*.{name(project, 'project') if project else '*'}.*"
     if follow:
         return until_stopped(_follow(pattern, limit, as_json))
-    found = _recent(on_host(lambda host: jobs.current(host, pattern)), limit)
+    found = _recent(on_host(lambda host: overview.every_job(host, pattern)), limit)
     if as_json:
         return print_json({"count": len(found), "tasks": [job.model_dump() for job in found]})
     return show(found, _EMPTY)
@@ -88,15 +88,9 @@ def _bars(found: list[Job]) -> "RenderableType":
             Text(one_line(f"{job.progress:3}% {job.status:18}"), colour),
             Text(one_line(f"{job.project}@{job.host}  {job.model}  {took}")),
         )
-        lines = [(job.summary, ""), (_headline(job), "dim")]
-        return Group(
-            grid,
-            *(
-                Text(f"  {one_line(text)}", style, no_wrap=not style, overflow="ellipsis")
-                for text, style in lines
-                if text
-            ),
-        )
+        summary = Text(f"  {one_line(job.summary)}", no_wrap=True, overflow="ellipsis")
+        note = [Text(f"  {one_line(_headline(job))}", "dim")] if job.note else []
+        return Group(grid, summary, *note)
 
     return Group(*map(rows, found)) if found else Text(_EMPTY, "dim")
 
@@ -108,7 +102,7 @@ async def _changes(host: Host, pattern: str) -> AsyncIterator[list[Job]]:
             try:
                 await store.ready()
                 await doorbell.arm([store.jobs.changed(">"), store.marks.changed("*.*._all.*")])
-                yield await jobs.current(host, pattern)
+                yield await overview.every_job(host, pattern)
                 await doorbell.wait(_CLOCK_SEC)
                 await asyncio.sleep(_SETTLE_SEC)
             except Unreachable:

@@ -26,19 +26,17 @@ Url = Annotated[str, typer.Option(help="The address that events are posted to.")
 def classify(message: Report, no_llm: NoLlm = False, as_json: Json = False) -> None:
     """Show the severity, priority and model that a report would get."""
     home, text = Home(), require_text(text_of(message))
-    decision = asyncio.run(triage.classify(home, text, ask_model=not no_llm))
-    triage.record(home, decision, text)
-    if as_json:
-        print_json(decision)
-    else:
-        say(_described(decision))
+    _report(home, asyncio.run(triage.classify(home, text, ask_model=not no_llm)), text, as_json)
 
 
 @commands.command()
 def route(message: Report, no_llm: NoLlm = False, as_json: Json = False) -> None:
     """Show the project that a report's file paths lead to. No model is ever asked for this."""
     home, text = Home(), require_text(text_of(message))
-    decision = triage.route(home, text)
+    _report(home, triage.route(home, text), text, as_json)
+
+
+def _report(home: Home, decision: triage.Decision, text: str, as_json: bool) -> None:
     triage.record(home, decision, text)
     if as_json:
         print_json(decision)

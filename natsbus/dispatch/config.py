@@ -1,6 +1,7 @@
 """The `[dispatch]` table of `config.toml`: what may run on this host, with which models, and who hears of it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -105,6 +106,8 @@ def load(home: Home) -> Config:
 @lru_cache(maxsize=1)
 def _parse(text: str | None, path: Path) -> Config:
     table = _lowered(parse_toml(text, path)).get("dispatch", {})
+    if not isinstance(table, dict):
+        raise Refused(f"{path}: dispatch must be a table. Write it as [dispatch].")
     try:
         return Config.model_validate(table)
     except ValidationError as error:
@@ -129,22 +132,44 @@ def put(home: Home, path: tuple[str, ...], value_for: Callable[[Config], Any]) -
     """Set one value under `[dispatch]`, or with None remove it. The rest of the file keeps its comments."""
     import tomlkit
 
-    def spelled(table: Any, key: str) -> str:
-        return next((typed for typed in table if key in (typed.lower(), fold(typed))), key)
+    same = fold if path[0] == "allow" else str.lower
 
-    with home.locked("config"):
-        value = value_for(load(home))
-        table = document = tomlkit.parse(read_text(home.config_file) or "")
+    def spelled(table: Any, key: str) -> str:
+        return next((typed for typed in table if same(typed) == key), key)
+
+    def edited(document: Any, new_table: Callable[[], Any]) -> Any:
+        table = document
         *parents, last = ("dispatch", *path)
         for key in parents:
-            table = table.setdefault(spelled(table, key), tomlkit.table(is_super_table=key != "models"))
+            table = table.setdefault(spelled(table, key), new_table())
         if value is None:
             table.pop(spelled(table, last), None)
         else:
             table[spelled(table, last)] = value
-        config = _parse(text := tomlkit.dumps(document), home.config_file)
-        write_file(home.config_file, text)
+        return document
+
+    with home.locked("config"):
+        value, file = value_for(load(home)), home.config_file
+        before, after = read_text(file) or "", None
+        with suppress(ValueError):
+            text = tomlkit.dumps(edited(tomlkit.parse(before), tomlkit.table))
+            after = tomlkit.parse(text).unwrap()
+        # tomlkit misplaces a table among dotted keys.
+        if _filled(after) != _filled(edited(parse_toml(before, file), dict)):
+            raise Refused(
+                f"{file} has dotted keys or inline tables that natsbus cannot edit safely, so it is unchanged. "
+                "Edit it by hand, or give each table a header such as [dispatch.allow.scillm]."
+            )
+        config = _parse(text, file)
+        write_file(file, text)
     return config
+
+
+def _filled(value: Any) -> Any:
+    """Without empty tables, which a file need not spell out."""
+    if not isinstance(value, dict):
+        return value
+    return {key: kept for key, item in value.items() if (kept := _filled(item)) != {}}
 
 
 def project_folder(home: Home, project: str, chosen: str | None) -> Path:

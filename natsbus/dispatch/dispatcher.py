@@ -18,7 +18,7 @@ from natsbus.dispatch.admission import could_be_job
 from natsbus.dispatch.files import DispatchFiles
 from natsbus.dispatch.job import Job
 from natsbus.dispatch.monitor import Monitor
-from natsbus.dispatch.program import end_survivors
+from natsbus.dispatch.program import briefly, end_survivors
 from natsbus.dispatch.run import Run
 from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.model import ids, wire
@@ -127,8 +127,7 @@ class Dispatcher:
             if mine and stored.seq > self._host.inboxes.cursor and could_be_job(Entry.of(message)):
                 await self._consider(message)
         for run in await self._start_jobs():
-            with suppress(TimeoutError):  # the bookkeeping that follows would delay it
-                await asyncio.wait_for(run.launched.wait(), 0.1)
+            await briefly(run.launched, 0.1)  # the bookkeeping that follows would delay it
 
     async def _consider(self, message: Envelope) -> None:
         job = await intake.consider(self._host, message)

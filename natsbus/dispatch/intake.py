@@ -17,7 +17,7 @@ from natsbus.model.text import cut
 _SUMMARY = 200
 
 
-async def consider(host: Host, message: Envelope) -> Job | None:
+async def consider(host: Host, message: Envelope, *, logged: bool = True) -> Job | None:
     """A pending job or a refused one, or None for mail that nobody meant as a job."""
     settings, site = config.load(host.home), host.store.site
     job = Job(
@@ -26,13 +26,13 @@ async def consider(host: Host, message: Envelope) -> Job | None:
         project=message.to.agent,
         sender=str(message.sender),
         summary=cut(message.summary, _SUMMARY),
-        created=time.time(),
+        created=times.unstamp(message.ts),
     )
     try:
         wishes = Wishes.parse(message.job)
         if not wishes.dispatch or not (wishes.explicit or message.type == "bug" or job.project in settings.allow):
             return None
-        priority, model = _triaged(host, message, wishes)
+        priority, model = _triaged(host, message, wishes, logged)
         job = job.changed(priority=priority, model=model, test=wishes.test)
         job = job.changed(timeout_min=wishes.timeout_min or TIMEOUT_MIN)
         check(host, settings, job, message)
@@ -48,14 +48,15 @@ def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> N
     settings.command(job.model)
 
 
-def _triaged(host: Host, message: Envelope, wishes: Wishes) -> tuple[str, str]:
+def _triaged(host: Host, message: Envelope, wishes: Wishes, logged: bool) -> tuple[str, str]:
     """The priority and the model. Mail from the tools and the library has not been rated yet."""
     priority, severity = message.priority, wishes.severity
     if wishes.triage and not severity:
         decision = triage.by_rules(message.summary)
         severity, priority = decision["severity"], decision["priority"] if priority == "normal" else priority
         decision |= {"priority": priority, "model": wishes.model or decision["model"]}
-        triage.record(host.home, decision, message.summary, message.id)
+        if logged:
+            triage.record(host.home, decision, message.summary, message.id)
     return priority, wishes.model or LEVELS[severity or "medium"].model
 
 

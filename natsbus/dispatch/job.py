@@ -7,11 +7,9 @@ from pydantic import ValidationError
 
 from natsbus.bus.host import Host
 from natsbus.bus.mail import each
-from natsbus.errors import NotFound, Refused
 from natsbus.model import ids
 from natsbus.model.address import Address
 from natsbus.model.inbox import Mark
-from natsbus.model.text import quoted
 from natsbus.model.views import View
 from natsbus.store.bucket import Document
 
@@ -56,9 +54,14 @@ class Job(View):
         progress = 100 * STEPS[status] // LAST_STEP if status in STEPS else self.progress
         return self.changed(status=status, note=note, progress=progress)
 
+    def stalled(self) -> "Job":
+        return self.changed(note=f"waits for `natsbus dispatch start` on {self.host}")
+
     def as_marked(self, mark: Mark) -> "Job":
         """The message's mark is the truth: a person or a live session may have moved it."""
-        return self.at(mark.state, mark.note) if mark.status or mark.outcome else self
+        if mark.outcome and mark.status != mark.state:
+            return self.at(mark.state, "closed by a session, not by the dispatcher")
+        return self.at(mark.state, mark.note) if mark.status else self
 
 
 def queued(mark: Mark) -> Mark:
@@ -82,7 +85,7 @@ async def stored(host: Host, pattern: str) -> list[Document[Job]]:
 
 
 async def current(host: Host, pattern: str = "*.*.*") -> list[Job]:
-    """The jobs as they stand, on all hosts."""
+    """The recorded jobs as they stand, on all hosts."""
 
     async def refreshed(job: Job) -> Job:
         if job.ended:
@@ -95,17 +98,6 @@ async def current(host: Host, pattern: str = "*.*.*") -> list[Job]:
         live = host.presences.live(await host.presences.get(holder))
         if mark.claimed_by != ids.job_slug(job.id):
             return job.changed(note=f"{holder} has claimed it") if live else job
-        return job if live else job.changed(note=f"waits for `natsbus dispatch start` on {job.host}")
+        return job if live else job.stalled()
 
     return await each(refreshed, [document.value for document in await stored(host, pattern)])
-
-
-async def find(host: Host, typed: str) -> Job:
-    """By its id or the start of it, its task id, or its session's name."""
-    start = typed.strip().lower().rpartition("-")[2]
-    matches = [job for job in await current(host) if start and job.id.startswith(start)]
-    if not matches:
-        raise NotFound(f"No job {quoted(typed)}. `natsbus tasks` lists them.")
-    if len(matches) > 1:
-        raise Refused(f"{quoted(typed)} starts {len(matches)} ids. Give more of the id.")
-    return matches[0]

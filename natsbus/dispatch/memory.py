@@ -21,7 +21,8 @@ async def solved_before(host: Host, message: Envelope) -> list[tuple[Envelope, s
     where = Filter.of(to=message.to.agent, kind="delegation")
     for other in await Index(host).similar(message.summary, where, _CANDIDATES):
         mark = await host.mail.peek_mark(other.to, other.id)
-        if mark.outcome == "done" and mark.state == "done" and mark.note and other.sender != EXTERNAL:
+        cut_short = mark.claimed_by == ids.job_slug(other.id) and mark.status != "done"
+        if mark.outcome == mark.state == "done" and mark.note and not cut_short and other.sender != EXTERNAL:
             solved.append((other, mark.note))
         if len(solved) == RECALLED:
             break

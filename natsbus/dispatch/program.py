@@ -97,7 +97,7 @@ async def running(
                 lambda: Program(log), *words, cwd=folder, env=environment, process_group=group, pass_fds=locks
             )
         except OSError as error:
-            raise CannotStart(f"cannot run {words[0]}: {error.strerror}") from None
+            raise CannotStart(f"cannot run {words[0]}: {error.strerror}. Check the command and the PATH") from None
         stack.callback(transport.close)
         feeder = asyncio.create_task(program.feed(stdin))
         try:
@@ -106,9 +106,9 @@ async def running(
         finally:
             feeder.cancel()
             _signal(group, signal.SIGTERM)
-            await _briefly(program.exited, _GRACE_SEC)
+            await briefly(program.exited, _GRACE_SEC)
             _signal(group, signal.SIGKILL)
-            await _briefly(program.drained, _DRAIN_SEC)
+            await briefly(program.drained, _DRAIN_SEC)
             await asyncio.wait([feeder])
 
 
@@ -167,7 +167,8 @@ def _signal(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-async def _briefly(event: asyncio.Event, seconds: float) -> None:
+async def briefly(event: asyncio.Event, seconds: float) -> None:
+    """Not `wait_for`, which on Python 3.11 can swallow a cancellation."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

@@ -15,14 +15,14 @@ def section(title: str, body: str) -> str:
     return f"\n## {title}\n\n{body}\n" if body else ""
 
 
-def opening(job: Job, message: Envelope, failure: str) -> str:
+def opening(job: Job, message: Envelope, failure: str, resumed: bool) -> str:
     """All that needs no look-up. `failure` is the output of the test after the last attempt."""
     check = f"After you exit, this command must pass here: {job.test}" if job.test else "No test follows your work."
-    resumed = "An earlier run was interrupted, so the folder may hold part of the work.\n" if job.interruptions else ""
+    earlier = "An earlier run was interrupted, so the folder may hold part of the work.\n" if resumed else ""
     parts = [
         f"# Job {job.id} in the project {job.project}, attempt {job.attempt} of {ATTEMPTS}\n\n"
         f"You work unattended in the project's folder, for at most {job.timeout_min:g} minutes over all attempts.\n"
-        f"{resumed}{check}\n"
+        f"{earlier}{check}\n"
         "End by printing a short note on the cause and on what you changed. The dispatcher sends it as the result; "
         "do not answer or close the message yourself.\n"
         f"To ask the sender something, call bus_reply with message_id {job.id}, message_type question and wait_sec, "

@@ -74,10 +74,11 @@ class Run:
         self._files = DispatchFiles(host.home)
         self._log = self._files.job_log(job.id)
         self._session = _JobSession(host, Address(job.project, ids.job_slug(job.id)))
+        self._resumed = job.attempt > 0 or job.interruptions > 0
         self._unpublished = [] if job.updated else [job]
 
     async def perform(self) -> None:
-        """Afterwards the job has ended, or is for the queue again. So it is after a cancellation."""
+        """Unless it has `concluded`, the job belongs in the queue again afterwards."""
         try:
             async with self._session.attached("job"):
                 try:
@@ -156,10 +157,12 @@ class Run:
     async def _prompt(self, failure: str, memory_command: list[str] | None, folder: Path) -> AsyncIterator[str]:
         """In parts, so that the agent starts up while the rest is looked up. No look-up can fail the job."""
         host, message = self._host, self.message
-        yield prompt.opening(self.job, message, failure)
+        yield prompt.opening(self.job, message, failure, self._resumed)
         try:
             yield prompt.thread(await memory.rest_of_thread(host, message))
-            yield prompt.solved(await asyncio.wait_for(memory.solved_before(host, message), _RECALL_SEC))
+            async with asyncio.timeout(_RECALL_SEC):
+                solved = await memory.solved_before(host, message)
+            yield prompt.solved(solved)
         except (BusError, OSError) as error:
             self._say(f"the prompt goes without memory: {str(error) or 'the search took too long'}")
         if memory_command:
@@ -182,9 +185,9 @@ class Run:
         self.job = self.job.at(status, note)
         self._unpublished.append(self.job)
         if publish:
-            await self._catch_up()
+            await self._publish_moves()
 
-    async def _catch_up(self) -> None:
+    async def _publish_moves(self) -> None:
         while self._unpublished:
             await persist(lambda: self._publish(self._unpublished[0]))
             del self._unpublished[0]
@@ -204,7 +207,7 @@ class Run:
         await self._move(ending.status, note, publish=False)
         draft = sending.Draft(f"{ending.status}: {note}", "response", details=details, key=f"close {job.id}")
         await persist(lambda: sending.reply(self._session, self.message, draft, "done"))
-        await self._catch_up()
+        await self._publish_moves()
         self.concluded = True
         with suppress(BusError):
             await self._empty_box()

@@ -34,8 +34,9 @@ _SIGNS = {
         | migliori[ae] | migliorament[oi] | suggeriment[oi]
     """,
     "critical": rf"""
-        outages? | crash(es|ed|ing)? | segfault(s|ed)? | segmentation_fault | (is|are|went|goes)_down
-        | ({_SERVICE})_down | data_(loss|corruption) | loss_of_data | (los(e|es|t|ing)|corrupt(s|ed)?)_(\w+_){{0,3}}data
+        critical(?!_(section|path)) | critic[oa] | outages? | crash(es|ed|ing)? | segfault(s|ed)? | segmentation_fault
+        | (is|are|went|goes)_down | ({_SERVICE})_down | data_(loss|corruption) | loss_of_data
+        | (los(e|es|t|ing)|corrupt(s|ed)?)_(\w+_){{0,3}}data
         | data_((is|was|gets|got)_)?(lost|corrupted) | security | vulnerabilit(y|ies) | (sql|command)_injection | xss
         | (leak(s|ed|ing)?|expos(es|ed))_(\w+_){{0,2}}(passwords?|credentials|secrets?|tokens?)
         | caidas? | (se|esta|estan|{_SERVICIO})_(ha_)?(caen?|cayo|cayeron|caid[oa]s?) | se_cuelga | crashea\w*
@@ -70,14 +71,14 @@ _NEGATION = re.compile(
 )
 # What may stand between a negation and its sign: "not a real security issue", "no ha habido ninguna caída".
 _FILLER = re.compile(
-    "an?|any|the|real(ly)?|actual(ly)?|known|longer|more|signs?|evidence|risk|of|is|was|be(en)?|caus(es?|ing)|seen"
+    "an?|any|the|real(ly)?|actual(ly)?|known|major|longer|more|signs?|evidence|risk|of|is|was|be(en)?|caus(es?|ing)|seen"
     "|hay|hubo|ha|habido|es|un[ao]?|de|se|esta|causa|provoca|riesgo|problema"
     "|ci?|e|sono|stat[oaie]|alcuna?|di|si|va|in|rischio"
 )
 _ALSO = frozenset(("or", "o", "u", "ne"))
 
 _EXCEPTION_NAME = re.compile(r"\b[A-Z][A-Za-z]{0,60}(?:Error|Exception)\b")
-_CODE = re.compile(r"\w[/_]\w|\w\.[a-z]{1,4}\b")
+_CODE = re.compile(r"\w_\w|/[^/]*/|\w\.[a-z]{1,4}\b")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _CLAUSE_END = re.compile(r"[.,;:!?()\n\u2014]| - ")
 

@@ -13,6 +13,8 @@ from natsbus.model.message import choose_kind
 from natsbus.model.terms import PRIORITIES, TYPES
 from natsbus.model.views import Sent
 
+_FOLLOW = "Follow the job: natsbus tasks --follow"
+
 
 class Submitted(Sent):
     priority: str
@@ -24,31 +26,39 @@ class Submission(NamedTuple):
     text: str
     to: str
     priority: str
-    wishes: Wishes | None
-    """None if the message cannot become a job."""
+    wishes: Wishes
+    delegated: bool
+    """A delegation of a type that can become a job."""
     decision: triage.Decision
 
     @property
     def job(self) -> dict[str, Any] | None:
-        return (self.wishes and self.wishes.model_dump(exclude_defaults=True)) or None
+        return self.wishes.model_dump(exclude_defaults=True) or None
 
     def report(self, home: Home, site: Site, sender: Address, sent: Sent) -> Submitted:
         """Log the decision, and add it to the send's result."""
         if self.decision and not sent.duplicate:
             triage.record(home, self.decision | {"dry_run": sent.dry_run}, self.text, sent.id)
         wishes, to, warnings, notes = self.wishes, Address.exact(sent.to), list(sent.warnings), [sent.note]
-        model = wishes.model or LEVELS[wishes.severity or "medium"].model if wishes and wishes.dispatch else None
-        if wishes and wishes.test and (operators := words.SHELL_OPERATORS.intersection(words.split(wishes.test))):
+        is_job = self.delegated and wishes.dispatch and to.shared
+        model = wishes.model or LEVELS[wishes.severity or "medium"].model
+        if wishes.test and (operators := words.SHELL_OPERATORS.intersection(words.split(wishes.test))):
             warnings.append(f"No shell runs the test, so {min(operators)} is a plain argument. Use a script.")
-        if wishes and model and to.shared and not sent.duplicate:
+        if wishes.explicit and wishes.dispatch and not is_job:
+            warnings.append(f"This is no job, so nothing runs. A job is a bug or request with --to {to.owner}.")
+        elif is_job and wishes.explicit and not site.holds(to):
+            notes.append(f"It runs as a job if {site.host_of(to)} allows it. {_FOLLOW}")
+        elif is_job and site.holds(to) and not sent.duplicate:
             try:
                 if _will_run(home, site, sender, to, wishes, model):
                     warnings = [warning for warning in warnings if not warning.startswith(f"{to} ")]
-                    notes.append(f"It runs as a job, with {model}. Follow it: natsbus tasks --follow")
+                    notes.append(f"It would run with {model}." if sent.dry_run else f"It runs with {model}. {_FOLLOW}")
             except Refused as error:
                 warnings.append(str(error))
         fields: dict[str, Any] = dict(sent) | {"warnings": warnings, "note": " ".join(filter(None, notes)) or None}
-        return Submitted(**fields, priority=self.priority, model=model, triage=self.decision or None)
+        return Submitted(
+            **fields, priority=self.priority, model=model if is_job else None, triage=self.decision or None
+        )
 
 
 async def prepare(
@@ -61,21 +71,15 @@ async def prepare(
         decision = triage.route(home, text)
         to = str(decision["project"])
     delegated = message_type in JOB_TYPES and choose_kind(message_type, kind, None) == "delegation"
-    if wishes.explicit and not delegated:
-        raise Refused("--model, --timeout and --test are for jobs. Send a delegation, with --type bug or request.")
-    if wishes.explicit and not Address.parse(to).shared:
-        raise Refused(f"A job goes to a project, not to one session. Write --to {Address.parse(to).owner}.")
     if message_type in JOB_TYPES and wishes.triage:
         decision |= await triage.classify(home, text)
         decision |= {"priority": priority or decision["priority"], "model": wishes.model or decision["model"]}
         priority, wishes = decision["priority"], wishes.model_copy(update={"severity": decision["severity"]})
-    return Submission(text, to, priority or "normal", wishes if delegated else None, decision)
+    return Submission(text, to, priority or "normal", wishes, delegated, decision)
 
 
 def _will_run(home: Home, site: Site, sender: Address, to: Address, wishes: Wishes, model: str) -> bool:
-    """Refuses with the reason why a job that the sender counts on will not run. Another host speaks for itself."""
-    if not site.holds(to):
-        return False
+    """Refuses with the reason why a job that the sender counts on will not run on this host."""
     settings = config.load(home)
     if not (wishes.explicit or to.agent in settings.allow):
         return False
