@@ -143,6 +143,19 @@ async def test_only_the_rows_of_the_wake_table_hold_a_stop(alita, kai, kai2):
     assert (await holding(kai), await holding(kai2)) == ([shared.id], [])
 
 
+async def test_in_a_channel_all_talk_is_told_and_only_a_mention_or_a_reply_holds_until_read(alita, kai):
+    for member in (alita, kai):
+        await member.join(["#auth"])
+    own = await kai.send("#auth", "which cookie?", type="chat")
+    talk = await alita.send("#auth", "thinking aloud", type="chat")
+    mention = await alita.send("#auth", "@kai look", type="chat")
+    reply = await alita.send("#auth", "that one", type="chat", in_reply_to=own.id)
+    assert [row["id"] for row in (await Turns(kai.session).prompt()).rows] == [talk.id, mention.id, reply.id]
+    assert (await woken(kai), await holding(kai)) == ([], [mention.id, reply.id])
+    await kai.read(mention.id)
+    assert await holding(kai) == [reply.id]
+
+
 async def test_a_stop_is_held_three_times_and_then_only_for_newer_mail_or_after_a_prompt(alita, kai):
     async def stops(count):
         return [bool((await Turns(kai.session).stop()).rows) for _ in range(count)]

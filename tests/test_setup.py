@@ -17,7 +17,7 @@ from natsbus.hooks.setup.entries import Endpoint, Wishes
 from natsbus.hooks.setup.plan import apply, plan
 from natsbus.hooks.setup.skill import MARK
 from tests.hosts import another_host, link
-from tests.rig import texts, until
+from tests.rig import Tools, texts, until
 
 THEIR_HOOK = {"type": "command", "command": "echo natsbus hook stop"}
 THEIR_JSON = {"mcpServers": {"other": {"command": "è"}}, "hooks": {"Stop": [{"matcher": "", "hooks": [THEIR_HOOK]}]}}
@@ -182,6 +182,23 @@ async def test_the_command_previews_installs_globally_reports_and_removes(cold, 
     assert tree(scratch_home).keys() == before.keys()
     assert load(scratch_home / ".claude.json") == {"mcpServers": {"x": {"env": {"KEY": "hunter2"}}}, "n": "\ud83d"}
     assert "--global" in (await cold.cli("setup", cwd=scratch_home, code=1)).stderr
+
+
+async def test_an_http_setup_reaches_the_chat_tools_and_never_prints_the_token(rig):
+    from fastmcp import Client
+    from fastmcp.client.transports import StreamableHttpTransport
+
+    preview = await rig.cli("setup", "claude", "--http", "--dry-run")
+    assert "Bearer ***" in preview.stdout and rig.files.http_token() not in preview.stdout
+    await rig.cli("setup", "claude", "--http", "--as", "api/web")
+    server = load(path := rig.cwd / ".mcp.json")["mcpServers"]["natsbus"]
+    async with Client(StreamableHttpTransport(server["url"], server["headers"])) as client:
+        assert "api" in await Tools(client).who(agent="api", swarm="web")
+    assert "`api`, with `swarm=web`" in (rig.cwd / ".claude/skills/natsbus/SKILL.md").read_text()
+
+    path.write_text(path.read_text().replace(rig.files.http_token(), "stale"))
+    fault = (await checks(rig, 1))["claude"]
+    assert "token" in fault["detail"] and fault["fix"] == "Run `natsbus setup claude --as api/web --http`."
 
 
 async def checks(rig, code):

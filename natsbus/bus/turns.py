@@ -50,8 +50,8 @@ class Turns:
         return await self._digest(holding if after.held else [], seen=True)
 
     async def _open(self) -> list[Entry]:
-        """The inbox, less what another session has claimed."""
-        entries = await self._session.inbox.entries()
+        """The open mail and the unread posts, less what another session has claimed."""
+        entries = await self._session.everything()
         self._live_claims = await self._host.presences.live_claims(entries)
         taken = self._live_claims - {str(self._session.me)}
         return [entry for entry in entries if entry.holder not in taken]
@@ -78,11 +78,14 @@ class Turns:
     async def _digest(self, entries: list[Entry], *, seen: bool) -> Digest:
         """What a running model has `seen` needs no wake."""
         me, now = self._session.me, time.time()
-        shown = sorted(sorted(entries, key=lambda entry: (not wakes(entry), -entry.seq))[:SHOWN])
+        shown = sorted(sorted(entries, key=lambda entry: (not wakes(entry, mentions_only=True), -entry.seq))[:SHOWN])
         digest = Digest(await rows(self._host, shown, me), len(entries) - len(shown))
 
         async def record(entry: Entry) -> None:
             await self._host.mail.mark(entry, lambda mark: mark.with_wake(me.slug, now))
 
-        await each(record, (entry for entry in shown if seen and due(entry, me, self._live_claims)))
+        woken = [entry for entry in shown if seen and due(entry, me, self._live_claims)]
+        await each(record, (entry for entry in woken if not entry.post))
+        if posts := [entry for entry in woken if entry.post]:
+            await self._session.talk.mark_woken(posts)
         return digest

@@ -79,8 +79,11 @@ def _failure(name: str, error: Exception, fix: str) -> Check:
 
 def _node(home: Home) -> Check:
     files = NodeFiles(home)
-    if files.is_ready():
-        return Check("node", "ok", f"pid {files.node.pid()}")
+    try:
+        if files.is_ready():
+            return Check("node", "ok", f"pid {files.node.pid()}")
+    except BusError as error:
+        return _failure("node", error, f"See {files.node_log}.")
     if files.node.held():
         return Check("node", "fail", "It runs, and is not ready.", f"See {files.node_log}; `natsbus down`, then `up`.")
     return Check("node", "fail", "No node is running.", "Run `natsbus up`.")

@@ -11,9 +11,9 @@ MAX_HOLDS = 3
 
 
 def holds(entry: Entry, session: Address, live_claims: Collection[str]) -> bool:
-    """Whether the session should deal with an open message before it goes idle."""
+    """Whether the session should deal with an open message or an unread post before it goes idle."""
     mark = entry.mark
-    if entry.imported or not wakes(entry):
+    if entry.imported or not wakes(entry, mentions_only=True):
         return False
     if mark.claimed_by != session.slug and entry.holder in live_claims:
         return False

@@ -47,8 +47,9 @@ def audit(client: Client, home: Home, project: Path | None) -> Registration | No
     for words in lines:
         faults += _program_faults(words[0], _value(words, "--home"), home)
     arguments = server.get("args")
+    written = [str(word) for words in (arguments, *lines) if isinstance(words, list) for word in words]
     for flag in ("--tools", "--as"):
-        if isinstance(arguments, list) and (value := _value(list(map(str, arguments)), flag)):
+        if value := _value(written, flag):
             flags += [flag, value]
     flags += ["--tmux"] * tmux + ["--http"] * http
     return Registration(files.server, list(dict.fromkeys(faults)), gaps, flags)

@@ -4,6 +4,8 @@ import shlex
 
 from natsbus.hooks.setup.clients import Client
 from natsbus.hooks.setup.entries import Wishes, program
+from natsbus.model.address import Address
+from natsbus.model.channel import NO_SWARM
 
 MARK = "<!-- `natsbus setup` writes this file. Remove this line to keep your own edits. -->"
 
@@ -52,22 +54,36 @@ If you are stuck, `bus_reply` with `message_type=question` and end your turn. Ma
 _CHAT = """\
 ## Chat
 
-Each chat tool takes `agent`, your handle. Keep to one: the session's address if you were told one.
+Each chat tool takes `agent`, your handle. {handle}
 Call `read` at the start, before big work, and when another agent is named. `who` shows agents and channels, and `join`
 enters one. To delegate, `send` to `@agent` or mention it in a `#channel`; to answer, `send` with `reply_to`.
 `read` with `wait_sec` waits for an answer. Send no thanks: each one costs the other agent a turn.
 """
 
-_WOKEN = "Mail that needs you wakes this session by itself. End your turn instead of waiting."
+_WOKEN = "Mail for the address that you were told at the start wakes you by itself. End your turn instead of waiting."
 _NOT_WOKEN = (
     "Nothing wakes this session while it is idle. To wait for an answer, pass `wait_sec` (up to 600) to the tool that "
     "reads mail,\nor run `natsbus watch --wait 10m`, which exits at the first message that needs you."
 )
 
 
+_OWN_HANDLE = (
+    "Choose a short one, such as `api`, and keep to it.\nTo be woken for it, run `natsbus watch --agent HANDLE` in the "
+    "background, and again each time it exits."
+)
+
+
+def _handle(address: str | None) -> str:
+    """Hooks wake a handle only if it is their session."""
+    if not address or (session := Address.parse(address)).shared:
+        return _OWN_HANDLE
+    swarm = "" if session.slug == NO_SWARM else f", with `swarm={session.slug}`"
+    return f"Yours is `{session.agent}`{swarm}."
+
+
 def skill(client: Client, wishes: Wishes) -> str:
     sets = wishes.tools.split(",")
-    sections = [_BUS] * (sets != ["chat"]) + [_CHAT] * ("chat" in sets)
+    sections = [_BUS] * (sets != ["chat"]) + [_CHAT.format(handle=_handle(wishes.address))] * ("chat" in sets)
     woken = client.name == "claude" or (wishes.tmux and client.hooks_file)
     return _SKILL.format(
         mark=MARK, tools="\n".join(sections), listening=_WOKEN if woken else _NOT_WOKEN, program=shlex.join(program())
