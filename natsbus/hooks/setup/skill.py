@@ -41,7 +41,7 @@ An address is `agent/session`, or `agent` for whichever of its sessions reads it
 ## Delegate
 
 Call `bus_send` with `kind=delegation`, and write all that a stranger needs: the goal, the files, what done means.
-The result wakes you, so carry on or end your turn; do not poll. Close the result with `bus_close`, or with
+The result comes to your inbox; see Listen, and do not poll. Close the result with `bus_close`, or with
 `outcome=rearm` if more is to come. Use `kind=notice` when you need nothing back. Read the `warnings` of a send.
 
 ## Answer
