@@ -255,9 +255,13 @@ async def test_a_job_survives_the_server_the_node_and_its_dispatcher(yard):
     await yard.rig.down()
     assert not yard.files.dispatcher.held() and not yard.alive(job)
     await yard.rig.up()
-    for runs in (2, 3, 4):
-        await until(lambda runs=runs: yard.started().count(job) == runs)
-        await yard.until(job, "in_progress")
+
+    async def recorded(interruptions):
+        record = await yard.host.store.jobs.get(f"laptop.scillm.{job}")
+        return (record.get("status"), record.get("interruptions", 0)) == ("in_progress", interruptions)
+
+    for kills in range(3):
+        await until(lambda kills=kills: yard.started().count(job) == 2 + kills and recorded(kills))
         os.kill(yard.files.dispatcher.pid(), signal.SIGKILL)
         await until(lambda: not yard.alive(job) and not yard.files.dispatcher.held())
         assert "dispatch start" in (await overview.find(yard.host, job)).note
