@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import re
+import signal
 
 import pytest
 from playwright.async_api import expect
@@ -9,7 +10,7 @@ from natsbus import Attachment
 from natsbus.web import access
 from natsbus.web.looking import ROWS
 from tests.browser import CHROMIUM, browser
-from tests.rig import PATIENCE, until
+from tests.rig import PATIENCE, finished, line, until
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 
@@ -78,7 +79,7 @@ async def test_the_owner_follows_a_delegation_and_steps_in_across_a_restart(rig,
 
     await page.reload()
     await expect(row).to_be_visible()
-    assert "Exception in ASGI" not in rig.files.node_log.read_text()
+    assert "Traceback" not in rig.files.node_log.read_text()
 
 
 async def test_text_stays_text_and_a_link_works_once(rig, alita, kai, page):
@@ -130,3 +131,35 @@ async def test_a_long_history_is_paged_by_keyboard_and_fits_a_phone(rig, alita, 
     await expect(message(page, "From my phone")).to_be_in_viewport()
     await expect(rows).to_have_count(ROWS)
     assert await page.evaluate("[document.documentElement, content].every(box => box.scrollWidth <= 375)")
+
+
+async def test_the_demo_shows_every_kind_of_trouble_and_a_job_can_be_cancelled(cold, page, tmp_path):
+    (scratch := tmp_path / "demo").mkdir()
+    demo = await cold.spawn("demo", "--ui", env={"TMPDIR": str(scratch), "BROWSER": "true"})
+    try:
+        await page.goto(await line(demo))
+        await expect(page.locator("#hosts")).to_contain_text("minilinked")
+        await page.get_by_role("link", name="Jobs").click()
+        job = page.locator(".job").last
+        await job.get_by_role("link", name="Log").click()
+        await expect(job.locator(".log")).to_contain_text("Reading the report")
+        await expect(job).to_contain_text("50%")
+        await job.get_by_role("button", name="Cancel").click()
+        await page.get_by_label("Note").fill("not now")
+        await page.keyboard.press("Enter")
+        await expect(job).to_contain_text("cancelled by the owner: not now")
+        await expect(job.locator(".log")).to_contain_text("stopped")
+
+        await page.get_by_role("link", name=re.compile("^Waits")).click()
+        for kind, count in (("circular", 2), ("overdue", 1), ("question", 1)):
+            await expect(page.locator(f".graph .edge.{kind}")).to_have_count(count)
+
+        await page.locator("#places").get_by_role("link", name="release").click()
+        await expect(page.locator("#content table")).to_contain_text("940 ms")
+        await page.get_by_label("Message", exact=True).fill("@vera hold the release")
+        await page.keyboard.press("Enter")
+        await expect(message(page, "A scripted agent")).to_contain_text("vera/storefront")
+    finally:
+        demo.send_signal(signal.SIGINT)
+        done = await finished(demo)
+    assert "Traceback" not in done.stderr and list(scratch.glob("natsbus-demo-*")) == []

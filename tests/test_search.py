@@ -73,6 +73,14 @@ async def test_search_finds_words_in_open_and_closed_mail(alita, kai):
     assert await found(kai, "sync", until="2001-01-01") == await found(kai, "sync", sender="kai@mini") == []
 
 
+async def test_search_is_narrowed_to_one_channel(alita, kai):
+    await alita.join(["#auth", "#auth/web"])
+    for to in ("#auth", "#auth/web", kai.address):
+        await alita.send(to, f"token for {to}", type="chat")
+    assert await found(kai, "token", channel="Auth") == ["token for #auth"]
+    assert await found(kai, "token", channel="#auth/web") == ["token for #auth/web"]
+
+
 async def test_similar_ranks_by_the_rare_words_in_common(alita, kai):
     texts = ["the login page is slow", "the calendar sync crashes on leap years", "the sync button is blue"]
     for text in texts:
@@ -105,6 +113,17 @@ async def test_the_index_follows_the_stream_whatever_becomes_of_either(rig, alit
         await alita.send(kai.address, f"narwhal {n}")
     assert await found(kai, "walrus") == []
     assert len(await found(kai, "narwhal")) == 6
+
+
+async def test_an_index_of_mostly_deleted_mail_is_begun_again(alita, kai, monkeypatch):
+    monkeypatch.setattr("natsbus.search.index._SPARE", 0)
+    for n in range(5):
+        await alita.send(kai.address, f"walrus {n}")
+    index = Index(kai.session.host)
+    assert (await index.search("walrus", limit=1)).total == 5
+    for seq in (1, 2, 3):
+        await kai.session.host.store.mail.delete(seq)
+    assert (await index.search("walrus", limit=1)).total == 2
 
 
 async def test_the_command_lists_matches_and_marks_nothing(rig, alita, kai):

@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from natsbus.bus import channels
 from natsbus.home.folder import Home
+from natsbus.model.channel import parse_channel
 from natsbus.web import access, looking, markup, steering
 from natsbus.web.waiting import circles
 from tests.hosts import another_host, link
@@ -115,6 +117,16 @@ async def test_looking_claims_and_marks_nothing(api, alita, kai):
     await api.post("read", json={"id": sent.id})
     (row,) = await kai.watch(0)
     assert (row.id, row.read, row.claimed_by) == (sent.id, False, None)
+
+
+async def test_a_channel_shows_its_pin_and_takes_the_owners_posts(api, kai):
+    await kai.join(["#auth"])
+    rules = await kai.send("#auth", "house rules", type="chat")
+    await channels.pin(kai.session.host, parse_channel("#auth"), rules.id)
+    (await api.post("send", json={"to": "#auth", "text": "hello"})).raise_for_status()
+    page = (await api.get("posts", params={"name": "#auth"})).json()
+    assert page["pin"]["text"] == "house rules"
+    assert [(card["from"], card["person"]) for card in page["messages"]] == [(kai.address, False), ("owner/page", True)]
 
 
 async def test_cancelling_ends_the_wait_and_tells_both_sides_once(api, alita, kai):

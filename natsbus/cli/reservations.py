@@ -70,16 +70,17 @@ def reservations(
     if as_json:
         print_json(found)
     else:
+        first = 0 if check or everywhere else 1
         table(
-            ("file" if check else "repository", "glob", "holder", "ends in", "note"),
+            ("file" if check else "repository", "glob", "holder", "ends in", "note")[first:],
             (
                 (
-                    one.file or one.repository or _here().name,
+                    one.file or one.repository,
                     one.glob,
                     one.holder,
                     age(unstamp(one.expires) - time.time()),
                     one.note,
-                )
+                )[first:]
                 for one in found.reservations
             ),
             None if check else "Nothing is reserved.",

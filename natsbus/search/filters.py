@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from natsbus.errors import Refused
 from natsbus.model import ids, times, wire
-from natsbus.model.address import SHARED, SYSTEM, Address, Site, name
+from natsbus.model.address import SYSTEM, Address, Site
+from natsbus.model.channel import parse_channel
 from natsbus.model.message import Envelope
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
@@ -84,8 +85,8 @@ def _pattern(typed: str | None) -> str:
     if not typed:
         return "*"
     if typed.strip().startswith("#"):
-        channel, _, swarm = typed.strip()[1:].partition("/")
-        return f"#{name(channel, 'channel')}/{name(swarm, 'swarm') if swarm else SHARED}@*"
+        channel = parse_channel(typed)
+        return f"{channel.agent}/{channel.slug}@*"
     address = Address.parse(typed)
     return f"{address.agent}/{'*' if address.shared else address.slug}@{address.host or '*'}"
 

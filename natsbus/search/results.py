@@ -34,7 +34,7 @@ def excerpt(message: Envelope, query: str) -> str:
 
 async def find(host: Host, viewer: Address | None, query: str, where: Filter, limit: int) -> Found:
     """It marks nothing, so like a list it withholds the text that reading would claim."""
-    if not query.strip():
+    if not words.plain(query).strip():
         raise Refused("The query is empty. Give the words to look for.")
     messages, total = await Index(host).search(query, where, limit)
 

@@ -7,14 +7,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from natsbus.bus import channels, tracing
 from natsbus.bus import overview as host_overview
 from natsbus.bus import reservations as leases
-from natsbus.bus import tracing
 from natsbus.bus.session import Session
 from natsbus.dispatch import job
 from natsbus.dispatch.files import DispatchFiles
 from natsbus.model import ids
 from natsbus.model.address import Address
+from natsbus.model.channel import parse_channel
 from natsbus.model.message import Envelope
 from natsbus.model.text import cut, printable
 from natsbus.search import Filter, Index, results, traffic
@@ -68,9 +69,15 @@ async def _page(owner: Session, messages: list[Envelope], length: int = cards.IN
     return {"messages": await cards.cards(owner, messages[-ROWS:], length), "older": len(messages) > ROWS}
 
 
-async def messages(owner: Session, agent: str = "", channel: str = "", before: Before = None) -> Result:
-    where = Filter.of(involving=agent, channel=channel)
-    return await _page(owner, await traffic.recent(owner.host, where, ROWS + 1, before))
+async def messages(owner: Session, agent: str = "", before: Before = None) -> Result:
+    return await _page(owner, await traffic.recent(owner.host, Filter.of(involving=agent), ROWS + 1, before))
+
+
+async def posts(owner: Session, name: str, before: Before = None) -> Result:
+    channel = parse_channel(name)
+    pin = await channels.pinned(owner.host, channel)
+    page = await _page(owner, await channels.last_posts(owner.host, channel, ROWS + 1, before))
+    return page | {"pin": pin and {"id": pin.id, "text": printable(cut(pin.summary, 200))}}
 
 
 async def inbox(owner: Session, address: str, before: Before = None) -> Result:
@@ -136,4 +143,4 @@ async def reservations(owner: Session) -> Result:
     return found.model_copy(update={"reservations": found.reservations[: 4 * ROWS]}).compact()
 
 
-CALLS = (changes, overview, messages, inbox, thread, message, text, search, jobs, reservations)
+CALLS = (changes, overview, messages, posts, inbox, thread, message, text, search, jobs, reservations)

@@ -7,6 +7,7 @@ from natsbus.bus.api import Bus
 from natsbus.bus.sending import Draft
 from natsbus.bus.session import Session
 from natsbus.errors import NotFound, Refused
+from natsbus.model import ids
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
@@ -66,7 +67,8 @@ async def _call_off(owner: Session, message: Envelope, why: str) -> None:
         return
     here, key = host.store.site.holds(message.to), f"cancel {message.id}"
     executor = message.to._replace(slug=mark.claimed_by or message.to.slug)
-    if (mark.read or mark.woken or not here) and executor != owner.me:
+    stops_itself = here and mark.claimed_by == ids.job_slug(message.id)  # the dispatcher ends a job's agent
+    if (mark.read or mark.woken or not here) and executor != owner.me and not stops_itself:
         await sending.deliver(owner, executor, Draft(f"Stop work on {message.id}: {why}", "chat", key=key), message)
     if here:
         await Bus(owner).update_status(message.id, "failed", why)

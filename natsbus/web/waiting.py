@@ -15,7 +15,7 @@ from natsbus.model.wait import DESCRIPTION, Wait
 
 SHOWN = 60
 _EXAMINED = 300
-_OUTSIDE = "outside the bus"
+_OUTSIDE = "outside"
 
 
 class Edge(NamedTuple):

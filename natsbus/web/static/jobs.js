@@ -26,7 +26,7 @@ function row(job, output, overview) {
       h("span.buttons", null,
         h("a.small", { href: here({ log: open ? null : id }), "aria-expanded": String(open) }, open ? "Hide the log" : "Log"),
         h("a.small", { href: threadHref(id) }, "Open"),
-        !job.ended && button("cancel", "Cancel", { id }))),
+        !job.ended && job.host === overview.host && button("cancel", "Cancel", { id }))),
     open && log(job, output, overview),
   );
 }

@@ -36,7 +36,7 @@ function host(one, overview) {
 }
 
 export function drawSidebar(overview) {
-  const { waits, sessions, shared, channels = [] } = overview;
+  const { waits, sessions, shared, channels } = overview;
   const troubled = waits.circular + waits.overdue > 0;
   morph($("places"), [
     place("traffic", "Traffic"),

@@ -66,7 +66,7 @@ export const STEERING = {
   },
 
   async cancel({ id, waiter, task }) {
-    const note = await confirmed("Cancel this work?", "The wait ends, a running job stops, and both sides are told.", "Cancel the work");
+    const note = await confirmed("Cancel this work?", "The wait ends, a job on this host stops, and both sides are told.", "Cancel the work");
     if (note === null) return;
     await post("cancel", { id, waiter, task_id: task, note });
     toast("Cancelled.");

@@ -16,18 +16,17 @@ function attachment({ name, html, cut }, id) {
 }
 
 /** Each way to reply is a call and its arguments. The first is the likeliest, and never ends another's delegation. */
-function ways(messages, me) {
-  const last = messages.at(-1);
+function ways(messages, id, me) {
   const theirs = messages.filter((message) => ![me, "natsbus"].includes(message.from));
-  const open = theirs.filter((message) => message.open).reverse();
+  const open = theirs.filter((message) => message.open && message.here).reverse();
   const answer = (text) => (message) => [text(message), ["reply", { id: message.id }]];
   const parties = messages.toReversed().flatMap(({ from, to, holder }) => (to.startsWith("#") ? [to] : [from, holder ?? to]));
   return [
     ...open.filter((message) => message.mine || (message.type === "question" && !message.delegation))
       .map(answer(({ from, delegation, type }) => (delegation ? `Send ${from} the result` : type === "question" ? `Answer ${from}` : `Reply to ${from}`))),
     ...[...new Set(parties)].filter((to) => ![me, "natsbus"].includes(to))
-      .map((to) => [to.startsWith("#") ? `Post in ${to}` : `Write to ${to}`, ["send", { to, in_reply_to: last.id }]]),
-    ...open.filter((message) => message.delegation && !message.mine && message.here)
+      .map((to) => [to.startsWith("#") ? `Post in ${to}` : `Write to ${to}`, ["send", { to, in_reply_to: id }]]),
+    ...open.filter((message) => message.delegation && !message.mine)
       .map(answer(({ from }) => `Finish it: send ${from} the result`)),
   ];
 }
@@ -72,7 +71,7 @@ export async function loadThread({ thread: id, earlier }, overview) {
     morph($("panel-heading"), [h("h2", null, "Thread"), h("p", null, counted(page.count, "message"), " · ", h("code", null, id))]);
     show($("thread"), page.thread_id, timeline(page, draw, "earlier"), true);
     if (moved) $("thread").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
-    offer(page.messages.length ? ways(page.messages, overview.me) : [], page.thread_id);
+    offer(ways(page.messages, id, overview.me), page.thread_id);
     for (const message of page.messages.filter((one) => one.mine && one.unread)) {
       post("read", { id: message.id }).catch(() => {}); // the next refresh tries again
     }

@@ -46,11 +46,13 @@ async function inbox({ before }, overview) {
 }
 
 async function channel({ name: channel = "#", before }, overview) {
-  const known = overview.channels?.find((one) => one.name === channel);
+  const known = overview.channels.find((one) => one.name === channel);
+  const page = await get("posts", { name: channel, before });
   return {
     title: channel,
-    about: [known?.topic, known?.members?.join(", ")].filter(Boolean).join(" · "),
-    content: orEmpty(await get("messages", { channel, before }), "channel", "No posts yet", "What you write here goes to every member."),
+    above: page.pin && h("a.attention", { href: threadHref(page.pin.id) }, chip("pinned"), withCode(page.pin.text)),
+    about: [known?.topic, known?.members.join(", ")].filter(Boolean).join(" · "),
+    content: orEmpty(page, "channel", "No posts yet", "What you write here goes to every member."),
     timeline: true,
     to: channel,
   };
