@@ -1,7 +1,8 @@
 PYTHON ?= python3
+SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: test lint demo bench
+.PHONY: test lint demo bench soak
 
 test: lint
 	$(BIN)/pytest -q -n 3
@@ -17,6 +18,9 @@ demo: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks $(ONLY)
+
+soak: .venv/ready
+	$(BIN)/python -m benchmarks.soak --seed $(SEED) --seconds 600
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

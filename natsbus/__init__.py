@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from natsbus.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.errors import BusError, NotFound, Refused, StoreFull, Unreachable
 
 if TYPE_CHECKING:
     from natsbus.bus.api import Bus
@@ -39,6 +39,7 @@ __all__ = [
     "Row",
     "Sent",
     "Status",
+    "StoreFull",
     "Thread",
     "Trace",
     "Unreachable",

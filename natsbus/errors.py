@@ -15,6 +15,10 @@ class NotFound(Refused):
     """No such agent, host, message, thread or wait."""
 
 
+class StoreFull(Refused):
+    """There is no room for the write."""
+
+
 class Unreachable(BusError):
     """The server did not answer.
 

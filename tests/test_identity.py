@@ -12,7 +12,7 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from tests.rig import SAMPLES
 
-ROSTER = (SAMPLES / "AGENT_MAP.json").read_text()
+ROSTER = (SAMPLES / "agent-team-os/AGENT_MAP.json").read_text()
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ class Host:
         self.peers = Peers(self.store, self.mail)
         self.presences = Presences(self.store, home, self.peers)
         self.directory = Directory(self.store, home, self.presences, self.peers)
-        self.inboxes = InboxReader(self.store, self.mail)
+        self.inboxes = InboxReader(self.store, self.mail, home.settings.retention_sec)
 
     @classmethod
     @asynccontextmanager

@@ -15,7 +15,6 @@ from natsbus.store.store import Store
 _WHOLE_HOST = "_host"
 _SNAPSHOT_WORK = 32
 _SNAPSHOT_LAG = 1000
-_TRUSTED_SEC = 3600
 
 
 class InboxReader:
@@ -23,6 +22,7 @@ class InboxReader:
         self,
         store: Store,
         mail: Mail,
+        retention_sec: float,
         session: Callable[[], Address] | None = None,
         sees: Callable[[Entry], bool] = lambda _: True,
     ) -> None:
@@ -31,6 +31,7 @@ class InboxReader:
         self._mail = mail
         self._session = session
         self._sees = sees
+        self._trusted_sec = retention_sec / 2  # after that, marks that it has not seen may be gone
         self._inbox = Inbox()
         self._turn = asyncio.Lock()
         self._generation = 0
@@ -55,7 +56,7 @@ class InboxReader:
             await self._store.ready()
             me = self._session() if self._session else None
             key = me.key if me else _WHOLE_HOST
-            if self._generation != self._store.generation or time.time() - self._read_at > _TRUSTED_SEC:
+            if self._generation != self._store.generation or time.time() - self._read_at > self._trusted_sec:
                 await self._load(key)
             inbox = self._inbox
             await self._fold(inbox, me)

@@ -32,12 +32,14 @@ class Peers:
     async def delivered(self, host: str, origin: str) -> int:
         """That host has the origin's mail up to this sequence of our stream."""
         report = await self._store.reports.get(f"{host}.report") or Report()
-        newest = await self._mail.find(dict(report.arrivals).get(origin, ""))
-        return newest.seq if newest else 0
+        newest_id = dict(report.arrivals).get(origin, "")
+        if newest := await self._mail.find(newest_id):
+            return newest.seq
+        return self._store.meta.restored_at if newest_id else 0  # it is ahead of our backup
 
     async def queued(self, host: str) -> int:
         """How many messages from here wait to reach that host."""
         site = self._store.site
-        waiting = self._store.mail.scan(f"mail.*.*.{site.host}.*.*", await self.delivered(host, site.host))
+        waiting = self._store.mail.scan(wire.origin_filter(site.host), await self.delivered(host, site.host))
         boxes = [wire.box_of(stored.subject) async for stored in waiting if not stored.subject.endswith("._")]
         return sum(box.channel or site.host_of(box) == host for box in boxes)

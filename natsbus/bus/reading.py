@@ -8,7 +8,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import each
 from natsbus.bus.rows import UNCLAIMED, rows
 from natsbus.bus.session import Session, check_wait
-from natsbus.errors import NotFound, Refused
+from natsbus.errors import NotFound, Refused, StoreFull
 from natsbus.model import ids, wire
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark
@@ -103,8 +103,8 @@ async def read(session: Session, message_id: str) -> Message:
         return view(host, message, await host.mail.mark_of(entry))
     try:
         return view(host, message, await mark_read(session, entry))
-    except Held as held:
-        return view(host, message, await host.mail.mark_of(entry), str(held))
+    except (Held, StoreFull) as unmarked:
+        return view(host, message, await host.mail.mark_of(entry), str(unmarked))
 
 
 async def mark_read(session: Session, entry: Entry) -> Mark:

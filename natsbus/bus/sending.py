@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from natsbus.bus.claims import take
 from natsbus.bus.session import Session
 from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.home.room import require_room
 from natsbus.model import ids, times
 from natsbus.model.address import SYSTEM, Address
 from natsbus.model.inbox import Entry, Mark
@@ -77,6 +78,8 @@ async def deliver(
     if not (answered and answered.task_id and message.type in ("question", "response")):
         host.directory.check_route(message.sender, to)  # whoever was given a task may report on it
     data = message.encode()
+    if outcome == "replied" and host.home.runs_server:  # the result that a close sends may use the reserve
+        require_room(host.home, len(data))
 
     # Asked while the disk syncs, so the warnings add no round trip.
     outlook = asyncio.create_task(host.directory.outlook(message.sender, to, wakes=wakes(Entry.of(message))))

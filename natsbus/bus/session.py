@@ -11,7 +11,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.inboxes import InboxReader
 from natsbus.bus.presence import MACHINE
 from natsbus.bus.talk import Talk
-from natsbus.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.errors import BusError, NotFound, Refused, StoreFull, Unreachable
 from natsbus.home.folder import variable
 from natsbus.model import ids, wire
 from natsbus.model.address import Address
@@ -35,7 +35,7 @@ class Session:
         self.person = person
         self.job = job if (job := variable("NATSBUS_JOB")) and address.slug == ids.job_slug(job) else None
         """The message that the caller works on, if it is a job's agent."""
-        self.inbox = InboxReader(host.store, host.mail, lambda: self.me, self.sees)
+        self.inbox = InboxReader(host.store, host.mail, host.home.settings.retention_sec, lambda: self.me, self.sees)
         self.talk = Talk(host, lambda: self.me)
         self.presence: Presence | None = None
         """As of the last beat."""
@@ -98,9 +98,10 @@ class Session:
         self._beat_at = now
         return self.presence
 
-    async def arrive(self) -> Presence:
+    async def arrive(self) -> None:
         """The heartbeat of something that has just started, which also revives a session that had ended."""
-        return await self.beat(lambda presence: presence._replace(ended=False))
+        with suppress(StoreFull):  # reading must go on
+            await self.beat(lambda presence: presence._replace(ended=False))
 
     @asynccontextmanager
     async def attached(self, kind: str, *, patient: bool = False) -> AsyncIterator[str]:

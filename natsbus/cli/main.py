@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -68,6 +67,8 @@ COMMANDS = {
         "url": "node:url",
         "link": "link:commands",
         "service": "service:commands",
+        "backup": "backup:backup",
+        "restore": "backup:restore",
         "ui": "ui:ui",
         "doctor": "doctor:doctor",
         "demo": "demo:demo",
@@ -105,8 +106,6 @@ def build(only: str | None = None) -> typer.Typer:
         for name, place in commands.items():
             if name == only or not known:
                 module, attribute = place.split(":")
-                if not find_spec(f"natsbus.cli.{module}"):  # PENDING
-                    continue
                 command = getattr(import_module(f"natsbus.cli.{module}"), attribute)
                 if isinstance(command, typer.Typer):
                     app.add_typer(command, name=name, rich_help_panel=panel)

@@ -78,7 +78,12 @@ def _report(home: Home, started: bool, as_json: bool) -> None:
 
 def down(as_json: Json = False) -> None:
     """Stop the bus on this host. Mail stays on disk."""
-    stopped = control.down(Home())
+    from natsbus.dispatch import control as dispatcher
+
+    home = Home()
+    stopped = control.down(home)
+    if stopped:
+        dispatcher.stop(home, for_good=False)  # a node that was killed has left it running
     if as_json:
         print_json({"stopped": stopped})
     else:

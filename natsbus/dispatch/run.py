@@ -22,7 +22,6 @@ from natsbus.model import ids, times
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope
-from natsbus.model.presence import Presence
 from natsbus.model.text import counted, cut
 
 log = logging.getLogger(__name__)
@@ -46,8 +45,8 @@ class _Overruled(Exception):
 
 
 class _JobSession(Session):
-    async def arrive(self) -> Presence:
-        return await self.beat(lambda presence: presence._replace(ended=False, app="job"))
+    async def arrive(self) -> None:
+        await self.beat(lambda presence: presence._replace(ended=False, app="job"))
 
 
 async def persist(call: Callable[[], Awaitable[T]]) -> T:

@@ -115,6 +115,11 @@ class Home:
     def host(self) -> str:
         return self.chosen_host() or self.roster().hub or fold(socket.gethostname().split(".")[0]) or "local"
 
+    @cached_property
+    def runs_server(self) -> bool:
+        """False if the server is someone else's."""
+        return (self.path / "store").exists() and not variable("NATSBUS_URL")
+
     def url(self) -> str:
         """The server's address, with its secret."""
         if url := variable("NATSBUS_URL") or read_text(self.url_file):

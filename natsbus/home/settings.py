@@ -11,6 +11,8 @@ _RANGES = {
     "http_port": (1, 65535),
     "replicas": (1, 5),
     "wake_cap": (1, 10_000),
+    "retention_days": (0.00001, 1e6),
+    "min_free_mb": (1, 10**9),
     "wait_quiet_hours": (0.0001, 1e6),
     "session_ttl_min": (0.001, 1e8),
 }
@@ -24,6 +26,13 @@ class Settings(NamedTuple):
     wake_cap: int = 30
     wait_quiet_hours: float = 72.0
     session_ttl_min: float = 240.0
+    retention_days: float = 30.0
+    min_free_mb: int = 0
+    """Zero stands for 256, or a quarter of a smaller disk."""
+
+    @property
+    def retention_sec(self) -> float:
+        return self.retention_days * 86400
 
     @classmethod
     def parse(cls, text: str | None, path: Path, session_ttl_min: str | None = None) -> "Settings":

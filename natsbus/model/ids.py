@@ -24,6 +24,11 @@ def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
 
 
+def is_common(text: str) -> bool:
+    """Whether it is an id that every host knows its message by."""
+    return is_id(text) and not text.startswith(_UNSTAMPED)
+
+
 def message_id(seed: str, thread_id: str | None) -> str:
     """The same seed gives the same id. A message that opens a thread lends it its id."""
     return digest(seed, _OWN) + thread_token(thread_id) if thread_id else digest(seed, _THREAD)

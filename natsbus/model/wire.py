@@ -38,6 +38,14 @@ def box_filter(box: Address) -> str:
     return f"mail.{box.tokens}.>"
 
 
+def origin_filter(origin: str) -> str:
+    return f"mail.*.*.{origin}.*.*"
+
+
+def origin_of(stored_subject: str) -> str:
+    return stored_subject.split(".")[3]
+
+
 def thread_filter(token: str, message_id: str = "*") -> str:
     return f"mail.*.*.*.{token}.{message_id}"
 
@@ -50,7 +58,7 @@ def box_of(stored_subject: str) -> Address:
 
 def is_box(address: Address) -> bool:
     """Whether a session could have this box. Plain clients can publish on any two tokens."""
-    return _PLAIN_BOX.fullmatch(address.tokens) is not None
+    return address != EXTERNAL and _PLAIN_BOX.fullmatch(address.tokens) is not None
 
 
 def decode(stored: Stored, site: Site) -> Envelope:

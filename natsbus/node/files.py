@@ -58,7 +58,7 @@ class NodeFiles:
     def stored_host(self) -> str | None:
         """The host whose mail is in the store."""
         streams = sorted(self.store.glob("jetstream/*/streams/BUS_*"))
-        return streams[0].name.removeprefix("BUS_") if streams else None
+        return streams[0].name.split("_")[1] if streams else None
 
     def pids(self) -> dict[str, int | None]:
         return {"pid": self.node.pid(), "server_pid": self.server.pid()}

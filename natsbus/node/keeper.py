@@ -11,12 +11,16 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import each
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, read_links, write_links
+from natsbus.home.room import room
 from natsbus.model import records
 from natsbus.model.inbox import Mark
 from natsbus.model.links import CONTACT_SEC, Contact
 from natsbus.node.files import NodeFiles
+from natsbus.node.routes import Place, place, start_after
 from natsbus.store import sources
 from natsbus.store.connection import Connection
+from natsbus.store.sources import Route
+from natsbus.store.store import ROUTES_KEY
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,7 @@ class Pong(NamedTuple):
     time: float
     start: str
     """Changes when that host's server or node restarts, which may have broken what was being copied."""
+    stream: str
     pairing: str = ""
     contacts: tuple[Contact, ...] = ()
 
@@ -46,6 +51,8 @@ class LinkKeeper:
         self._contacts: dict[str, Contact] = {}
         self._saved: dict[str, Contact] = {}
         self._starts: dict[str, str] = {}
+        self._routes: dict[str, Route] = {}
+        self._paused = False
         self._changing = asyncio.Lock()
         self._checked: dict[str, float] = {}
 
@@ -58,17 +65,40 @@ class LinkKeeper:
                 for name in (*names, *(link.peer for link in self._links.links))
             }
             await self._host.peers.save_contacts(self._contacts.values())
-            await sources.set_sources(self._host.store, self._routes())
+            saved = await self._host.store.state.get(ROUTES_KEY) or {}
+            await self._follow({origin: Route(*route) for origin, route in saved.items()})
             await self._forget_removed(known.keys() - self._contacts.keys())
             await self._restore_closed()
             for link in self._links.links:
                 group.create_task(self._keep(link.peer))
             await asyncio.Future()
 
-    def _routes(self) -> dict[str, str]:
-        """Nothing is copied from a host before it has proved to be the one that was paired."""
-        met = [name for name, contact in self._contacts.items() if contact.last_seen and not contact.fault]
-        return {name: self._site.hub if self._links.leaf else name for name in met}
+    async def _follow(self, routes: dict[str, Route], renew: str | None = None) -> None:
+        """Copy along these routes, but not from a removed host, and not onto a full disk."""
+        store = self._host.store
+        routes = {origin: route for origin, route in routes.items() if origin in self._contacts}
+        await store.state.update(ROUTES_KEY, lambda _: {origin: list(routes[origin]) for origin in routes}, {})
+        self._routes, self._paused = routes, room(self._host.home) < 0
+        await sources.set_sources(store, {} if self._paused else routes, renew)
+
+    async def _agree(self, peer: str, stream: str) -> dict[str, Route]:
+        """The routes, with a new one for each origin that this neighbour's present stream has yet to serve."""
+        routes = {
+            origin: route for origin, route in self._routes.items() if route.via != peer or route.stream == stream
+        }
+        missing = (self._contacts.keys() if self._links.leaf else {peer}) - routes.keys()
+        for origin in missing:
+            question = json.dumps(await place(self._host, origin)).encode()
+            answer = await self._connection.ask(self._subject("start", peer), question, _PONG_SEC)
+            if (after := json.loads(answer or "null")) is not None:
+                routes[origin] = Route(peer, stream, after)
+        return {origin: route for origin, route in routes.items() if origin in self._contacts}
+
+    def _subject(self, verb: str, peer: str) -> str:
+        return f"link.{verb}.{self._site.host if self._links.leaf else peer}.{peer}"
+
+    async def _start(self, _: str, question: bytes) -> bytes:
+        return json.dumps(await start_after(self._host, Place(*json.loads(question)))).encode()
 
     async def _forget_removed(self, names: set[str]) -> None:
         for name in names:
@@ -90,9 +120,8 @@ class LinkKeeper:
     async def _keep(self, peer: str) -> None:
         while True:
             await self._serve()
-            leaf = self._site.host if self._links.leaf else peer
             sent = time.time()
-            answer = await self._connection.ask(f"link.ping.{leaf}.{peer}", b"", _PONG_SEC)
+            answer = await self._connection.ask(self._subject("ping", peer), b"", _PONG_SEC)
             pong = records.load(Pong, json.loads(answer), contacts=Contact) if answer else None
             if answer == b"":  # the link is down, not just slow
                 self._starts.pop(peer, None)
@@ -105,11 +134,18 @@ class LinkKeeper:
         if self._serving != self._connection.generation:
             self._serving, self._starts = self._connection.generation, {}
             await self._connection.answer(f"link.ping.*.{self._site.host}", self._pong)
+            await self._connection.answer(f"link.start.*.{self._site.host}", self._start)
 
-    def _pong(self, subject: str) -> bytes:
+    async def _pong(self, subject: str, _: bytes) -> bytes:
         link = self._links.to(self._site.hub if self._links.leaf else subject.split(".")[2])
         contacts = () if self._links.leaf else tuple(self._contacts.values())
-        pong = Pong(time.time(), f"{self._began} {self._serving}", link.pairing if link else "", contacts)
+        pong = Pong(
+            time.time(),
+            f"{self._began} {self._serving}",
+            self._host.store.mail.name,
+            link.pairing if link else "",
+            contacts,
+        )
         return json.dumps(records.dump(pong)).encode()
 
     def _paired(self, link: Link, pairing: str) -> bool:
@@ -123,7 +159,7 @@ class LinkKeeper:
         return pairing == link.pairing
 
     async def _note(self, peer: str, pong: Pong | None, sent: float) -> None:
-        now, before, routes = time.time(), self._contacts[peer], self._routes()
+        now, before = time.time(), self._contacts[peer]
         link = self._links.to(peer)
         if not (pong and pong.pairing and link):
             self._contacts = {
@@ -141,11 +177,11 @@ class LinkKeeper:
                 await self._forget_removed(self._contacts.keys() - {peer, *(other.name for other in others)})
                 self._contacts = {one.name: one for one in (contact, *others)}
             # Not after a mere late pong: on a slow link, renewing would discard what is under way, for ever.
-            if self._starts.get(peer) != pong.start or await self._stalled(peer, at_once=not before.reachable):
-                await sources.set_sources(self._host.store, self._routes(), renew=peer)
-                self._starts[peer], self._checked[peer], routes = pong.start, time.monotonic(), self._routes()
-        if routes != self._routes():
-            await sources.set_sources(self._host.store, self._routes())
+            renew = self._starts.get(peer) != pong.start or await self._stalled(peer, at_once=not before.reachable)
+            routes = await self._agree(peer, pong.stream)
+            if renew or routes != self._routes or self._paused != (room(self._host.home) < 0):
+                await self._follow(routes, peer if renew else None)
+                self._starts[peer], self._checked[peer] = pong.start, time.monotonic()
         if before.reachable != self._contacts[peer].reachable:
             log.info("link %s peer=%s", "down" if before.reachable else "up", peer)
         await self._save()

@@ -16,6 +16,7 @@ from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
 from natsbus.model.address import Site
+from natsbus.node import retention
 from natsbus.node.chores import Chores
 from natsbus.node.files import NodeFiles
 from natsbus.node.http import HttpPort
@@ -101,6 +102,9 @@ class Node:
         if site.linked:
             duties += [lambda: LinkKeeper(self.host).run(), partial(keep_reporting, self.host)]
         self._duties = [asyncio.create_task(every(_CHORES_SEC, duty)) for duty in duties]
+        self._duties.append(
+            asyncio.create_task(every(retention.pause_sec(self.host), partial(retention.remove_old, self.host)))
+        )
         self._applied = version
         self.files.report(version)
 

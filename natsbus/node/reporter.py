@@ -23,7 +23,7 @@ async def keep_reporting(host: Host) -> None:
             entries = await host.inboxes.entries()
             async for stored in store.mail.scan("mail.>", cursor, end := host.inboxes.cursor):
                 *_, origin, _, message_id = stored.subject.split(".")
-                if origin != store.site.host and ids.is_id(message_id):
+                if origin != store.site.host and ids.is_common(message_id):
                     arrivals[origin] = message_id
             cursor, roster = end, host.home.roster()
             latest = Report(

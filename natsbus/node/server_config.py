@@ -48,6 +48,8 @@ jetstream {{
   store_dir: {text(store)}
   # Acknowledge a write only when it is on disk.
   sync_interval: always
+  # natsbus stops new mail before the disk is full. The server's own limit would also stop closing.
+  max_file_store: 1000TB
 }}
 
 # What a plain client publishes on a public subject is stored like any other mail.

@@ -222,12 +222,12 @@ class Connection:
             with suppress(errors.Error):
                 await self._client.publish(subject, data)
 
-    async def answer(self, subject: str, reply: Callable[[str], bytes]) -> None:
+    async def answer(self, subject: str, reply: Callable[[str, bytes], Awaitable[bytes]]) -> None:
         """Serve requests on a subject, for as long as this connection lasts."""
 
         async def on_request(request: Msg) -> None:
             if request.reply:
-                await self.publish(request.reply, reply(request.subject))
+                await self.publish(request.reply, await reply(request.subject, request.data))
 
         await self.subscribe(subject, on_request)
 

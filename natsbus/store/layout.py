@@ -6,6 +6,7 @@ from typing import Any
 from natsbus.errors import Refused
 from natsbus.model import records
 from natsbus.model.address import Site
+from natsbus.model.wire import origin_filter
 from natsbus.store.connection import Connection, NoResponders
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
 from natsbus.store.stream import api
@@ -19,8 +20,11 @@ def mapping(host: str) -> tuple[str, str]:
     return "bus.*.*", f"mail.{{{{wildcard(1)}}}}.{{{{wildcard(2)}}}}.{host}._._"
 
 
-async def ensure(store: Store, site: Site, replicas: int) -> Meta:
-    """Open the store, creating what it lacks. A store that exists keeps its host's name."""
+async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = False, restored: bool = False) -> Meta:
+    """Open the store, creating what it lacks. A store that exists keeps its host's name.
+
+    While `loading` from an archive, the stream takes the mail of every origin.
+    """
     version = (await store.connection.ready()).connected_server_version
     if (version.major, version.minor) < OLDEST_SERVER:
         raise Refused(f"The server is nats-server {version.major}.{version.minor}; {WHY_NOT_OLDER}.")
@@ -30,23 +34,24 @@ async def ensure(store: Store, site: Site, replicas: int) -> Meta:
         raise Refused("The server has JetStream turned off. Start it with `-js`.") from None
     store.connection.clustered = replicas > 1
     meta = await store.read_meta() if store.state.stream.name in existing else None
-    meta = (meta or Meta(FORMAT, site.host, site.hub, os.urandom(12).hex()))._replace(
-        replicas=replicas, linked=site.linked
+    meta = meta or Meta(
+        FORMAT, site.host, site.hub, os.urandom(12).hex(), epoch=os.urandom(4).hex() if restored else ""
     )
+    meta = meta._replace(replicas=replicas, linked=site.linked)
     store.adopt(meta)
     for bucket in store.buckets:
         config = _bucket_config(bucket.name, announced=bucket not in (store.inboxes, store.wakes))
         await _declare(store.connection, config, replicas, existing)
-    await _declare(store.connection, _mail_config(store), replicas, existing)
+    await _declare(store.connection, _mail_config(store, "*" if loading else meta.host), replicas, existing)
     # Written last: clients take its presence to mean that the rest is there.
     await store.state.update(META_KEY, lambda _: records.dump(meta), {})
     return meta
 
 
-def _mail_config(store: Store) -> dict[str, Any]:
+def _mail_config(store: Store, origin: str) -> dict[str, Any]:
     return {
         "name": store.mail.name,
-        "subjects": [f"mail.*.*.{store.site.host}.*.*"],
+        "subjects": [origin_filter(origin)],
         "republish": {"src": "mail.*.*.*.*.*", "dest": "bus.{{wildcard(1)}}.{{wildcard(2)}}"},
     }
 

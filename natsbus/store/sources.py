@@ -1,9 +1,10 @@
 """How linked hosts copy each other's mail and shared buckets, and what else may not cross."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from natsbus.store.store import Store, stream_name
+from natsbus.model.wire import origin_filter
+from natsbus.store.store import Store
 from natsbus.store.stream import Stream, api
 
 _LOCAL = ["bus.>", "mail.>", "changed.>", "_INBOX.>", "$KV.>", "$SYS.>", "$JS.EVENT.>", "$JS.ACK.>", "$JS.S.>"]
@@ -27,30 +28,42 @@ def forbidden(hub: str, leaf: str, leaves: Collection[str]) -> tuple[list[str], 
     return _LOCAL + others, _LOCAL + managing + others
 
 
-def _wanted(store: Store, routes: Mapping[str, str]) -> list[tuple[Stream, list[dict[str, Any]]]]:
-    """Each stream with its sources. `routes` gives, for each origin, the neighbour that has its writes."""
+class Route(NamedTuple):
+    """How one origin's writes get here."""
+
+    via: str
+    stream: str
+    after: int = 0
+
+
+def _wanted(store: Store, routes: Mapping[str, Route]) -> list[tuple[Stream, list[dict[str, Any]]]]:
+    """Each stream with its sources."""
     site = store.site
 
-    def source(name: str, pattern: str, neighbour: str) -> dict[str, Any]:
-        leaf = neighbour if site.host == site.hub else site.host
-        external = {"api": f"$JS.{neighbour}.API", "deliver": f"feed.{leaf}"}
+    def source(name: str, pattern: str, route: Route) -> dict[str, Any]:
+        leaf = route.via if site.host == site.hub else site.host
+        external = {"api": f"$JS.{route.via}.API", "deliver": f"feed.{leaf}"}
         return {"name": name, "filter_subject": pattern, "external": external}
 
-    mail = [source(stream_name(via), f"mail.*.*.{origin}.*.*", via) for origin, via in routes.items()]
+    mail = [
+        source(route.stream, origin_filter(origin), route) | ({"opt_start_seq": route.after + 1} if route.after else {})
+        for origin, route in routes.items()
+    ]
     return [(store.mail, mail)] + [
-        (
-            bucket.stream,
-            [source(bucket.stream.name, f"$KV.{bucket.name}.{origin}.>", via) for origin, via in routes.items()],
-        )
+        (bucket.stream, [source(bucket.stream.name, f"$KV.{bucket.name}.{name}.>", routes[name]) for name in routes])
         for bucket in store.shared
     ]
+
+
+def _names(sources: list[dict[str, Any]]) -> set[tuple[str, str]]:
+    return {(source["name"], source["filter_subject"]) for source in sources}
 
 
 def _neighbour(source: Mapping[str, Any]) -> str:
     return str(source["external"]["api"].split(".")[1])
 
 
-async def set_sources(store: Store, routes: Mapping[str, str], renew: str | None = None) -> None:
+async def set_sources(store: Store, routes: Mapping[str, Route], renew: str | None = None) -> None:
     """Copy along these routes and no others.
 
     The sources from `renew` are removed and added again. They resume where they were, and at once, where
@@ -58,11 +71,11 @@ async def set_sources(store: Store, routes: Mapping[str, str], renew: str | None
     """
     for stream, wanted in _wanted(store, routes):
         config = (await stream.info())["config"]
-        current = sorted(source["filter_subject"] for source in config.get("sources") or ())
+        current = _names(config.get("sources") or [])
         for sources in ([source for source in wanted if _neighbour(source) != renew], wanted):
-            if (filters := sorted(source["filter_subject"] for source in sources)) != current:
+            if _names(sources) != current:
                 await api(store.connection, f"STREAM.UPDATE.{stream.name}", config | {"sources": sources})
-                current = filters
+                current = _names(sources)
 
 
 async def stalled(store: Store) -> set[str]:

@@ -19,6 +19,7 @@ from natsbus.store.stream import Stream
 
 FORMAT = 1
 META_KEY = "store"
+ROUTES_KEY = "routes"
 
 
 class Meta(NamedTuple):
@@ -29,6 +30,10 @@ class Meta(NamedTuple):
     """Ends each consumer's name, so that a linked host cannot address one."""
     replicas: int = 1
     linked: bool = False
+    epoch: str = ""
+    """Ends the stream's name after a restore, so that no peer resumes from its place in the old one."""
+    restored_at: int = 0
+    """The last sequence that came from the backup."""
 
 
 class Store:
@@ -75,7 +80,7 @@ class Store:
     def adopt(self, meta: Meta) -> None:
         self.meta = meta
         self.site = Site(meta.host, meta.hub, meta.linked)
-        self.mail = Stream(self.connection, stream_name(meta.host))
+        self.mail = Stream(self.connection, f"BUS_{meta.host}_{meta.epoch}" if meta.epoch else f"BUS_{meta.host}")
         self.connection.clustered = meta.replicas > 1
 
     def shared_key(self, address: Address, *more: str) -> str:
@@ -86,7 +91,3 @@ class Store:
 
     async def close(self) -> None:
         await self.connection.aclose()
-
-
-def stream_name(host: str) -> str:
-    return f"BUS_{host}"

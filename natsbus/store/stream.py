@@ -9,7 +9,7 @@ from typing import Any
 
 from nats.aio.msg import Msg
 
-from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.errors import BusError, StoreFull, Unreachable
 from natsbus.model.wire import Stored
 from natsbus.store.connection import Connection, NoResponders, status
 
@@ -26,6 +26,7 @@ _BATCH_BYTES = 8 * 1024 * 1024
 class ApiError(BusError):
     def __init__(self, error: dict[str, Any]) -> None:
         super().__init__(f"JetStream refused: {error.get('description')}. See the server's log.")
+        self.description = error.get("description")
         self.code: int = error.get("err_code", 0)
 
 
@@ -71,7 +72,7 @@ class Stream:
             if error.code == _WRONG_SEQUENCE:
                 return None
             if error.code in _FULL:
-                raise Refused(f"The store is full, so nothing was stored. Free disk space. ({error})") from None
+                raise StoreFull(f"The store is full ({error.description}), so nothing was stored. Make room.") from None
             raise
 
     async def info(self, **options: Any) -> dict[str, Any]:
