@@ -36,10 +36,14 @@ function arrange(links) {
       }
     }
     place(tree[0]);
-    if (links.some((link) => tree.some((node) => node.name === link.waiter && nodes.get(link.on).x <= node.x))) free += 0.35;
+    if (links.some((link) => tree.some((node) => node.name === link.waiter && nodes.get(link.on).x <= node.x)))
+      free += 0.35;
   }
   for (const node of nodes.values()) {
-    node.sources = links.filter((link) => link.on === node.name).map((link) => nodes.get(link.waiter)).filter(({ x }) => x < node.x);
+    node.sources = links
+      .filter((link) => link.on === node.name)
+      .map((link) => nodes.get(link.waiter))
+      .filter(({ x }) => x < node.x);
     node.targets = links.filter((link) => link.waiter === node.name).length;
   }
   return nodes;
@@ -49,7 +53,11 @@ function elbow(from, to) {
   const [down, right] = [Math.sign(to.y - from.y), Math.sign(to.x - from.x)];
   const [x1, y1] = [from.x + (right > 0 ? 14 : WIDTH - 14), from.y + (down > 0 ? HEIGHT : 0)];
   const [x2, y2] = [right > 0 ? to.x - 3 : to.x + WIDTH + 3, to.y + HEIGHT / 2];
-  return { path: `M${x1} ${y1}V${y2 - 8 * down}q0 ${8 * down} ${8 * right} ${8 * down}H${x2}`, x: x2 - 44 * right, y: y2 };
+  return {
+    path: `M${x1} ${y1}V${y2 - 8 * down}q0 ${8 * down} ${8 * right} ${8 * down}H${x2}`,
+    x: x2 - 44 * right,
+    y: y2,
+  };
 }
 
 /** Where several arrows reach one box, each label needs a place of its own: by its start, or else stacked. */
@@ -57,25 +65,42 @@ function onward(from, to) {
   const [x1, y1, x2, y2] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 3, to.y + HEIGHT / 2];
   const others = to.sources.filter((node) => node.targets > 1).sort((a, b) => a.y - b.y);
   if (to.sources.length > 1 && from.targets === 1) {
-    return { path: `M${x1} ${y1}H${x2 - 36}C${x2 - 12} ${y1} ${x2 - 32} ${y2} ${x2 - 8} ${y2}H${x2}`, x: x1 + 48, y: y1 };
+    return {
+      path: `M${x1} ${y1}H${x2 - 36}C${x2 - 12} ${y1} ${x2 - 32} ${y2} ${x2 - 8} ${y2}H${x2}`,
+      x: x1 + 48,
+      y: y1,
+    };
   }
   const y = y2 + (others.includes(from) ? (others.indexOf(from) - (others.length - 1) / 2) * 22 : 0);
   return { path: `M${x1} ${y1}C${x1 + 26} ${y1} ${x1 + 2} ${y} ${x1 + 34} ${y}H${x2}`, x: x2 - 54, y };
 }
 
 function sideways(from, to) {
-  const [x, y1, y2] = [from.x + WIDTH, from.y + (from.y < to.y ? HEIGHT - 8 : 8), to.y + (from.y < to.y ? 8 : HEIGHT - 8)];
+  const [x, y1, y2] = [
+    from.x + WIDTH,
+    from.y + (from.y < to.y ? HEIGHT - 8 : 8),
+    to.y + (from.y < to.y ? 8 : HEIGHT - 8),
+  ];
   return { path: `M${x} ${y1}C${x + 60} ${y1} ${x + 60} ${y2} ${x + 3} ${y2}`, x: x + 50, y: (y1 + y2) / 2 };
 }
 
 /** Under the two boxes, or if others are in the way, around them all in a lane of its own. */
 function back(from, to, all, lanes) {
   const low = Math.max(from.y, to.y) + HEIGHT + LOOP;
-  const inTheWay = (node) => node !== from && node !== to && node.x >= to.x && node.x <= from.x
-    && node.y + HEIGHT > Math.min(from.y, to.y) + 10 && node.y < low + 8;
+  const inTheWay = (node) =>
+    node !== from &&
+    node !== to &&
+    node.x >= to.x &&
+    node.x <= from.x &&
+    node.y + HEIGHT > Math.min(from.y, to.y) + 10 &&
+    node.y < low + 8;
   if (!all.some(inTheWay)) {
     const [x1, x2] = [from.x + WIDTH / 2 + 24, to.x + WIDTH / 2 - 24];
-    return { path: `M${x1} ${from.y + HEIGHT}V${low - 10}q0 10 -10 10H${x2 + 10}q-10 0 -10 -10V${to.y + HEIGHT + 3}`, x: (x1 + x2) / 2, y: low };
+    return {
+      path: `M${x1} ${from.y + HEIGHT}V${low - 10}q0 10 -10 10H${x2 + 10}q-10 0 -10 -10V${to.y + HEIGHT + 3}`,
+      x: (x1 + x2) / 2,
+      y: low,
+    };
   }
   const y = Math.max(...all.map((node) => node.y)) + HEIGHT + (LOOP + 2) * ++lanes.used;
   const [x1, x2] = [from.x + WIDTH, to.x - 13];
@@ -118,9 +143,12 @@ function box({ name, x, y }, overview) {
     { class: "node", "data-key": name, href: known && addressHref(name), transform: `translate(${x} ${y})` },
     svg("title", null, session ? `${name}: ${session.state}, ${session.listening ? "can" : "cannot"} be woken` : name),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 10 }),
-    svg("g", { "data-hue": name === overview.me ? "owner" : hue(name) },
+    svg(
+      "g",
+      { "data-hue": name === overview.me ? "owner" : hue(name) },
       svg("rect", { x: 9, y: 9, width: 28, height: 28, rx: 8 }),
-      svg("text", { x: 23, y: 27.5 }, agentOf(name).charAt(0).toUpperCase())),
+      svg("text", { x: 23, y: 27.5 }, agentOf(name).charAt(0).toUpperCase()),
+    ),
     session && svg("circle", { class: session.state, cx: 36, cy: 36, r: 4.5 }),
     svg("text", { class: "agent", x: 46, y: 20 }, clipped(owner, 14)),
     svg("text", { class: "slug", x: 46, y: 35 }, clipped(slug ?? (known ? "shared box" : "no session"), 16)),
@@ -129,7 +157,10 @@ function box({ name, x, y }, overview) {
 
 export function graph(edges, overview) {
   // The edges come worst first, so the first of a pair speaks for it.
-  const pairs = Map.groupBy(edges.filter((edge) => edge.waiter !== edge.on), (edge) => `${edge.waiter} ${edge.on}`);
+  const pairs = Map.groupBy(
+    edges.filter((edge) => edge.waiter !== edge.on),
+    (edge) => `${edge.waiter} ${edge.on}`,
+  );
   if (pairs.size === 0) return null;
   const links = [...pairs.keys()].sort().map((key) => ({ ...pairs.get(key)[0], count: pairs.get(key).length }));
   const nodes = arrange(links);
@@ -139,12 +170,38 @@ export function graph(edges, overview) {
   const width = Math.max(...all.map((node) => node.x + WIDTH), ...courses.map(({ x }) => x + 40)) + MARGIN;
   const height = Math.max(...all.map((node) => node.y + HEIGHT), ...courses.map(({ y }) => y + 10)) + MARGIN;
   const tips = ["waiting", "result", "question", "overdue", "circular"].map((kind) =>
-    svg("marker", { id: `tip-${kind}`, class: kind, viewBox: "0 0 8 8", refX: 6, refY: 4, markerWidth: 5.5, markerHeight: 5.5, orient: "auto" },
-      svg("path", { d: "M0 0L8 4L0 8z" })));
-  return h("div.graph", null,
-    svg("svg", { width, height, class: width < (narrow.matches ? 520 : 1100) && "fitted", viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Who waits on whom" },
+    svg(
+      "marker",
+      {
+        id: `tip-${kind}`,
+        class: kind,
+        viewBox: "0 0 8 8",
+        refX: 6,
+        refY: 4,
+        markerWidth: 5.5,
+        markerHeight: 5.5,
+        orient: "auto",
+      },
+      svg("path", { d: "M0 0L8 4L0 8z" }),
+    ),
+  );
+  return h(
+    "div.graph",
+    null,
+    svg(
+      "svg",
+      {
+        width,
+        height,
+        class: width < (narrow.matches ? 520 : 1100) && "fitted",
+        viewBox: `0 0 ${width} ${height}`,
+        role: "group",
+        "aria-label": "Who waits on whom",
+      },
       svg("defs", null, tips),
       arrows.map(([path]) => path),
       all.map((node) => box(node, overview)),
-      arrows.map(([, label]) => label)));
+      arrows.map(([, label]) => label),
+    ),
+  );
 }

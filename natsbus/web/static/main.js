@@ -21,7 +21,10 @@ async function loadView(place) {
     return await (VIEWS.get(place.view) ?? VIEWS.get("traffic"))(place, overview);
   } catch (fault) {
     if (fault.offline || fault.locked) throw fault;
-    return { title: place.view === "search" ? "Search" : "natsbus", content: empty("alert", "That cannot be shown", fault.message) };
+    return {
+      title: place.view === "search" ? "Search" : "natsbus",
+      content: empty("alert", "That cannot be shown", fault.message),
+    };
   }
 }
 
@@ -72,9 +75,10 @@ function report(fault) {
 }
 
 async function follow() {
-  for (let seen = ""; ; ) {
+  for (let seen = ""; ;) {
     // A hidden tab lets go of its connection: a browser allows only six to one host.
-    while (document.hidden && overview) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    while (document.hidden && overview)
+      await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     try {
       const { version } = await get("changes", { seen });
       const began = performance.now();
@@ -108,7 +112,9 @@ const ACTIONS = {
     if (document.body.classList.toggle("menu")) $("places").querySelector("a").focus();
   },
   theme() {
-    const dark = (document.documentElement.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+    const dark =
+      (document.documentElement.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) ===
+      "dark";
     localStorage.setItem("theme", (document.documentElement.dataset.theme = dark ? "light" : "dark"));
   },
 };
@@ -129,7 +135,9 @@ async function onClick({ target }) {
 }
 
 function step(by) {
-  const rows = [...($("panel").contains(document.activeElement) ? $("thread") : $("content")).querySelectorAll("article")];
+  const rows = [
+    ...($("panel").contains(document.activeElement) ? $("thread") : $("content")).querySelectorAll("article"),
+  ];
   const at = rows.findIndex((row) => row.contains(document.activeElement));
   (at < 0 ? rows.at(by > 0 ? 0 : -1) : rows[at + by])?.focus();
 }

@@ -20,7 +20,10 @@ function labels(message) {
 function state({ state, open, holder, note }) {
   const text = { delivered: "unread", woken: "woken, unread", asked: "asked a question" }[state] ?? state;
   const by = open && holder ? ` · ${holder}` : "";
-  return state && h("span.state", { class: state, title: note }, state === "closed" && icon("check"), text.replace("_", " ") + by);
+  return (
+    state &&
+    h("span.state", { class: state, title: note }, state === "closed" && icon("check"), text.replace("_", " ") + by)
+  );
 }
 
 function actions(message) {
@@ -46,7 +49,9 @@ export function card(message, { body = rendered(message.html), details, opener =
       "footer",
       null,
       state(message),
-      !details && message.attached ? h("span.state", null, icon("files"), counted(message.attached, "attachment")) : null,
+      !details && message.attached
+        ? h("span.state", null, icon("files"), counted(message.attached, "attachment"))
+        : null,
       h("span.actions", null, !details && h("a.small", { href: threadHref(id) }, opener), actions(message)),
     ),
   );
@@ -58,7 +63,8 @@ export function timeline(page, draw = card, paging = "before") {
     return [newDay && h("div.day", { "data-key": message.id }, day(message.ts)), draw(message)];
   });
   return [
-    page.older && h("a.paging", { "data-key": "older", href: here({ [paging]: page.messages[0].seq }) }, "Earlier messages"),
+    page.older &&
+      h("a.paging", { "data-key": "older", href: here({ [paging]: page.messages[0].seq }) }, "Earlier messages"),
     rows,
     route()[paging] && h("a.paging", { "data-key": "newest", href: here({ [paging]: null }) }, "Back to the newest"),
   ];
@@ -68,7 +74,12 @@ const bare = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase
 const WORD = /([\p{L}\p{N}\p{M}]+)/u;
 
 export function hit(message, query) {
-  const stems = bare(query).split(WORD).filter((_, index) => index % 2).map((word) => word.slice(0, Math.max(word.length - 3, 5)));
-  const parts = message.excerpt.split(WORD).map((part) => (stems.some((stem) => bare(part).startsWith(stem)) ? h("mark", null, part) : part));
+  const stems = bare(query)
+    .split(WORD)
+    .filter((_, index) => index % 2)
+    .map((word) => word.slice(0, Math.max(word.length - 3, 5)));
+  const parts = message.excerpt
+    .split(WORD)
+    .map((part) => (stems.some((stem) => bare(part).startsWith(stem)) ? h("mark", null, part) : part));
   return card(message, { body: h("div.prose", null, parts) });
 }

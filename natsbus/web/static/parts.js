@@ -63,7 +63,11 @@ export function name(address) {
 export const party = (address) => h("a.party", { href: addressHref(address) }, name(address));
 
 export function span(seconds) {
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+  ].find(([size]) => seconds >= size) ?? [1, "s"];
   return `${Math.max(Math.round(seconds / size), 0)}${unit}`;
 }
 
@@ -71,12 +75,18 @@ export const secondsSince = (stamp) => (Date.now() - new Date(stamp)) / 1000;
 
 export function clock(stamp, options = { hour: "2-digit", minute: "2-digit" }) {
   const date = new Date(stamp);
-  return h("time", { datetime: stamp, title: date.toLocaleString() }, date.toLocaleTimeString([], { ...options, hourCycle: "h23" }));
+  return h(
+    "time",
+    { datetime: stamp, title: date.toLocaleString() },
+    date.toLocaleTimeString([], { ...options, hourCycle: "h23" }),
+  );
 }
 
 export function day(stamp) {
   const date = new Date(stamp);
-  return date.toDateString() === new Date().toDateString() ? "Today" : date.toLocaleDateString([], { dateStyle: "medium" });
+  return date.toDateString() === new Date().toDateString()
+    ? "Today"
+    : date.toLocaleDateString([], { dateStyle: "medium" });
 }
 
 /** Text in which `backticks` mark commands. */

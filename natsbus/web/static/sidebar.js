@@ -9,7 +9,8 @@ function item(to, ...children) {
   return h("a.place", { href: to, "data-key": to, "aria-current": to === href({ view, name }) && "page" }, children);
 }
 
-const count = (number, what, style) => (number ? h("span.count", { class: style, title: `${number} ${what}` }, number) : null);
+const count = (number, what, style) =>
+  number ? h("span.count", { class: style, title: `${number} ${what}` }, number) : null;
 
 const place = (view, title, badge) => item(href({ view }), icon(view), h("span.title", null, title), badge);
 
@@ -19,7 +20,12 @@ function session(one) {
   return item(
     addressHref(one.address),
     avatar(one.address, one),
-    h("span.title", { class: one.state, title: `${one.address}: ${one.state}` }, name(one.address), h("span.unseen", null, `, ${one.state}`)),
+    h(
+      "span.title",
+      { class: one.state, title: `${one.address}: ${one.state}` },
+      name(one.address),
+      h("span.unseen", null, `, ${one.state}`),
+    ),
     count(one.pending, "pending"),
     h("span.wake", { class: wakes && "on" }, wake),
   );
@@ -28,11 +34,14 @@ function session(one) {
 function host(one, overview) {
   const seen = one.last_seen ? `seen ${span(secondsSince(one.last_seen))} ago` : "never seen";
   const link = one.name === overview.host ? "this host" : one.reachable ? "linked" : `down, ${seen}`;
-  return h("p.host", { "data-key": one.name, title: one.note },
+  return h(
+    "p.host",
+    { "data-key": one.name, title: one.note },
     h("i.presence", { class: one.reachable ? "online" : "down" }),
     h("b", null, one.name),
     h("span.title", null, link),
-    one.queued ? h("span.chip.warn", null, `${one.queued} queued`) : null);
+    one.queued ? h("span.chip.warn", null, `${one.queued} queued`) : null,
+  );
 }
 
 export function drawSidebar(overview) {
@@ -47,12 +56,22 @@ export function drawSidebar(overview) {
     channels.length > 0 && h("h2", null, "Channels"),
     channels.map((one) => item(addressHref(one.name), icon("channel"), h("span.title", null, one.name.slice(1)))),
     h("h2", null, "Sessions"),
-    sessions.length ? sessions.map(session) : h("p.hint", null, "None yet. An agent appears here when it first uses the bus."),
+    sessions.length
+      ? sessions.map(session)
+      : h("p.hint", null, "None yet. An agent appears here when it first uses the bus."),
     overview.more_sessions > 0 && h("p.hint", null, `and ${overview.more_sessions} more`),
     Object.keys(shared).length > 0 && h("h2", null, "Shared boxes"),
-    Object.entries(shared).map(([box, pending]) => item(addressHref(box), icon("inbox"), h("span.title", null, box), count(pending, "pending"))),
+    Object.entries(shared).map(([box, pending]) =>
+      item(addressHref(box), icon("inbox"), h("span.title", null, box), count(pending, "pending")),
+    ),
   ]);
   morph($("hosts"), [h("h2", null, "Hosts"), overview.hosts.map((one) => host(one, overview))]);
-  const addresses = new Set([...sessions.flatMap(({ address }) => [address, address.split("/")[0]]), ...channels.map((one) => one.name)]);
-  morph($("addresses"), [...addresses].map((value) => h("option", { value })));
+  const addresses = new Set([
+    ...sessions.flatMap(({ address }) => [address, address.split("/")[0]]),
+    ...channels.map((one) => one.name),
+  ]);
+  morph(
+    $("addresses"),
+    [...addresses].map((value) => h("option", { value })),
+  );
 }

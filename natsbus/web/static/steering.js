@@ -40,7 +40,11 @@ function composer(form, call, done) {
 
 export function startComposers(done) {
   const { to, type } = $("write").elements;
-  composer($("write"), () => ["send", { to: to.value, type: to.value.trim().startsWith("#") ? "chat" : type.value }], done);
+  composer(
+    $("write"),
+    () => ["send", { to: to.value, type: to.value.trim().startsWith("#") ? "chat" : type.value }],
+    done,
+  );
   composer($("reply"), chosenReply, done);
 }
 
@@ -60,13 +64,23 @@ function confirmed(title, effect, verb) {
 
 export const STEERING = {
   async close({ id, delegation }) {
-    const note = delegation === undefined ? ""
-      : await confirmed("Close this delegation as done?", "It leaves the inbox, and your note goes to its sender as the result.", "Close as done");
+    const note =
+      delegation === undefined
+        ? ""
+        : await confirmed(
+            "Close this delegation as done?",
+            "It leaves the inbox, and your note goes to its sender as the result.",
+            "Close as done",
+          );
     if (note !== null) toast((await post("close", { id, note })).note ?? "Closed.");
   },
 
   async cancel({ id, waiter, task }) {
-    const note = await confirmed("Cancel this work?", "The wait ends, a job on this host stops, and both sides are told.", "Cancel the work");
+    const note = await confirmed(
+      "Cancel this work?",
+      "The wait ends, a job on this host stops, and both sides are told.",
+      "Cancel the work",
+    );
     if (note === null) return;
     await post("cancel", { id, waiter, task_id: task, note });
     toast("Cancelled.");

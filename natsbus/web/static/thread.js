@@ -6,13 +6,24 @@ import { card, timeline } from "./messages.js";
 import { button, clock, counted, empty } from "./parts.js";
 
 function trace({ steps, note }) {
-  const step = (one) => h("li", { class: one.step },
-    h("b", null, one.step), `on ${one.host}`, one.at && clock(one.at, { timeStyle: "medium" }));
+  const step = (one) =>
+    h(
+      "li",
+      { class: one.step },
+      h("b", null, one.step),
+      `on ${one.host}`,
+      one.at && clock(one.at, { timeStyle: "medium" }),
+    );
   return h("div.trace", null, h("ol", { "aria-label": "Trace" }, steps.map(step)), note && h("p", null, note));
 }
 
 function attachment({ name, html, cut }, id) {
-  return h("figure", null, h("figcaption", null, name, cut && button("whole", "Show all of it", { id })), rendered(html));
+  return h(
+    "figure",
+    null,
+    h("figcaption", null, name, cut && button("whole", "Show all of it", { id })),
+    rendered(html),
+  );
 }
 
 /** Each way to reply is a call and its arguments. The first is the likeliest, and never ends another's delegation. */
@@ -20,13 +31,22 @@ function ways(messages, id, me) {
   const theirs = messages.filter((message) => ![me, "natsbus"].includes(message.from));
   const open = theirs.filter((message) => message.open && message.here).reverse();
   const answer = (text) => (message) => [text(message), ["reply", { id: message.id }]];
-  const parties = messages.toReversed().flatMap(({ from, to, holder }) => (to.startsWith("#") ? [to] : [from, holder ?? to]));
+  const parties = messages
+    .toReversed()
+    .flatMap(({ from, to, holder }) => (to.startsWith("#") ? [to] : [from, holder ?? to]));
   return [
-    ...open.filter((message) => message.mine || (message.type === "question" && !message.delegation))
-      .map(answer(({ from, delegation, type }) => (delegation ? `Send ${from} the result` : type === "question" ? `Answer ${from}` : `Reply to ${from}`))),
-    ...[...new Set(parties)].filter((to) => ![me, "natsbus"].includes(to))
+    ...open
+      .filter((message) => message.mine || (message.type === "question" && !message.delegation))
+      .map(
+        answer(({ from, delegation, type }) =>
+          delegation ? `Send ${from} the result` : type === "question" ? `Answer ${from}` : `Reply to ${from}`,
+        ),
+      ),
+    ...[...new Set(parties)]
+      .filter((to) => ![me, "natsbus"].includes(to))
       .map((to) => [to.startsWith("#") ? `Post in ${to}` : `Write to ${to}`, ["send", { to, in_reply_to: id }]]),
-    ...open.filter((message) => message.delegation && !message.mine)
+    ...open
+      .filter((message) => message.delegation && !message.mine)
       .map(answer(({ from }) => `Finish it: send ${from} the result`)),
   ];
 }
@@ -44,7 +64,10 @@ function offer(options, thread) {
   calls = new Map();
   for (const [label, call] of options) if (!calls.has(label)) calls.set(label, call);
   if (held) calls.set(held, before.get(held));
-  morph(how, [...calls.keys()].map((label) => h("option", { value: label, "data-key": label }, label)));
+  morph(
+    how,
+    [...calls.keys()].map((label) => h("option", { value: label, "data-key": label }, label)),
+  );
   how.value = held || calls.keys().next().value;
   if (!held) delete how.dataset.chosen;
   how.dataset.thread = thread;
@@ -68,7 +91,10 @@ export async function loadThread({ thread: id, earlier }, overview) {
   const draw = (message) => card(message, message.id === id ? { details } : { opener: "Trace" });
   return () => {
     const moved = $("thread").dataset.place !== page.thread_id;
-    morph($("panel-heading"), [h("h2", null, "Thread"), h("p", null, counted(page.count, "message"), " · ", h("code", null, id))]);
+    morph($("panel-heading"), [
+      h("h2", null, "Thread"),
+      h("p", null, counted(page.count, "message"), " · ", h("code", null, id)),
+    ]);
     show($("thread"), page.thread_id, timeline(page, draw, "earlier"), true);
     if (moved) $("thread").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
     offer(ways(page.messages, id, overview.me), page.thread_id);

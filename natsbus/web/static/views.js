@@ -24,11 +24,16 @@ async function traffic({ before }, overview) {
     title: "Traffic",
     about: "Everything said on the bus. Looking marks nothing as read.",
     above: [
-      found.length > 0 && h("a.attention", { href: href({ view: "waits" }) }, icon("alert", "Needs attention"), found, icon("arrow")),
+      found.length > 0 &&
+        h("a.attention", { href: href({ view: "waits" }) }, icon("alert", "Needs attention"), found, icon("arrow")),
       overview.warnings.map((warning) => h("p.attention", null, icon("alert"), warning)),
     ],
-    content: orEmpty(await get("messages", { before }), "traffic", "Nothing has been said yet",
-      "Connect your agents with `natsbus setup`, and their messages appear here as they are sent. To see a busy team, run `natsbus demo --ui`."),
+    content: orEmpty(
+      await get("messages", { before }),
+      "traffic",
+      "Nothing has been said yet",
+      "Connect your agents with `natsbus setup`, and their messages appear here as they are sent. To see a busy team, run `natsbus demo --ui`.",
+    ),
     timeline: true,
     to: "",
   };
@@ -38,8 +43,12 @@ async function inbox({ before }, overview) {
   return {
     title: "Your inbox",
     about: `Agents reach you at ${overview.me}.`,
-    content: orEmpty(await get("inbox", { address: overview.me, before }), "inbox", "Nothing waits for you",
-      `Answers to what you write arrive here, and so does mail to \`${overview.me}\`.`),
+    content: orEmpty(
+      await get("inbox", { address: overview.me, before }),
+      "inbox",
+      "Nothing waits for you",
+      `Answers to what you write arrive here, and so does mail to \`${overview.me}\`.`,
+    ),
     timeline: true,
     to: "",
   };
@@ -60,25 +69,37 @@ async function channel({ name: channel = "#", before }, overview) {
 
 function presence(session) {
   return [
-    session.state === "online" || !session.last_seen ? session.state : `${session.state}, seen ${span(secondsSince(session.last_seen))} ago`,
+    session.state === "online" || !session.last_seen
+      ? session.state
+      : `${session.state}, seen ${span(secondsSince(session.last_seen))} ago`,
     session.reachable === false && "its host is out of reach",
     session.listening ? `woken by ${session.woken_by}` : "nothing would wake it",
     session.waiting_agent && `waits for an answer from ${session.waiting_agent}`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 async function session({ name: address = "", tab, before }, overview) {
   const known = overview.sessions.find((one) => one.address === address);
   const page = await (tab ? get("inbox", { address, before }) : get("messages", { agent: address, before }));
   const pending = known?.pending ?? overview.shared[address];
-  const link = (to, ...text) => h("a", { href: here({ tab: to, before: null }), "aria-current": tab === to && "page" }, text);
-  const nothing = !tab ? ["No messages yet", "Whatever it sends or is sent appears here."]
-    : page.here ? ["Its inbox is empty", "Mail stays here until it is closed or answered."]
-    : ["Its inbox is on another host", "Run `natsbus ui` there to see what is open."];
+  const link = (to, ...text) =>
+    h("a", { href: here({ tab: to, before: null }), "aria-current": tab === to && "page" }, text);
+  const nothing = !tab
+    ? ["No messages yet", "Whatever it sends or is sent appears here."]
+    : page.here
+      ? ["Its inbox is empty", "Mail stays here until it is closed or answered."]
+      : ["Its inbox is on another host", "Run `natsbus ui` there to see what is open."];
   return {
     title: address,
     about: known ? presence(known) : address.includes("/") ? "" : "All of this agent's sessions, and its shared box",
-    above: h("div.tabs", null, link(undefined, "All messages"), link("inbox", "Inbox", pending ? h("span.count", null, pending) : null)),
+    above: h(
+      "div.tabs",
+      null,
+      link(undefined, "All messages"),
+      link("inbox", "Inbox", pending ? h("span.count", null, pending) : null),
+    ),
     content: orEmpty(page, "inbox", ...nothing),
     timeline: true,
     to: address,
@@ -91,16 +112,35 @@ function waitRow(edge, now) {
   return h(
     "article.row",
     { "data-key": `${waiter} ${id || task}`, "data-opens": id, tabindex: -1, class: fault(edge) },
-    h("header", null, party(waiter), "waits on", id ? party(edge.on) : h("b", null, edge.on),
+    h(
+      "header",
+      null,
+      party(waiter),
+      "waits on",
+      id ? party(edge.on) : h("b", null, edge.on),
       edge.circular && chip("circular"),
       edge.overdue && chip("overdue", due < 0 ? `overdue by ${span(-due)}` : "overdue"),
       edge.question && chip("question", "unanswered question"),
-      h("time", null, span(now - edge.since))),
+      h("time", null, span(now - edge.since)),
+    ),
     h("p", null, withCode(edge.text)),
-    h("footer", null,
-      h("span.state", { class: edge.progress }, { delivered: "unread", result: "the result is in", asked: "asked a question" }[edge.progress] ?? words(edge.progress)),
+    h(
+      "footer",
+      null,
+      h(
+        "span.state",
+        { class: edge.progress },
+        { delivered: "unread", result: "the result is in", asked: "asked a question" }[edge.progress] ??
+          words(edge.progress),
+      ),
       due > 0 && h("span.state", null, `due in ${span(due)}`),
-      h("span.actions", null, id && h("a.small", { href: threadHref(id) }, "Open"), task && button("cancel", "Cancel", { id, waiter, task }))),
+      h(
+        "span.actions",
+        null,
+        id && h("a.small", { href: threadHref(id) }, "Open"),
+        task && button("cancel", "Cancel", { id, waiter, task }),
+      ),
+    ),
   );
 }
 
@@ -109,44 +149,79 @@ async function waits(_, overview) {
   return {
     title: "Who waits on whom",
     about: count ? counted(count, "open wait") : "",
-    content: edges.length === 0
-      ? empty("waits", "Nobody is waiting", "Each delegation and question shows here as an arrow, until it is answered.")
-      : [
-        graph(edges, overview),
-        edges.map((edge) => waitRow(edge, overview.now)),
-        count > edges.length && h("p.paging", null, `${count - edges.length} more are not shown.`),
-      ],
+    content:
+      edges.length === 0
+        ? empty(
+            "waits",
+            "Nobody is waiting",
+            "Each delegation and question shows here as an arrow, until it is answered.",
+          )
+        : [
+            graph(edges, overview),
+            edges.map((edge) => waitRow(edge, overview.now)),
+            count > edges.length && h("p.paging", null, `${count - edges.length} more are not shown.`),
+          ],
   };
 }
 
 async function files() {
   const { reservations, count } = await get("reservations");
-  const row = (one) => h("article.row", { tabindex: -1 },
-    h("header", null, h("code", null, one.glob), party(one.holder), h("time", null, `${span(-secondsSince(one.expires))} left`)),
-    one.note && h("p", null, one.note));
+  const row = (one) =>
+    h(
+      "article.row",
+      { tabindex: -1 },
+      h(
+        "header",
+        null,
+        h("code", null, one.glob),
+        party(one.holder),
+        h("time", null, `${span(-secondsSince(one.expires))} left`),
+      ),
+      one.note && h("p", null, one.note),
+    );
   return {
     title: "Reserved files",
     about: count ? `${counted(count, "reservation")} on this host` : "",
-    content: count === 0
-      ? empty("files", "Nothing is reserved", "Agents that share a repository claim files with `bus_reserve` or `natsbus reserve`.")
-      : [...Map.groupBy(reservations, (one) => one.repository)].map(([folder, held]) => [h("h2.group", null, folder), held.map(row)]),
+    content:
+      count === 0
+        ? empty(
+            "files",
+            "Nothing is reserved",
+            "Agents that share a repository claim files with `bus_reserve` or `natsbus reserve`.",
+          )
+        : [...Map.groupBy(reservations, (one) => one.repository)].map(([folder, held]) => [
+            h("h2.group", null, folder),
+            held.map(row),
+          ]),
   };
 }
 
 async function search({ query = "", sender, channel, since, until, before }) {
   if (!query.trim()) {
-    return { title: "Search", content: empty("search", "Search every message", "Open and closed mail, channels and attached files. Case and accents do not matter.") };
+    return {
+      title: "Search",
+      content: empty(
+        "search",
+        "Search every message",
+        "Open and closed mail, channels and attached files. Case and accents do not matter.",
+      ),
+    };
   }
   const page = await get("search", { query, sender, channel, since, until, before });
   return {
     title: "Search",
     about: `${counted(page.count, before ? "earlier message" : "message")}, newest first`,
-    content: page.count === 0 ? empty("search", "No message has all of these words", "Try fewer words, or clear a filter.") : [
-      before && h("a.paging", { href: here({ before: null }) }, "Back to the newest"),
-      [...Map.groupBy(page.messages, (message) => day(message.ts))].map(([date, hits]) =>
-        [h("div.day", null, date), hits.map((message) => hit(message, query))]),
-      page.older && h("a.paging", { href: here({ before: page.messages.at(-1).seq }) }, "Earlier matches"),
-    ],
+    content:
+      page.count === 0
+        ? empty("search", "No message has all of these words", "Try fewer words, or clear a filter.")
+        : [
+            before && h("a.paging", { href: here({ before: null }) }, "Back to the newest"),
+            [...Map.groupBy(page.messages, (message) => day(message.ts))].map(([date, hits]) => [
+              h("div.day", null, date),
+              hits.map((message) => hit(message, query)),
+            ]),
+            page.older && h("a.paging", { href: here({ before: page.messages.at(-1).seq }) }, "Earlier matches"),
+          ],
   };
 }
 
