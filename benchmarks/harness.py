@@ -1,6 +1,8 @@
 """Timing two things in turns, so that the machine's moods fall on both alike."""
 
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -9,6 +11,15 @@ from pathlib import Path
 from tests.rig import Rig
 
 TEXT = "Events slip by an hour after the clock change; see sync.py, and tell me when it is fixed."
+EMPTY_SERVER = """
+import os
+os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
+from fastmcp import FastMCP
+server = FastMCP("empty")
+@server.tool(output_schema=None)
+async def nothing() -> str:
+    return "none"
+"""
 
 
 class Report:
@@ -72,3 +83,18 @@ async def bare_stream(rig):
     jetstream = client.jetstream()
     await jetstream.add_stream(name="BARE", subjects=["bare.>"])
     return client, jetstream
+
+
+def _ps(field, pid):
+    return subprocess.run(["ps", "-o", f"{field}=", "-p", str(pid)], capture_output=True, text=True, check=True).stdout
+
+
+def memory_mb(pid):
+    return int(_ps("rss", pid)) / 1024
+
+
+def cpu_sec(pid):
+    if sys.platform == "linux":  # its ps counts only whole seconds
+        return sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    minutes, seconds = _ps("time", pid).split(":")
+    return int(minutes) * 60 + float(seconds)

@@ -82,8 +82,7 @@ def down(as_json: Json = False) -> None:
 
     home = Home()
     stopped = control.down(home)
-    if stopped:
-        dispatcher.stop(home, for_good=False)  # a node that was killed has left it running
+    dispatcher.stop(home, for_good=False)  # a node that was killed has left it running
     if as_json:
         print_json({"stopped": stopped})
     else:
