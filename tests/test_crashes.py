@@ -7,6 +7,7 @@ from collections import Counter
 from natsbus.model import wire
 from tests import workers
 from tests.rig import PATIENCE, finished, until
+from tests.workers import insist
 
 WORKER = [sys.executable, workers.__file__]
 
@@ -47,3 +48,12 @@ async def test_eight_senders_lose_and_double_nothing_through_three_kills(rig, ka
     results = Counter(message.task_id for message in stored if message.type == "response")
     assert results == Counter(message.task_id for message in mail if message.delegation)
     assert (await (await rig.bus("alita/s0")).waits(all_sessions=True)).count == 200
+
+
+async def test_an_ended_wait_stays_ended_when_the_server_is_killed(rig, alita, kai):
+    task = await alita.send(kai.address, "work", type="request")
+    result = await kai.reply(task.id, "done")
+    assert [row.id for row in await alita.watch(5)] == [result.id]  # rewrites the wait
+    assert (await alita.close(result.id)).wait == "closed"
+    await rig.kill_server()
+    assert (await insist(alita.waits)).count == 0

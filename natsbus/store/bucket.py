@@ -60,7 +60,7 @@ class Bucket(Generic[T]):
     async def put(self, key: str, value: T, revision: int | None = None) -> int | None:
         """Write, or give None if the key is not at `revision`. Zero stands for no document."""
         data = records.compact_json(records.dump(value)).encode(errors="replace")
-        return await self.stream.append(self._prefix + key, data, revision)
+        return await self.stream.append(self._prefix + key, data, revision, replace=True)
 
     async def update(self, key: str, change: Callable[[T], T], absent: T) -> T:
         """Apply `change` atomically. It may run again on its own result, if an acknowledgement is lost."""

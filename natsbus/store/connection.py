@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -37,10 +37,16 @@ class _Client(Client):
     on_loss: Callable[["_Client"], None]
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
-        # nats-py writes what is pending to the dead socket first, and on that error skips its callbacks.
+        # nats-py writes what is pending to the dead socket first, and on that error skips the rest of its work.
         self.on_loss(self)
-        with suppress(OSError):
-            await super()._close(status, do_cbs)
+        try:
+            with suppress(OSError):
+                await super()._close(status, do_cbs)
+        finally:
+            for subscription in self._subs.values():
+                subscription._stop_processing()
+            if self._transport:
+                self._transport.close()  # type: ignore[no-untyped-call]
 
 
 class Connection:
@@ -75,7 +81,8 @@ class Connection:
             servers, credentials = _parse(self._url())
             try:
                 async with asyncio.timeout(max(give_up - time.monotonic(), _SLOW_SEC)), self._connecting:
-                    return self._client or await self._connect(servers, credentials)
+                    with _cancellable():
+                        return self._client or await self._connect(servers, credentials)
             except (OSError, errors.Error) as error:
                 if "authorization" in str(error).lower():
                     raise Unreachable(
@@ -266,6 +273,18 @@ def _parse(url: str) -> tuple[list[str], dict[str, Any]]:
         elif parts.username:
             credentials = {"token": unquote(parts.username)}
     return servers, credentials
+
+
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """Connecting can swallow a cancellation, and whoever waits for the task to end would then wait for ever."""
+    task = asyncio.current_task()
+    before = task.cancelling() if task else 0
+    try:
+        yield
+    finally:
+        if task and task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def _discard(client: Client) -> None:

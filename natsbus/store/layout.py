@@ -60,7 +60,9 @@ def _bucket_config(name: str, announced: bool) -> dict[str, Any]:
     config = {
         "name": f"KV_{name}",
         "subjects": [f"$KV.{name}.>"],
-        "max_msgs_per_subject": 1,
+        # Never reached, as each write rolls its key up. What a limit removes leaves no tombstone on disk,
+        # so after a crash a deleted key would be back at an older revision.
+        "max_msgs_per_subject": 64,
         "discard": "new",
         "allow_rollup_hdrs": True,
     }

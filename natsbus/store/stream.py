@@ -63,11 +63,13 @@ class Stream:
         self.name = name
         self._connection = connection
 
-    async def append(self, subject: str, data: bytes, after: int | None = None) -> int | None:
+    async def append(self, subject: str, data: bytes, after: int | None = None, *, replace: bool = False) -> int | None:
         """Store a message and give its sequence, or None if `after` is not the subject's last one."""
-        headers = None if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
+        headers = {} if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
+        if replace:
+            headers["Nats-Rollup"] = "sub"
         try:
-            return int((await _call(self._connection, subject, data, headers))["seq"])
+            return int((await _call(self._connection, subject, data, headers or None))["seq"])
         except ApiError as error:
             if error.code == _WRONG_SEQUENCE:
                 return None
