@@ -1,0 +1,94 @@
+"""One soak: set up, work under faults, mend, let the sessions finish, and collect the evidence."""
+
+import asyncio
+import math
+import time
+import traceback
+
+from benchmarks.soak import cast
+from benchmarks.soak.checker import CURABLE, Evidence, check
+from benchmarks.soak.faults import PATIENCE_SEC, Faults
+from benchmarks.soak.gauges import read_gauges
+from benchmarks.soak.history import History
+from benchmarks.soak.stage import Listening, Worker, linked_hosts
+from benchmarks.soak.stores import jetstream, read_stores
+from tests.rig import until
+
+_OVERTIME_SEC = 900
+_READINGS = 60
+
+
+async def collect(folder):
+    """The history comes first: whatever it has seen is then in the stores."""
+    return Evidence(History(folder).news(), await read_stores(folder))
+
+
+async def soak(folder, seed, seconds):
+    history = History(folder)
+    async with linked_hosts(folder) as pair:
+        try:
+            async with asyncio.timeout(seconds + _OVERTIME_SEC), asyncio.TaskGroup() as group:
+                await _perform(group, pair, folder, history, seed, seconds)
+        except* Exception as errors:
+            for error in errors.exceptions:
+                history.write("crash", who="the run", words="".join(traceback.format_exception(error)))
+        for rig in (pair.hub, pair.mini):
+            if "Traceback" in rig.files.node_log.read_text():
+                history.write("crash", who=f"{rig.host} node", words=f"see the traceback in {rig.files.node_log}")
+        events = history.news()
+        cut_short = [event for event in events if event["event"] == "crash" and event["who"] == "the run"]
+        return Evidence(cut_short, {}) if cut_short else Evidence(events, await read_stores(folder))
+
+
+async def _perform(group, pair, folder, history, seed, seconds):
+    rigs = (pair.hub, pair.mini)
+    workers = [worker for rig in rigs for worker in await Worker.all_on(rig, folder, seed)]
+    listenings = [one for rig in rigs for one in Listening.all_on(rig, history, seconds + _OVERTIME_SEC)]
+    spared = [listenings[0], listenings[-1]]
+    for listening in spared:
+        listening.spared = True
+    ends = [group.create_task(worker.ends_well()) for worker in workers]
+    keepers = [group.create_task(listening.keep()) for listening in listenings]
+    for worker in workers:
+        await worker.reports()
+    await until(lambda: _all_listen(folder), PATIENCE_SEC)
+
+    async def keep_gauging():
+        while not gauging.cancelling():  # nats-py can swallow a cancellation while it connects
+            await read_gauges(folder, history, rigs, workers + spared)
+            await asyncio.sleep(max(seconds / _READINGS, 1))
+
+    gauging = group.create_task(keep_gauging())
+    for worker in workers:
+        worker.proceed()
+    await Faults(pair, listenings, history, seed, seconds).run()
+    for worker in workers:
+        worker.proceed()
+    for worker in workers:
+        await worker.reports()
+    await _settle(folder)
+    for task in (gauging, *keepers):
+        task.cancel()
+    for worker in workers:
+        worker.process.stdin.close()
+    await asyncio.wait(ends)
+
+
+async def _all_listen(folder):
+    await asyncio.sleep(0.2)
+    consumers = []
+    for host in cast.HOSTS:
+        async with jetstream(folder, host) as js:
+            consumers += await js.consumers_info(f"BUS_{host}")
+    return sum(bool(consumer.config.durable_name) for consumer in consumers) >= len(cast.SESSIONS)
+
+
+async def _settle(folder):
+    """Wait until nothing is owed. Slowness is no fault, so only a long time without progress ends the wait."""
+    fewest, give_up = math.inf, math.inf
+    while fewest and time.monotonic() < give_up:
+        await asyncio.sleep(2)
+        evidence = await collect(folder)
+        owed = sum(violation.kind in CURABLE for violation in check(evidence))
+        if owed < fewest:
+            fewest, give_up = owed, time.monotonic() + PATIENCE_SEC

@@ -1,0 +1,153 @@
+"""Two linked hosts, and the processes on them."""
+
+import asyncio
+import json
+import socket
+import sys
+from collections import defaultdict
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from benchmarks.soak import cast
+from natsbus.errors import Unreachable
+from natsbus.node import control, pairing
+from natsbus.node.relay import Relay
+from natsbus.node.server import port_is_free
+from tests.hosts import Pair
+from tests.rig import Rig
+
+_ROOT = Path(__file__).parents[2]
+_PORT_BLOCKS = range(12_000, 20_000, 10)  # below those of the tests, and the ephemeral ones
+_WATCHES = 3
+
+
+def reserve_ports(stack):
+    """A block of ports. Holding its first keeps other soaks off the rest, even while a killed server's is free."""
+    for first in _PORT_BLOCKS:
+        with suppress(OSError):
+            stack.enter_context(socket.create_server(("127.0.0.1", first)))
+            if all(map(port_is_free, ports := range(first + 1, first + _PORT_BLOCKS.step))):
+                return iter(ports)
+    raise OSError("No block of loopback ports is free.")
+
+
+def _silent(_):
+    """The summary is all that the soak prints."""
+
+
+async def start_node(rig):
+    await asyncio.to_thread(control.up, rig.home, _silent, rig.host)
+
+
+@asynccontextmanager
+async def linked_hosts(folder):
+    async with AsyncExitStack() as stack:
+        ports, (hub, leaf) = reserve_ports(stack), (Rig(folder, host) for host in cast.HOSTS)
+        for rig in (hub, leaf):
+            stack.push_async_callback(rig.close)
+            rig.configure(port=next(ports), http_port=next(ports), wake_cap=10_000)
+            await start_node(rig)
+        relay = Relay(next(ports), listen := next(ports))
+        stack.callback(relay.cut)
+        invite = folder / "invite"
+        await asyncio.to_thread(pairing.add, hub.home, _silent, leaf.host, f"127.0.0.1:{relay.port}", None, invite)
+        await asyncio.to_thread(pairing.join, leaf.home, _silent, invite, f"127.0.0.1:{listen}")
+        pair = Pair(hub, leaf, relay)
+        await pair.mend()
+        yield pair
+
+
+def _sessions_of(rig):
+    return [session for session in cast.SESSIONS if cast.host_of(session) == rig.host]
+
+
+async def _spawn(rig, module, *args):
+    return await rig.spawn(*args, cwd=_ROOT, program=[sys.executable, "-m", f"benchmarks.soak.{module}"])
+
+
+class Crash(Exception):
+    """A process ended by itself."""
+
+
+class Worker:
+    """A process of sessions. It is never killed, so that its memory has the whole run to grow in."""
+
+    def __init__(self, name, process):
+        self.name, self.process = name, process
+
+    @classmethod
+    async def all_on(cls, rig, folder, seed):
+        halves = (_sessions_of(rig)[half::2] for half in range(2))
+        return [
+            cls(f"{rig.host} sessions {number}", await _spawn(rig, "sessions", folder, seed, *sessions))
+            for number, sessions in enumerate(halves)
+        ]
+
+    async def reports(self):
+        await self.process.stdout.readline()
+
+    def proceed(self):
+        self.process.stdin.write(b"\n")
+
+    async def ends_well(self):
+        words = await self.process.stderr.read()
+        if await self.process.wait() or words:
+            raise Crash(f"{self.name} ended with {self.process.returncode}: {words.decode()}")
+
+
+class Listening:
+    """The listeners of some sessions, in a process that is started again whenever it is killed."""
+
+    def __init__(self, rig, name, sessions, history, seconds):
+        self.name, self.process, self.spared = f"{rig.host} {name}", None, False
+        self._rig, self._sessions, self._history, self._seconds = rig, sessions, history, seconds
+        self._life = self._killed = None
+
+    @classmethod
+    def all_on(cls, rig, history, seconds):
+        """A few are the real `natsbus watch`. The others share processes, to save memory and start-ups."""
+        sessions = _sessions_of(rig)
+        groups = {f"watch {number}": [session] for number, session in enumerate(sessions[:_WATCHES])}
+        groups |= {f"listeners {number}": sessions[_WATCHES + number :: 3] for number in range(3)}
+        return [cls(rig, name, group, history, seconds) for name, group in groups.items()]
+
+    def kill(self):
+        if self.process.returncode is None:
+            self._killed = self._life
+            self._history.write("killed", life=self._life)
+            self.process.kill()
+
+    async def keep(self):
+        for number in count():
+            self._life = f"{self.name}.{number}"
+            self._history.write("born", life=self._life)
+            self.process = process = await self._start()
+            words, _ = await asyncio.gather(process.stderr.read(), self._note_wakes())
+            found_no_bus = await process.wait() == Unreachable.exit_code
+            if b"Traceback" in words or not (found_no_bus or self._killed == self._life):
+                raise Crash(f"{self._life} ended with {process.returncode}: {words.decode()}")
+            await asyncio.sleep(1)
+
+    async def _start(self):
+        if len(self._sessions) > 1:
+            return await _spawn(self._rig, "listeners", self._seconds, *self._sessions)
+        options = ("--follow", "--json", "--wait", f"{self._seconds:.0f}s")
+        return await self._rig.spawn("watch", "--as", *self._sessions, *options)
+
+    async def _note_wakes(self):
+        """What arrives in one piece counts as one hand-over. That may join two, but never splits one."""
+        output = b""
+        while piece := await self.process.stdout.read(1 << 20):
+            output += piece
+            if output.endswith(b"\n"):
+                self._note(output)
+                output = b""
+        self._note(output)
+
+    def _note(self, output):
+        woken = defaultdict(list)
+        for row in map(json.loads, output.split(b"\n")[:-1]):
+            woken[row.get("session", self._sessions[0])].append(row["id"])
+        for session, ids in woken.items():
+            self._history.write("wake", session=session, life=self._life, ids=ids)
