@@ -1,27 +1,15 @@
 """A hook with nothing to say against importing nats-py, and what an idle listener costs."""
 
 import asyncio
-import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import medians, running_rig
+from benchmarks.harness import cpu_sec, medians, memory_mb, running_rig
 from tests.clients import woken_by
 from tests.rig import finished, until
 
 KAI = "kai/noi-calendar"
 IDLE_SEC = 60
-
-
-def resident_mb(pid):
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) * 1024 / 1e6
-
-
-def cpu_sec(pid):
-    if (schedstat := Path(f"/proc/{pid}/schedstat")).exists():
-        return int(schedstat.read_text().split()[0]) / 1e9
-    minutes, seconds = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)], text=True).split(":")  # macOS
-    return int(minutes) * 60 + float(seconds)
 
 
 async def measure(report):
@@ -35,14 +23,16 @@ async def measure(report):
             return call
 
         script = [Path(sys.executable).with_name("natsbus")]
-        bare, prompt, stop = await medians(
+        python, bare, prompt, stop = await medians(
             30,
+            run("-c", "pass", program=[sys.executable]),
             run("-c", "import nats", program=[sys.executable]),
             run("hook", "prompt", program=script),
             run("hook", "stop", program=script),
         )
         for what, seconds in (("prompt", prompt), ("Stop", stop)):
             report.ratio(f"A {what} hook with nothing to say", seconds, '`python -c "import nats"`', bare, 1.3)
+        report.ratio("The same prompt hook", prompt, "bare Python", python)
 
         alita, client = await rig.bus("alita/work-hub"), await rig.spawn(program=["cat"])
         listener = await rig.spawn("hook", "listen", "--as", KAI, env={"CLAUDE_PID": str(client.pid)})
@@ -50,6 +40,6 @@ async def measure(report):
         await asyncio.sleep(1)
         before = cpu_sec(listener.pid)
         await asyncio.sleep(IDLE_SEC)
-        report.figure("An idle listener's memory", resident_mb(listener.pid), "MB", 50)
+        report.figure("An idle listener's memory", memory_mb(listener.pid), "MB", 50)
         share = (cpu_sec(listener.pid) - before) / IDLE_SEC * 100
         report.figure("An idle listener's CPU", share, "% of a core", 0.1, digits=3)

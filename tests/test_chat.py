@@ -140,7 +140,7 @@ async def test_swarms_keep_handles_and_channels_apart_over_stdio(rig):
         (row,) = (await tools.bus_inbox())["messages"]
         assert (row["to"], row["reply_to"]) == ("#auth/web", "api/web")
         await tools.bus_reply(message_id=row["id"], summary="reply")
-        await tools.bus_send(to="#auth/web", summary="more", message_type="chat")
+        await tools.bus_send(to="#auth/web", summary="more")
         assert said(await tools.read(agent="qa", swarm="web")) == ["post", "direct", "reply", "more"]
         assert (await tools.bus_status())["channels"][1]["members"] == ["api/web", "kai/x", "qa/web"]
         assert await tools.bus_leave() == {"left": ["#auth/web"]}
@@ -218,3 +218,16 @@ async def test_a_channel_outlasts_an_outage(pair, alita):
         return (await crew.status()).channels[0].topic == "second"
 
     await until(agreed)
+
+
+async def test_watch_follows_a_handle_into_its_swarm_and_a_reply_to_chat_wakes(rig, kai):
+    watch = await rig.spawn("watch", "--agent", "api")
+    await blocked(kai, "api/chat")
+    async with rig.mcp("--tools", "chat") as chat:
+        await chat.send(agent="api", swarm="web", to=kai.address, text="ready?")
+        await blocked(kai, "api/web")
+        await chat.who(agent="api", swarm="wbe")
+        await chat.leave(agent="api", swarm="wbe")
+        reply = await kai.reply((await kai.inbox()).messages[0].id, "yes")
+        assert (await finished(watch)).stdout.startswith(reply.id)
+        assert (said(await chat.read(agent="api")), await texts(kai)) == (["yes"], [])

@@ -78,3 +78,9 @@ async def test_short_commands_do_not_import_the_heavy_libraries(rig):
         done = await rig.cli(*command, program=[sys.executable, "-X", "importtime", "-m", "natsbus"])
         assert "natsbus.bus.host" in done.stderr
         assert unwanted not in done.stderr
+
+
+async def test_a_project_that_was_once_registered_stays_known(rig):
+    await rig.cli("register", "shop", rig.cwd)
+    await rig.cli("unregister", "shop")
+    assert (await rig.json("send", "--to", "shop", "x"))["to"] == "shop"

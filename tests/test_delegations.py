@@ -175,3 +175,44 @@ async def test_a_crash_between_a_reply_and_its_close_ends_right(alita, kai, task
     stored = await kai.send(alita.address, "the reply")
     await mail.mark(entry, lambda mark: mark._replace(closing=(stored.id, "replied")))
     assert await texts(kai) == []
+
+
+async def test_a_reply_to_the_answer_is_the_one_result_and_goes_to_the_waits_owner(rig, alita, kai, task):
+    sibling = await rig.bus("alita/other")
+    answer = await sibling.reply((await kai.reply(task.id, "how?", type="question")).id, "so")
+    assert "--result" in (await kai.reply(answer.id, "and which branch?", type=None)).note
+    await kai.reply(answer.id, "all finished")
+    assert await texts(kai) == await texts(sibling) == []
+    await kai.close(task.id)
+    assert await texts(alita) == ["and which branch?", "all finished"]
+
+
+async def test_a_key_cannot_be_reused_for_another_kind_of_message(alita, kai, task):
+    await kai.reply(task.id, "?", type="question", key="k")
+    with pytest.raises(Refused, match="Choose a new key"):
+        await kai.reply(task.id, "result", key="k")
+    assert await texts(kai) == ["fix the clock"]
+
+
+async def test_a_result_finds_the_waits_owner_or_says_that_there_is_none(rig, alita, kai, task):
+    sibling = await rig.bus("alita/other")
+    assert (await kai.send("alita", "done", type="response", task_id=task.task_id)).to == alita.address
+    for to, task_id, hint in [(alita, "typo", "check the task id"), (sibling, task.task_id, alita.address)]:
+        assert hint in (await kai.send(to.address, "x", type="response", task_id=task_id)).warnings[0]
+
+
+async def test_a_follow_up_that_is_not_stored_leaves_the_wait_as_it_was(rig, alita, kai, task):
+    jetstream = (await rig.plain()).jetstream()
+    await jetstream.update_stream((await jetstream.stream_info("BUS_laptop")).config.evolve(max_msgs=1, discard="new"))
+    with pytest.raises(Refused):
+        await alita.send(kai.address, "more", type="request", task_id=task.task_id)
+    assert (await wait_of(alita)).message_id == task.id
+
+
+async def test_a_claim_holds_against_outsiders_and_its_holder_hears_of_a_withdrawal(rig, alita, kai):
+    task = await alita.send("kai", "work", type="request")
+    await kai.read(task.id)
+    with pytest.raises(Refused, match="has claimed"):
+        await (await rig.bus("vera/x")).close(task.id)
+    assert (await alita.close(task.id)).wait == "closed"
+    assert [row.summary for row in await kai.watch(0)] == [f"Stop work on {task.id}: it is withdrawn."]

@@ -90,7 +90,7 @@ async def test_everything_crosses(rig, leaf_dials):
     await traced(alita, task, "closed")
     assert len((await crew.thread(task.id)).entries) == 4
     with pytest.raises(Refused, match="Close it on mini"):
-        await alita.close(task.id)
+        await kai.close(task.id)
 
     await crew.send("alita", "bare, to the hub")
     await alita.send("kai@mini", "shared on the mini")
@@ -105,6 +105,7 @@ async def test_everything_crosses(rig, leaf_dials):
 
 async def test_a_name_without_a_host_goes_where_it_is_known(pair, alita):
     await asyncio.to_thread(pair.mini.roster, {"rules": [{"pattern": "/srv/shop", "agent": "shop"}]})
+    first = await alita.send("vera/letters", "once", key="k")
     await pair.mini.bus("vera/letters")
 
     async def known():
@@ -114,6 +115,7 @@ async def test_a_name_without_a_host_goes_where_it_is_known(pair, alita):
             return False
 
     await until(known)
+    assert (await alita.send("vera/letters", "once", key="k")).to == first.to == "vera/letters"
     pair.hub.roster({"agents": {"nora": {"host": "mini"}, "kai": {}}})
     for typed, to in [("shop", "shop@mini"), ("vera/new", "vera@mini/new"), ("nora", "nora@mini"), ("kai", "kai")]:
         assert (await alita.send(typed, "x")).to == to

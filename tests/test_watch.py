@@ -111,3 +111,9 @@ async def test_exec_gets_the_wake_as_json_and_a_failure_keeps_it(rig, alita, kai
     assert (await finished(watch)).returncode == 1
     wake = json.loads((await rig.cli("watch", "--as", kai.address, "--exec", "cat -")).stdout)
     assert [(row["id"], row["summary"]) for row in wake["messages"]] == [(sent.id, "$(id); `id`")]
+
+
+async def test_watch_does_not_pass_off_a_dead_bus_as_a_quiet_one(rig, kai):
+    watch = await rig.watch(kai, "--wait", "3s")
+    await rig.down()
+    assert (await finished(watch)).returncode == 3

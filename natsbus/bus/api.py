@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Any
 
 from natsbus.bus import channels as channel_operations
-from natsbus.bus import closing, delegations, overview, reading, sending, tracing
+from natsbus.bus import closing, delegations, overview, reading, replies, sending, tracing
+from natsbus.bus.drafts import Draft
 from natsbus.bus.host import Host
 from natsbus.bus.listening import Listener
-from natsbus.bus.sending import Draft
 from natsbus.bus.session import Session, check_wait
 from natsbus.errors import Refused, Unreachable
 from natsbus.home.folder import Home
@@ -138,13 +138,14 @@ class Bus:
             parent = await session.find(message_id)
             if task_id and task_id != parent.task_id:
                 await closing.own_wait(session, task_id)
-            asks = not chosen and parent.delegation and parent.sender != session.me
-            asks = asks and not (await session.host.mail.mark_of(Entry.of(parent))).outcome
+            asks = None if chosen else await replies.open_delegation(session, parent)
             draft = Draft(summary, chosen or ("question" if asks else "response"), details=details)
             await reading.stop_asking(session, Entry.of(parent))
             sent = await sending.reply(session, parent, draft._replace(task_id=task_id, key=key))
-            how = f"Sent as a question; the delegation stays open. Finish with: natsbus reply {parent.id} TEXT --result"
-            return sent.model_copy(update={"note": how}) if asks else sent
+            if not asks:
+                return sent
+            how = f"Sent as a question; the delegation stays open. Finish with: natsbus reply {asks} TEXT --result"
+            return sent.model_copy(update={"note": how})
 
         return await self._send(reply, wait_sec)
 

@@ -45,15 +45,9 @@ async def pinned(host: Host, channel: Address) -> Envelope | None:
 
 
 async def last_posts(host: Host, channel: Address, count: int, before: int | None = None) -> list[Envelope]:
-    """The stream reads only forwards, so this looks back in ever longer steps."""
-    mail, pattern, step = host.store.mail, wire.box_filter(channel), 64
-    newest = await mail.last(pattern) if count else None
-    end = min(newest.seq, before - 1 if before else newest.seq) if newest else 0
-    found: list[wire.Stored] = []
-    while end > 0 and len(found) < count:
-        found = [stored async for stored in mail.scan(pattern, max(end - step, 0), end)] + found
-        end, step = end - step, step * 4
-    return [host.mail.decode(stored) for stored in found[-count:]]
+    mail = host.store.mail
+    end = before - 1 if before else await mail.last_seq()
+    return list(map(host.mail.decode, await mail.tail(wire.box_filter(channel), count, end)))
 
 
 async def overview(host: Host, session: Session | None = None) -> list[ChannelView]:
@@ -115,6 +109,7 @@ async def join(
             ChannelView(
                 name=str(channel),
                 topic=(await _setting(host, "topic", channel)).value or None,
+                members=list(map(str, everyone.get(channel, ()))),
                 unread=unread[str(channel)] or None,
                 team=[member_view(host, one, await host.presences.get(one)) for one in everyone.get(channel, ())],
                 pin=pin_post and await post_view(host, pin_post),

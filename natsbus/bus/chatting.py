@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from natsbus.bus import channels, handles, reading, sending
 from natsbus.bus.claims import Held
+from natsbus.bus.drafts import Draft
 from natsbus.bus.mail import each
 from natsbus.bus.session import Session
 from natsbus.errors import NotFound, Refused
@@ -80,11 +81,12 @@ async def send(session: Session, to: str, text: str, reply_to: str | None, pin: 
     if parent and recipient.channel and parent.to != recipient:
         where = parent.to if parent.to.channel or mine else f"@{parent.sender}"
         raise NotFound(f"#{parent.seq} is not in {recipient}. To answer it, send to {where}.")
+    if recipient == session.me:
+        raise Refused("That is your own handle. Send to another agent, or to a channel.")
     if pin and not recipient.channel:
         raise Refused("Only a channel has a pin. Send to #channel, or leave out pin.")
-    answers = parent and recipient == parent.sender and not parent.to.channel and parent.type != "chat"
-    answers = answers or (parent and parent.delegation and not mine and recipient == parent.sender)
-    sent = await sending.deliver(session, recipient, sending.Draft(text, "response" if answers else "chat"), parent)
+    answers = parent and parent.task_id and not mine and recipient == parent.sender
+    sent = await sending.deliver(session, recipient, Draft(text, "response" if answers else "chat"), parent)
     if pin:
         await channels.pin(session.host, recipient, sent.id)
     return sent

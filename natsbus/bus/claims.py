@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from natsbus.bus.session import Session
 from natsbus.errors import Refused
+from natsbus.model import ids
 from natsbus.model.inbox import Entry, Mark
 
 
@@ -27,11 +28,15 @@ async def take(session: Session, entry: Entry, then: Callable[[Mark], Mark] = la
     def change(mark: Mark) -> Mark:
         if mark.outcome:
             return mark
-        if entry.claimable and mine:
-            if mark.claimed_by not in ("", lapsed, me.slug):
-                holder = entry._replace(mark=mark).holder
-                raise Held(f"{holder} has claimed this delegation. Leave it to that session, or write to it.")
-            mark = mark.with_claim(me.slug)
-        return then(mark.with_read(me.slug, now) if mine else mark)
+        held = mark.claimed_by not in ("", lapsed) and entry._replace(mark=mark).holder != str(me)
+        if mine and not held:
+            return then((mark.with_claim(me.slug) if entry.claimable else mark).with_read(me.slug, now))
+        after = then(mark)
+        # Its sender and the owner may call it off, and anybody may stop a job.
+        overrules = entry.sender == str(me) or session.person or mark.claimed_by == ids.job_slug(entry.id)
+        if held and (mine or ((after.outcome or after.closing) and not overrules)):
+            holder = entry._replace(mark=mark).holder
+            raise Held(f"{holder} has claimed this delegation. Leave it to that session, or write to it.")
+        return after
 
     return await host.mail.mark(entry, change)

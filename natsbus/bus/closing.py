@@ -4,9 +4,10 @@ import time
 
 from natsbus.bus import sending
 from natsbus.bus.claims import take
+from natsbus.bus.drafts import Draft
 from natsbus.bus.reading import stop_asking
 from natsbus.bus.session import Session
-from natsbus.errors import NotFound, Refused
+from natsbus.errors import NotFound, Refused, Unreachable
 from natsbus.model import ids
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope
@@ -34,17 +35,16 @@ async def close(
         posts = await session.talk.unread()
         await session.talk.mark_read(post for post in posts if post.box == message.to and post.seq <= message.seq)
         return Closed(message_id=message.id, outcome="read", remaining=len(await session.everything()))
+    if message and message.delegation and message.sender == session.me != message.to and outcome == "done":
+        return await _withdraw(session, message, note)
     entry = _local(session, message) if message else None
     wait, ends = None, outcome == "done" and not keep_wait
     if task_id and not (message and message.delegation and message.task_id == task_id):
         wait = await own_wait(session, task_id)
         ends = ends and not (entry and entry.type == "question")
-    elif message and entry and message.task_id:
-        withdrawn = message.delegation and message.sender == session.me and message.to != session.me
-        if entry.returning or withdrawn:
-            owner = message.sender if withdrawn else message.to
-            wait = await session.host.waits.find(owner, message.task_id, ended=True)
-        ends = ends and (entry.result or withdrawn)
+    elif message and entry and entry.returning:
+        wait = await session.host.waits.find(message.to, str(entry.task_id), ended=True)
+        ends = ends and entry.result
 
     # The wait goes first: after a crash the message is still in the inbox, to be closed again.
     state = await _move_wait(session, wait, entry, outcome, ends, note) if wait else None
@@ -104,11 +104,18 @@ async def _file(session: Session, message: Envelope, outcome: str, note: str) ->
     entry, mail = Entry.of(message), session.host.mail
     owes_result = message.delegation and (message.sender != session.me or message.to == session.me)
     if owes_result and (mark := await mail.mark_of(entry)).outcome:
-        return None, f"It was closed before, as {mark.outcome}."
+        return None, f"It was closed before, as {mark.outcome}." + (
+            " The note was not sent; a reply would be." if note else ""
+        )
     if owes_result and outcome == "done":
         # The key makes one result of two closes at once.
-        draft = sending.Draft(note or "closed", "response", key=f"close {message.id}")
-        sent = await sending.reply(session, message, draft, outcome)
+        draft = Draft(note or "closed", "response", key=f"close {message.id}")
+        try:
+            sent = await sending.reply(session, message, draft, outcome)
+        except Unreachable as error:
+            raise Unreachable(
+                "The bus stopped answering. It is safe to close again.", uncertain=error.uncertain
+            ) from None
         if note:
             await mail.mark(entry, lambda mark: mark._replace(note=cut(note, _NOTE)))
         return sent.id, " ".join(sent.warnings) or None
@@ -118,9 +125,28 @@ async def _file(session: Session, message: Envelope, outcome: str, note: str) ->
         return mark._replace(note=cut(note, _NOTE) or mark.note).with_close(outcome, time.time())
 
     await take(session, entry, finish)
-    return (
-        None,
-        f"{message.sender} got no result and still waits; a reply sends one." if owes_result else None,
+    if owes_result:
+        return None, f"{message.sender} got no result and still waits; a reply sends one."
+    unanswered = message.type == "question" and outcome != "replied"
+    return None, f"{message.sender} got no answer; a reply sends one." if unanswered else None
+
+
+async def _withdraw(session: Session, message: Envelope, note: str) -> Closed:
+    """The delegator calls it off. An executor that may have begun is told."""
+    host, entry = session.host, Entry.of(message)
+    here, mark = host.store.site.holds(message.to), await host.mail.mark_of(entry)
+    wait = await host.waits.find(message.sender, str(message.task_id), ended=True)
+    if not mark.outcome and (mark.read or mark.woken or not here) and mark.claimed_by != ids.job_slug(message.id):
+        text = f"Stop work on {message.id}: it is withdrawn. {note}".strip()
+        executor = message.to._replace(slug=mark.claimed_by or message.to.slug)
+        await sending.deliver(session, executor, Draft(text, "chat", key=f"withdraw {message.id}"), message, "done")
+    if wait and wait.state == "open":
+        await host.waits.end(wait, "closed", cut(note, _NOTE))
+    if here:
+        await _file(session, message, "done", note)
+    remaining = len((await session.inbox.catch_up()).open)
+    return Closed(
+        message_id=message.id, task_id=message.task_id, outcome="done", wait=wait and "closed", remaining=remaining
     )
 
 

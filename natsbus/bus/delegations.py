@@ -8,7 +8,7 @@ from datetime import datetime
 from natsbus.bus.host import Host
 from natsbus.bus.mail import each
 from natsbus.bus.session import Session
-from natsbus.bus.tracing import arrived
+from natsbus.bus.tracing import arrived, capped
 from natsbus.model import ids, times
 from natsbus.model.address import SYSTEM, Address
 from natsbus.model.inbox import Entry, Mark
@@ -16,7 +16,6 @@ from natsbus.model.message import Envelope, label, new_id, require_text
 from natsbus.model.text import cut
 from natsbus.model.views import Expected, Waits, WaitView
 from natsbus.model.wait import DESCRIPTION, Wait
-from natsbus.model.wake import Wakes
 
 
 def _owner(host: Host, wait: Wait) -> Address:
@@ -72,7 +71,8 @@ async def wait_view(host: Host, wait: Wait, entries: list[Entry], viewer: Addres
         age_sec=int(time.time() - wait.created),
         deadline=times.stamp(wait.deadline) if wait.deadline else None,
         progress=progress,
-        postponed=await _postponed(host, wait, owner, returns),
+        postponed=await _postponed(host, wait, owner, returns)
+        or (await capped(host, owner, Address.exact(wait.delegated_to)) if progress == "delivered" else None),
         waiting_on_you=[entry.id for entry in returns if not entry.result],
         unhandled_returns=[entry.id for entry in returns],
         note=cut(note, DESCRIPTION) or None,
@@ -84,13 +84,11 @@ async def _postponed(host: Host, wait: Wait, owner: Address, returns: list[Entry
     silent = [entry for entry in returns if not entry.mark.read and owner.slug not in entry.mark.woken]
     if not silent:
         return None
-    cap, now = host.home.settings.wake_cap, time.time()
-    wakes = await host.store.wakes.get(owner.key) or Wakes()
     for entry in silent:
-        if not wait.exempts(entry) and (until := wakes.postponed_until(entry.sender, cap, now)):
-            return f"{entry.sender} reached the wake cap of {cap} an hour; the wake follows at {times.stamp(until)}"
+        if not wait.exempts(entry) and (why := await capped(host, Address.exact(entry.sender), owner)):
+            return why
     presence = await host.presences.get(owner)
-    return None if presence and presence.listening(now) else "no listener is running; start `natsbus watch`"
+    return None if presence and presence.listening(time.time()) else "no listener is running; start `natsbus watch`"
 
 
 async def expect(
@@ -113,7 +111,8 @@ async def expect(
         touched=now,
         deadline=times.deadline(deadline, now) if deadline else 0,
     )
-    await session.host.waits.register(wait)
+    if not await session.host.waits.register(wait) and wait.deadline:
+        await session.host.waits.change(wait, lambda old: old._replace(deadline=wait.deadline))
     address = session.host.directory.spell(me)
     command = f"natsbus send --to {address} --type response --task-id {quote(wait.task_id)}"
     return Expected(task_id=wait.task_id, prompt_line=f'When you are done, report back with: {command} "RESULT"')

@@ -52,9 +52,9 @@ class Directory:
         if await self._store.presence.find(f"*.{agent}.*"):
             self._seen.add(agent)
             return
-        known = {name for report in (await self._peers.reports()).values() for name in report.agents}
+        known = self._home.agents().union(*(report.agents for report in (await self._peers.reports()).values()))
         if agent not in known:
-            known |= {*self._home.roster().agents, *(session.agent for session in await self._presences.all())}
+            known |= {session.agent for session in await self._presences.all()}
             raise NotFound(f"Unknown agent {quoted(agent)}.{suggestion(agent, known)}{remedy}")
 
     def check_route(self, sender: Address, to: Address) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from natsbus.bus.directory import Directory
 from natsbus.bus.inboxes import InboxReader
@@ -10,6 +11,7 @@ from natsbus.bus.peers import Peers
 from natsbus.bus.presence import Presences
 from natsbus.bus.waits import Waits
 from natsbus.home.folder import Home
+from natsbus.home.room import require_any_room
 from natsbus.store.store import Store
 
 
@@ -17,6 +19,7 @@ class Host:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.store = Store(home.url)
+        self.store.connection.before_write = partial(require_any_room, home)
         self.mail = Mail(self.store)
         self.waits = Waits(self.store)
         self.peers = Peers(self.store, self.mail)

@@ -72,6 +72,8 @@ class Listener:
                     try:
                         await self._turn(client_id)
                     except Unreachable:
+                        if time.time() >= end and not self.woke:
+                            raise  # silence would pass for a quiet bus
                         await asyncio.sleep(RETRY_SEC)
                         self._doorbell.ring()
                     if self._began and not follow:
@@ -82,6 +84,10 @@ class Listener:
                     await self._doorbell.wait(min(end - now, self._retry_at - now, BEAT_SEC))
             finally:
                 await self._consumer.release()
+        return self.woke
+
+    @property
+    def woke(self) -> bool:
         return bool(self._began)
 
     def _on_delivery(self, stored: Stored) -> None:

@@ -7,8 +7,9 @@ from natsbus.bus import channels
 from natsbus.bus.host import Host
 from natsbus.bus.reading import listing
 from natsbus.bus.session import Session
+from natsbus.errors import Refused
 from natsbus.model import times
-from natsbus.model.address import Address, name
+from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.links import Box
 from natsbus.model.presence import Presence
@@ -97,7 +98,12 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
 
 async def by_project(host: Host, project: str | None, state: str, viewer: Address | None, limit: int | None) -> Listing:
     """A project's messages in all of its boxes, or every project's. `pending` is all that is open."""
-    state, agent = STATUSES.parse(state), name(project, "project") if project else None
+    state, named = STATUSES.parse(state), Address.parse("-".join(project.split())) if project else None
+    if named and named.host not in ("", host.store.site.host):
+        raise Refused(
+            f"Mail is listed on its own host. Run this on {named.host}, or see the counts in `natsbus status`."
+        )
+    agent = named.agent if named else None
     if agent and not (viewer and viewer.agent == agent):
         await host.directory.require_agent(agent)
     if state not in ("done", "failed"):

@@ -11,6 +11,7 @@ from natsbus.model.text import cut, one_line
 
 PREVIEW = 400
 _LINE = 160
+_POSTS = 30
 UNCLAIMED = "Shared delegation: reading it shows the text and claims it."
 
 
@@ -57,3 +58,11 @@ def wake_line(row: dict[str, Any]) -> str:
     text = row.get("summary") or row["note"]
     rest = f" (natsbus read {row['id']})" if len(text) > _LINE else ""
     return one_line(f"{row['id']} {urgent}{what} from {row['reply_to']}{person}{place}{task}: {cut(text, _LINE)}{rest}")
+
+
+def wake_lines(rows: list[dict[str, Any]]) -> list[str]:
+    """A line for each message, but only for the newest of a long backlog of posts."""
+    posts = [row["id"] for row in rows if row.get("to", "").startswith("#")]
+    older = set(posts[:-_POSTS])
+    lines = [wake_line(row) for row in rows if row["id"] not in older]
+    return [*lines, f"+{len(older)} earlier posts are unread"] if older else lines

@@ -36,15 +36,16 @@ class Waits:
         return sorted({_open_key(wait): wait for wait in found}.values(), key=lambda wait: wait.created)
 
     async def register(self, wait: Wait) -> bool:
-        """False if the task is open already. The wait then follows the newer delegation."""
-        if await self._bucket.put(_open_key(wait), wait, 0):
-            return True
+        """False if the task is open already."""
+        return await self._bucket.put(_open_key(wait), wait, 0) is not None
 
-        def renew(old: Wait) -> Wait:
+    async def renew(self, wait: Wait) -> None:
+        """Register the wait, in the place of any open one with its task id."""
+
+        def renewed(old: Wait) -> Wait:
             return wait._replace(created=old.created or wait.created, deadline=wait.deadline or old.deadline)
 
-        await self._bucket.update(_open_key(wait), renew, _ABSENT)
-        return False
+        await self._bucket.update(_open_key(wait), renewed, _ABSENT)
 
     async def change(self, wait: Wait, change: Callable[[Wait], Wait]) -> None:
         """Change the wait if it is still open."""

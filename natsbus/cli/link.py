@@ -16,6 +16,7 @@ from natsbus.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.home.links import read_links
 from natsbus.model.links import Contact
+from natsbus.model.text import counted
 
 commands = typer.Typer(help="Link this host to others.", no_args_is_help=True)
 
@@ -100,7 +101,12 @@ def remove(name: Name, as_json: Json = False) -> None:
     """Shut a host out for good. Mail that has crossed stays."""
     from natsbus.node import pairing
 
+    waiting = {host.name: host.queued for host in on_host(overview.hosts)} if Home().url_file.exists() else {}
     peer = pairing.remove(Home(), remark, name)
+    if waiting.get(peer):
+        remark(
+            f"warning: {counted(waiting[peer], 'message')} had yet to reach {peer}, and will only if it pairs again."
+        )
     if as_json:
         print_json({"name": peer})
     else:

@@ -36,7 +36,7 @@ def check(
     """Show what is pending for this project."""
     found = _listing(as_, project, everyone, "pending", 1 if quiet else None)
     if not quiet:
-        render.listing(found, as_json, "Nothing is pending.")
+        render.listing(found, as_json, "Nothing is pending on this host.")
     elif as_json:
         print_json({"count": found.count})
     else:

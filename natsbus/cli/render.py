@@ -79,7 +79,7 @@ def waits(views: list[WaitView], empty: str | None = None) -> None:
         empty,
     )
     for wait in views:
-        remark(wait.postponed and f"{wait.task_id} has not woken its owner: {wait.postponed}")
+        remark(wait.postponed and f"{wait.task_id} has a wake postponed: {wait.postponed}")
 
 
 def message(found: Message) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,7 @@ from natsbus.bus import handles
 from natsbus.bus.host import Host
 from natsbus.bus.listening import Listener
 from natsbus.bus.presence import running
-from natsbus.bus.rows import wake_line
+from natsbus.bus.rows import wake_lines
 from natsbus.bus.session import Session
 from natsbus.cli.common import As, until_stopped
 from natsbus.cli.output import remark
@@ -45,38 +46,53 @@ def watch(
 
     arguments = split_command(command) if command is not None else None
 
-    async def listen() -> None:
-        async with Host.open(home) as host:
-            if handle:
-                session = Session(host, await handles.address_of(host, handle, swarm))
-                await handles.arrive(session)
+    async def listen(host: Host, left: float | None) -> bool:
+        """False if the handle has moved to another swarm."""
+        address = await handles.address_of(host, handle, swarm) if handle else identify(home, as_ or agent).address
+        session = Session(host, address)
+
+        async def hand_over(rows: list[dict[str, Any]]) -> None:
+            if arguments:
+                await run_with_wake(arguments, str(session.me), rows)
             else:
-                session = Session(host, identify(home, as_ or agent).address)
+                print("\n".join(map(json.dumps, rows) if as_json else wake_lines(rows)), flush=True)
 
-            async def hand_over(rows: list[dict[str, Any]]) -> None:
-                if arguments:
-                    await run_with_wake(arguments, str(session.me), rows)
-                else:
-                    print("\n".join(map(json.dumps if as_json else wake_line, rows)), flush=True)
+        kind = "exec" if arguments else "watch"
+        listener = Listener(session, hand_over, kind=kind, everything=everything, mentions_only=mentions)
+        listening, orphaned = (
+            asyncio.create_task(listener.run(left, follow=follow)),
+            asyncio.create_task(_client_ends()),
+        )
+        tasks: list[asyncio.Task[Any]] = [
+            listening,
+            orphaned,
+            *([asyncio.create_task(handles.moved(session))] if handle and not swarm else ()),
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        for task in done:
+            task.result()
+        if listener.replaced:
+            remark(f"Another listener has taken over {session.me}.")
+        return listening in done or orphaned in done or (listener.woke and not follow)
 
-            kind = "exec" if arguments else "watch"
-            listener = Listener(session, hand_over, kind=kind, everything=everything, mentions_only=mentions)
-            listening = asyncio.create_task(listener.run(timeout, follow=follow))
-            guard = asyncio.create_task(_end_with_client(listening))
-            try:
-                await listening
-            finally:
-                guard.cancel()
-            if listener.replaced:
-                remark(f"Another listener has taken over {session.me}.")
+    async def keep_listening() -> None:
+        began = time.time()
+        async with Host.open(home) as host:
+            while not await listen(host, timeout and max(began + timeout - time.time(), 0)):
+                pass
 
-    until_stopped(listen())
+    until_stopped(keep_listening())
 
 
-async def _end_with_client(listening: asyncio.Task[bool]) -> None:
+async def _client_ends() -> None:
     """A background command outlives a killed Claude Code, and would take wakes that nobody sees."""
     pid = variable("CLAUDE_PID") or ""
-    if pid.isdigit() and running(int(pid)):
-        while running(int(pid)):
-            await asyncio.sleep(1)
-        listening.cancel()
+    if not (pid.isdigit() and running(int(pid))):
+        await asyncio.Future()
+    while running(int(pid)):
+        await asyncio.sleep(1)

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from natsbus.bus import sending
 from natsbus.bus.claims import Held, take
+from natsbus.bus.drafts import Draft
 from natsbus.bus.host import Host
 from natsbus.bus.session import RETRY_SEC, Session
 from natsbus.dispatch import config, memory, prompt, words
@@ -204,7 +205,7 @@ class Run:
         }
         # The record ends last: until the result is stored, a restart must take the job up again.
         await self._move(ending.status, note, publish=False)
-        draft = sending.Draft(f"{ending.status}: {note}", "response", details=details, key=f"close {job.id}")
+        draft = Draft(f"{ending.status}: {note}", "response", details=details, key=f"close {job.id}")
         await persist(lambda: sending.reply(self._session, self.message, draft, "done"))
         await self._publish_moves()
         self.concluded = True

@@ -107,6 +107,10 @@ class Home:
                 raise Refused(f"{self.roster_file}: {error} Correct the file.") from None
         return self._roster[1]
 
+    def agents(self) -> set[str]:
+        """Those in the roster, and those that once were registered."""
+        return {*self.roster().agents, *(path.name for path in self.path.glob("unregistered/[!.]*"))}
+
     def chosen_host(self) -> str | None:
         """The name that the user gave this host, if any."""
         typed = variable("AB_HOST") or (read_text(self.host_file) or "").strip()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from natsbus.errors import Refused
 from natsbus.home.folder import Home, variable, write_file
+from natsbus.model import ids
 from natsbus.model.address import EXTERNAL, MAX_NAME, Address, fold, name
 from natsbus.model.roster import Rule
 
@@ -85,7 +86,7 @@ def _agent_of(home: Home, folder: Path, workspace: Path) -> tuple[str, str]:
         return rule.agent, f"roster rule {rule.pattern}"
     if roster.fallback:
         return roster.fallback, "roster fallback"
-    agent = fold(workspace.name) or "workspace"
+    agent = fold(workspace.name) or f"workspace-{ids.digest(workspace.name, 4)}"
     return f"{agent}-project" if agent == EXTERNAL.agent else agent, "workspace name"
 
 

@@ -38,7 +38,7 @@ def register(home: Home, project: str, path: Path) -> Rule:
 
 
 def unregister(home: Home, project: str) -> str:
-    """Remove the agent's rules. Its mail stays."""
+    """Remove the agent's rules. Its mail stays, and its name stays known."""
     agent, known = name(project, "project"), {rule.agent for rule in home.roster().rules}
     if agent not in known:
         raise NotFound(f"No project {quoted(project)} is registered.{suggestion(agent, known)}")
@@ -46,6 +46,7 @@ def unregister(home: Home, project: str) -> str:
     def change(document: dict[str, Any]) -> None:
         _keep_rules(home, document, lambda rule: rule.agent != agent)
 
+    write_file(home.path / "unregistered" / agent, "")
     edit_roster(home, change)
     return agent
 

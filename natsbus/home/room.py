@@ -6,6 +6,7 @@ from natsbus.errors import StoreFull
 from natsbus.home.folder import Home
 
 _MB = 1024 * 1024
+LAST_BYTES = _MB // 4
 
 
 def room(home: Home) -> int:
@@ -21,3 +22,14 @@ def require_room(home: Home, size: int) -> None:
             f"The store is full, so nothing was sent. Free {short // _MB + 1} MB on the disk of {home.path}, "
             "or lower retention_days in config.toml. Reading and closing still work."
         )
+
+
+def free(home: Home) -> int:
+    disk = os.statvfs(home.path)
+    return disk.f_bavail * disk.f_frsize
+
+
+def require_any_room(home: Home) -> None:
+    """A write that fails on disk gets no answer, and stops its stream until the server restarts."""
+    if home.runs_server and free(home) < LAST_BYTES:
+        raise StoreFull(f"The disk of {home.path} is full, so nothing was stored. Free some space.")

@@ -49,6 +49,8 @@ def tools(caller: Caller) -> list[TextTool]:
     ) -> str:
         """Send mail to another session. A request, brief or handoff needs kind. Also returns your unread mail."""
         chosen = TYPES.parse(message_type)
+        if to.strip().startswith("#") and chosen == "request" and not kind:
+            chosen = "chat"
         if chosen in ("request", "brief", "handoff") and not kind and expect_result is None:
             raise Refused(_CHOOSE_KIND.format(chosen))
         sent = await (await caller.bus()).send(

@@ -22,6 +22,6 @@ def tools(caller: Caller) -> list[TextTool]:
 
     async def bus_leave(channels: Channels | None = None, swarm: str | None = None) -> str:
         """Leave channels, or all of them."""
-        return await caller.render({"left": await (await caller.bus()).leave(channels or None, swarm=swarm)})
+        return await caller.render({"left": await (await caller.bus()).leave(channels, swarm=swarm)})
 
     return tool_set(bus_join, bus_leave)

@@ -109,9 +109,10 @@ def tools(connect: Callable[[], Awaitable[Host]]) -> list[TextTool]:
     async def leave(agent: str, channels: Channels | None = None, swarm: str | None = None) -> str:
         """Leave channels, or all of them."""
         handle = await handle_of(agent, swarm)
-        left = await operations.leave(
-            handle.session, parse_channels(channels, handle.session.me.slug) if channels else None
-        )
+        named = None if channels is None else parse_channels(channels, handle.session.me.slug)
+        left = await operations.leave(handle.session, named)
+        if named is None:
+            await handles.depart(handle.session)
         return f"left {' '.join(map(handle.lines.name, left))}" if left else "none"
 
     async def send(

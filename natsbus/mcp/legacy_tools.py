@@ -24,7 +24,7 @@ def tools(caller: Caller) -> list[TextTool]:
         return await caller.render(await bus.reply(message_id, reply, task_id=task_id, wait_sec=0))
 
     async def bus_archive(message_id: str, state: str = "done") -> str:
-        """File a message as done or read, and leave its wait open."""
+        """File a message as done or read, and leave its wait open. done tells a delegator that it is closed."""
         bus = await caller.bus()
         return await caller.render(await bus.close(message_id, outcome=_STATES.parse(state), keep_wait=True))
 

@@ -16,7 +16,7 @@ MAX_SEATS = 100
 _WORD = r"[a-z0-9]+(?:[-_][a-z0-9]+)*"
 _CHANNEL = re.compile(r"#?([\w.+-]+)(?:/([\w.+-]+))?")
 # Not within an e-mail address or a URL, and not a decorator or a domain.
-_MENTION = re.compile(rf"(?<![\w.+@/%=-])@({_WORD})(?:@({_WORD}))?(?:/({_WORD}))?(?![\w@]|[-.]\w)", re.IGNORECASE)
+_MENTION = re.compile(rf"(?<![\w.+@/%-])@({_WORD})(?:@({_WORD}))?(?:/({_WORD}))?(?![\w@]|[-.]\w)", re.IGNORECASE)
 
 
 def parse_channel(typed: str, swarm: str = NO_SWARM) -> Address:

@@ -31,7 +31,8 @@ def due(
         return False
     if mark.claimed_by:
         return mark.claimed_by != session.slug and entry.holder not in live_claims
-    return not mark.read
+    # A return that others have seen in the shared box is still news to the session that waits for it.
+    return entry.unread(session.slug) if entry.returning else not mark.read
 
 
 class Woke(NamedTuple):

@@ -70,7 +70,7 @@ async def load(store: Store, site: Site, source: AsyncIterable[Record], *, resto
     last = count = 0
 
     async def put(record: Record) -> None:
-        seq = await store.mail.append(record.subject, record.data.encode())
+        seq = await store.mail.append(record.subject, record.data.encode(), replace=record.subject.startswith("$KV."))
         if record.seq not in (0, seq):
             raise BusError(f"Message {record.seq} was stored as {seq}. Nothing was changed; try again.")
 

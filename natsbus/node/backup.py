@@ -29,6 +29,7 @@ _FILES = (
     "config.toml",
     "links.json",
     "workspaces/*/*",
+    "unregistered/*",
     "node/token",
     "node/http-token",
     "node/*.secret",

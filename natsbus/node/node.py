@@ -18,6 +18,7 @@ from natsbus.home.links import Links, read_links
 from natsbus.model.address import Site
 from natsbus.node import retention
 from natsbus.node.chores import Chores
+from natsbus.node.disk import Disk
 from natsbus.node.files import NodeFiles
 from natsbus.node.http import HttpPort
 from natsbus.node.keeper import LinkKeeper
@@ -68,6 +69,7 @@ class Node:
                 await self._apply()
                 on_ready()
                 standing += map(asyncio.create_task, (every(_WATCH_SEC, self._tend), every(1, http.serve)))
+                standing.append(asyncio.create_task(every(_CHORES_SEC, partial(self._mind_disk, Disk(self.home)))))
                 await stop.wait()
             finally:
                 await _cancel(standing)
@@ -77,6 +79,10 @@ class Node:
                     await self._server.stop()
                 self.home.url_file.unlink(missing_ok=True)
                 self.files.node.write(None)
+
+    async def _mind_disk(self, disk: Disk) -> None:
+        if self._server and disk.tend():
+            self.files.server.signal(signal.SIGTERM)  # `_tend` starts it again
 
     async def _tend(self) -> None:
         if self._server and not self._server.running and self._applied:

@@ -27,7 +27,7 @@ async def keep_reporting(host: Host) -> None:
                     arrivals[origin] = message_id
             cursor, roster = end, host.home.roster()
             latest = Report(
-                agents=tuple(sorted(roster.agents)),
+                agents=tuple(sorted(host.home.agents())),
                 projects=tuple(sorted({rule.agent for rule in roster.rules})),
                 boxes=tuple(boxes(entries)),
                 arrivals=tuple(Arrival(*arrival) for arrival in sorted(arrivals.items())),

@@ -1,7 +1,6 @@
 """The stream as a timeline: its newest messages, and then each new one."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 
 from natsbus.bus.host import Host
@@ -19,19 +18,10 @@ async def recent(host: Host, where: Filter, limit: int, before: int | None = Non
     """The last messages before a sequence, oldest first. Only a filter needs the index."""
     if where != Filter():
         return (await Index(host).search("", where, limit, before)).messages[::-1]
-    state = (await host.store.mail.info())["state"]
-    end = min(before - 1, state["last_seq"]) if before else state["last_seq"]
-    found: list[Envelope] = []
-    span = limit
-    # A stream is only read forwards, and deletions leave gaps, so the steps back grow until they cross them.
-    while len(found) < limit and end >= max(state["first_seq"], 1):
-        window: deque[Envelope] = deque(maxlen=limit - len(found))
-        async for stored in host.store.mail.scan("mail.>", max(end - span, 0), end):
-            if not is_probe(message := wire.decode(stored, host.store.site)):
-                window.append(message)
-        found[:0] = window
-        end, span = end - span, span * 2
-    return found
+    mail, site = host.store.mail, host.store.site
+    end = before - 1 if before else await mail.last_seq()
+    found = await mail.tail("mail.>", limit, end, lambda stored: not is_probe(wire.decode(stored, site)))
+    return [wire.decode(stored, site) for stored in found]
 
 
 async def follow(host: Host, where: Filter, after: int, say: Callable[[str], None]) -> AsyncIterator[Envelope]:

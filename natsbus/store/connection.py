@@ -55,6 +55,7 @@ class Connection:
         self.generation = 0
         """Rises with each new connection. Subscriptions and caches last for one generation."""
         self.on_loss: set[Callable[[], None]] = set()
+        self.before_write: Callable[[], None] = lambda: None
         self.clustered = False
         self.max_payload = 0
         self._url = url

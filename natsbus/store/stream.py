@@ -4,7 +4,8 @@ import asyncio
 import base64
 import json
 import time
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -65,6 +66,7 @@ class Stream:
 
     async def append(self, subject: str, data: bytes, after: int | None = None, *, replace: bool = False) -> int | None:
         """Store a message and give its sequence, or None if `after` is not the subject's last one."""
+        self._connection.before_write()
         headers = {} if after is None else {"Nats-Expected-Last-Subject-Sequence": str(after)}
         if replace:
             headers["Nats-Rollup"] = "sub"
@@ -122,6 +124,19 @@ class Stream:
             if not batch or not (more or self._connection.clustered):
                 return
             after = batch[-1].seq
+
+    async def tail(self, pattern: str, count: int, end: int, wanted: Callable[[Stored], bool] = bool) -> list[Stored]:
+        """The last matches up to `end`. A stream reads only forwards, so this looks back in ever longer steps."""
+        found: list[Stored] = []
+        step = count
+        while end > 0 and len(found) < count:
+            window: deque[Stored] = deque(maxlen=count - len(found))
+            async for stored in self.scan(pattern, max(end - step, 0), end):
+                if wanted(stored):
+                    window.append(stored)
+            found[:0] = window
+            end, step = end - step, step * 3
+        return found
 
     async def latest(self, pattern: str) -> list[Stored]:
         """The newest message of each matching subject, at a cost that follows the matches alone."""

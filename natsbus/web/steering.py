@@ -4,7 +4,7 @@ from typing import Any
 
 from natsbus.bus import sending
 from natsbus.bus.api import Bus
-from natsbus.bus.sending import Draft
+from natsbus.bus.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.errors import NotFound, Refused
 from natsbus.model import ids
