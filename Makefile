@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: test lint demo bench soak
 
 test: lint
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -1,7 +1,9 @@
+import gc
 import sys
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     if sys.argv[1:2] == ["hook"]:  # runs at every prompt, so it goes around typer
         from natsbus.hooks.main import run_hook
 

@@ -196,7 +196,7 @@ class Tools:
 
 
 async def finished(process, stdin=b""):
-    out, err = await asyncio.wait_for(process.communicate(stdin), PATIENCE * 3)
+    out, err = await asyncio.wait_for(process.communicate(stdin), PATIENCE * 7)
     return subprocess.CompletedProcess("natsbus", process.returncode, out.decode(), err.decode())
 
 

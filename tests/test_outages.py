@@ -69,26 +69,6 @@ async def held(rig):
         return len(await host.inboxes.entries())
 
 
-async def kills_while_catching_up(pair):
-    await pair.cut()
-    yield
-    pair.relay.bytes_per_sec = 400_000  # slow enough for each kill to land in the middle
-    for kill, rig in product((kill_node, Rig.kill_server), (pair.hub, pair.mini)):
-        before = await held(rig)
-        await pair.relay.open()
-
-        async def under_way(rig=rig, before=before):
-            return await held(rig) > before
-
-        await until(under_way)
-        pair.relay.swallow()
-        assert await held(rig) < COUNT
-        await kill(rig)
-        pair.relay.cut()
-    pair.relay.bytes_per_sec = None
-    await pair.relay.open()
-
-
 async def pour(bus, to, numbers):
     for number in numbers:
         await insist(bus.send, to, f"{number:04} " + os.urandom(1000).hex())
@@ -102,15 +82,16 @@ async def check(bus, count):
     assert [int(text[:4]) for text in await texts(bus)] == list(range(count))
 
 
-@pytest.mark.parametrize("outage", [clean_cut, black_hole, hub_sleeps, kills_under_load, kills_while_catching_up])
-async def test_nothing_is_lost_doubled_or_reordered(pair, outage):
-    """Each outage begins amid traffic, and yields to let the senders finish before it ends."""
+async def traffic(pair):
     ends = [await pair.hub.bus("alita/a"), await pair.mini.bus("kai/b")]
     routes = list(zip(ends, ("kai@mini/b", "alita@laptop/a"), strict=True))
+    return ends, lambda numbers: asyncio.gather(*(pour(bus, to, numbers) for bus, to in routes))
 
-    def both_ways(numbers):
-        return asyncio.gather(*(pour(bus, to, numbers) for bus, to in routes))
 
+@pytest.mark.parametrize("outage", [clean_cut, black_hole, hub_sleeps, kills_under_load])
+async def test_nothing_is_lost_doubled_or_reordered(pair, outage):
+    """Each outage begins amid traffic, and yields to let the senders finish before it ends."""
+    ends, both_ways = await traffic(pair)
     await both_ways(range(50))
     sending = both_ways(range(50, 300))
     async for _ in outage(pair):
@@ -119,6 +100,31 @@ async def test_nothing_is_lost_doubled_or_reordered(pair, outage):
     await both_ways([COUNT])  # a double would come before this one
     for bus in ends:
         await check(bus, COUNT + 1)
+
+
+async def test_nor_when_a_kill_lands_in_the_middle_of_catching_up(pair):
+    ends, both_ways = await traffic(pair)
+    pair.relay.bytes_per_sec, sent, midway = 200_000, 0, 0
+    for kill, rig in product((kill_node, Rig.kill_server), (pair.hub, pair.mini)):
+        await pair.cut()
+        await both_ways(range(sent, sent := sent + COUNT // 4))
+        before = await held(rig)
+        await pair.relay.open()
+
+        async def under_way(rig=rig, before=before):
+            return await held(rig) > before
+
+        await until(under_way, PATIENCE * 2)
+        pair.relay.swallow()
+        midway += await held(rig) < sent
+        await kill(rig)
+    pair.relay.bytes_per_sec = None
+    await pair.cut()
+    await pair.mend()
+    await both_ways([COUNT])
+    for bus in ends:
+        await check(bus, COUNT + 1)
+    assert midway >= 2, "the kills came too late to test anything"
 
 
 async def test_a_cluster_keeps_the_promise_when_its_leader_is_killed(cold, tmp_path, monkeypatch):

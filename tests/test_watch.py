@@ -114,6 +114,8 @@ async def test_exec_gets_the_wake_as_json_and_a_failure_keeps_it(rig, alita, kai
 
 
 async def test_watch_does_not_pass_off_a_dead_bus_as_a_quiet_one(rig, kai):
-    watch = await rig.watch(kai, "--wait", "3s")
+    watch = await rig.watch(kai, "--wait", "5s")
+    watch.send_signal(signal.SIGSTOP)
     await rig.down()
+    watch.send_signal(signal.SIGCONT)
     assert (await finished(watch)).returncode == 3

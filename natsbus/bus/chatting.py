@@ -41,7 +41,7 @@ async def selection(session: Session, source: str | None, mentions_only: bool) -
 
 async def unread(session: Session, selected: Callable[[Entry], bool], wait_sec: float) -> list[Entry]:
     async def look() -> list[Entry]:
-        entries = await reading.unread(session.host, await session.everything(), session.me)
+        entries = await reading.unread(session.host, await session.glance(), session.me)
         return list(filter(selected, entries))
 
     return await session.block(look, session.subjects, wait_sec)

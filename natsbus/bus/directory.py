@@ -85,11 +85,11 @@ class Directory:
             if not (contact and contact.reachable):
                 why = "not reachable now" if contact else "not linked to this host"
                 return True, [f"{host} is {why}. The message is queued, and goes by itself when it is."]
-        presence = None if to.shared else await presences.get(to)
+        presence = None if to.shared else (await presences.behind(to)).get(to)
         if presence and presences.live(presence):
             listening = presence.listening(now)
         else:
-            sessions = await presences.all(to.agent, site.host_of(to))
+            sessions = await presences.behind(to.shared_box)
             live = {one: seen for one, seen in sessions.items() if presences.live(seen) and one != sender}
             if not (to.shared and live):
                 names = ", ".join(sorted(map(str, live))[:_LISTED]) or "none"

@@ -72,9 +72,9 @@ class Listener:
                     try:
                         await self._turn(client_id)
                     except Unreachable:
-                        if time.time() >= end and not self.woke:
-                            raise  # silence would pass for a quiet bus
                         await asyncio.sleep(RETRY_SEC)
+                        if time.time() + RETRY_SEC >= end and not self.woke:
+                            raise  # silence would pass for a quiet bus
                         self._doorbell.ring()
                     if self._began and not follow:
                         end = self._began + _RECORD_SEC if self._unrecorded else self._together_until

@@ -10,7 +10,7 @@ from natsbus.home.folder import Home
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.presence import Client, Presence
-from natsbus.store.bucket import Document
+from natsbus.store.bucket import Cache, Document
 from natsbus.store.store import Store
 
 MACHINE = socket.gethostname()
@@ -30,6 +30,7 @@ class Presences:
     def __init__(self, store: Store, home: Home, peers: Peers) -> None:
         self._peers = peers
         self._store = store
+        self._cache = Cache(store.connection, store.presence)
         self._ttl_sec = home.settings.session_ttl_min * 60
 
     def state(self, presence: Presence | None) -> str:
@@ -66,6 +67,11 @@ class Presences:
 
     async def all(self, agent: str = "*", host: str = "*") -> dict[Address, Presence]:
         found = await self._store.presence.all(f"{host}.{agent}.*")
+        return await self._checked({self.address(one): one.value for one in found})
+
+    async def behind(self, box: Address) -> dict[Address, Presence]:
+        """The sessions that see a box. For use just after a request, when it usually needs none of its own."""
+        found = await self._cache.all(self._store.shared_key(box._replace(slug="*") if box.shared else box))
         return await self._checked({self.address(one): one.value for one in found})
 
     async def update(self, session: Address, change: Callable[[Presence], Presence]) -> Presence:

@@ -34,7 +34,7 @@ async def inbox(
                 if entry.box.agent == me.agent and (entry.visible_to(me) or not entry.box.shared)
             ]
         else:
-            entries[:] = await session.everything()
+            entries[:] = await session.glance()
         return await unread(host, entries, me)
 
     subjects = (lambda: [wire.public_subject(me._replace(slug="*"))]) if all_sessions else session.subjects
@@ -75,7 +75,7 @@ async def follow_up(session: Session, sent: Sent, wait_sec: float) -> Sent:
     message = await host.mail.find(sent.id) if wait_sec else None
 
     async def look() -> bool:
-        fresh[:] = await unread(host, await session.everything(), me)
+        fresh[:] = await unread(host, await session.glance(just_asked=not wait_sec), me)
         return message is None or any(
             entry.seq > message.seq
             and (wakes(entry, not message.to.channel) or Address.exact(entry.sender).agent == message.to.agent)

@@ -36,8 +36,9 @@ async def relate(
     """The message as its task makes it, the mail of this host that it answers, and warnings."""
     host, me, to = session.host, session.me, message.to
     site, answered, warnings = host.store.site, list[Entry](), list[str]()
-    if parent and to in (parent.sender, parent.sender.shared_box) and site.holds(parent.to) and not parent.to.channel:
-        answered.append(Entry.of(parent))
+    if parent and site.holds(parent.to) and not parent.to.channel and to.owner == parent.sender.owner:
+        same_task = parent.task_id and not parent.delegation and parent.to == me
+        answered += [Entry.of(parent)] if to.shared or to == parent.sender or same_task else []
     if to.channel or message.delegation or not (task_id := message.task_id):
         return message, answered, warnings
 

@@ -1,6 +1,5 @@
 """Sending: a notice, a delegation with its wait, or a reply with what it files."""
 
-import asyncio
 import os
 import time
 from contextlib import suppress
@@ -65,18 +64,13 @@ async def deliver(
     if data and outcome == "replied" and host.home.runs_server:  # the result that a close sends may use the reserve
         require_room(host.home, len(data))
 
-    # Asked while the disk syncs, so the warnings add no round trip.
-    outlook = asyncio.create_task(host.directory.outlook(message.sender, message.to, wakes=wakes(Entry.of(message))))
     try:
         stored = draft.dry_run or bool(data and await _store(session, message, data, answered, outcome))
-    except BaseException as error:
-        outlook.add_done_callback(lambda task: task.cancelled() or task.exception())
-        if isinstance(error, Unreachable):
-            raise _failed(error, key) from None
-        raise
+    except Unreachable as error:
+        raise _failed(error, key) from None
     queued, warnings = False, list[str]()
     with suppress(BusError):  # the message is on disk, whatever became of the server since
-        queued, warnings = await outlook
+        queued, warnings = await host.directory.outlook(message.sender, message.to, wakes=wakes(Entry.of(message)))
     duplicate = bool(earlier or (draft.key and not stored))
     return Sent(
         id=message.id,

@@ -40,6 +40,9 @@ class Session:
         self.presence: Presence | None = None
         """As of the last beat."""
         self._address = address
+        self._changes = Doorbell(host.store.connection)
+        self._glancing = asyncio.Lock()
+        self._glanced: tuple[list[Entry], float] | None = None
         self._clients: dict[str, str] = {}
         self._heart: asyncio.Task[None] | None = None
         self._beat_at = 0.0
@@ -59,6 +62,34 @@ class Session:
         entries = await self.inbox.entries()
         posts = await self.talk.unread(self.inbox.cursor)
         return sorted(entries + posts) if posts else entries
+
+    async def glance(self, *, just_asked: bool = False) -> list[Entry]:
+        """`everything`, in one round trip if nothing about it has been announced since the last glance.
+
+        Announcements come before the reply to any later request. `just_asked` says that there was one.
+        """
+        store, doorbell = self.host.store, self._changes
+        if self._glanced and not just_asked:
+            await store.mail.touch()
+        async with self._glancing:
+            if self._glanced and doorbell.quiet and time.monotonic() < self._glanced[1]:
+                return self._glanced[0]
+            self._glanced = None
+            marks = [store.marks.changed(store.shared_key(box, "*")) for box in (self.me, self.me.shared_box)]
+            await doorbell.arm([*(armed := self.subjects()), *marks])
+            entries = await self.everything()
+            if (
+                armed == self.subjects()
+                and not store.connection.clustered
+                and not any(one.mark.closing for one in entries)
+            ):
+                self._glanced = entries, time.monotonic() + min(BEAT_SEC, self.host.home.settings.retention_sec / 2)
+            return entries
+
+    async def forget(self) -> None:
+        """Drop what `glance` keeps, for a session that is let go while its connection lives on."""
+        self._glanced = None
+        await self._changes.arm(())
 
     def subjects(self) -> list[str]:
         """Whatever changes `everything` is announced on one of these."""

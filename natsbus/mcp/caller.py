@@ -42,6 +42,8 @@ class Caller:
                 session = Session(await self.host(), address)
                 await self._stack.enter_async_context(session.attached("mcp", patient=True))
                 self._bus = Bus(session)
+            elif self._bus.session.presence is None:  # the first heartbeat failed, so its claims would not hold
+                await self._bus.session.arrive()
             return self._bus
 
     async def render(self, result: View | Mapping[str, Any]) -> str:

@@ -80,7 +80,7 @@ def tools(connect: Callable[[], Awaitable[Host]]) -> list[TextTool]:
         address = await handles.address_of(host, agent, swarm)
         handle = known[address] = known.pop(address) if address in known else Handle(Session(host, address))
         if len(known) > _KEPT_HANDLES:
-            del known[next(iter(known))]
+            await known.pop(next(iter(known))).session.forget()
         await handles.arrive(handle.session)
         return handle
 

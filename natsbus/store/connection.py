@@ -22,6 +22,7 @@ _SLOW_SEC = 0.4
 _ANSWER_SEC = 15
 _ELECTION_SEC = 2
 _RETRY_SEC = 0.05
+_STARVED_SEC = 0.05
 _REMEDY = "Start it with `natsbus up`, or check NATSBUS_URL."
 
 
@@ -75,13 +76,14 @@ class Connection:
     async def ready(self, give_up: float | None = None) -> Client:
         if self._client:
             return self._client
-        give_up = give_up or time.monotonic() + PATIENCE_SEC
+        give_up, excused = give_up or time.monotonic() + PATIENCE_SEC, False
         while True:
             if self._closed:
                 raise Unreachable("This connection to the bus is closed. Connect again.")
             servers, credentials = _parse(self._url())
+            deadline = max(give_up, time.monotonic() + _SLOW_SEC)
             try:
-                async with asyncio.timeout(max(give_up - time.monotonic(), _SLOW_SEC)), self._connecting:
+                async with asyncio.timeout(deadline - time.monotonic()), self._connecting:
                     with _cancellable():
                         return self._client or await self._connect(servers, credentials)
             except (OSError, errors.Error) as error:
@@ -89,7 +91,9 @@ class Connection:
                     raise Unreachable(
                         f"{servers[0]} refused the credentials. Check NATSBUS_URL, or run `natsbus up`."
                     ) from None
-                if time.monotonic() + _RETRY_SEC >= give_up:
+                if time.monotonic() > deadline + _STARVED_SEC and not excused:
+                    excused = True  # this process was not running, which says nothing about the server
+                elif time.monotonic() + _RETRY_SEC >= give_up:
                     raise Unreachable(f"The bus at {servers[0]} does not answer. {_REMEDY}") from None
             await asyncio.sleep(_RETRY_SEC)
 

@@ -33,6 +33,12 @@ class Doorbell:
         for subscription in self._subscriptions.values():
             await unsubscribe(subscription)
 
+    @property
+    def quiet(self) -> bool:
+        """Whether it has been listening without a break since it was armed, and has heard nothing."""
+        connection = self._connection
+        return connection.connected and connection.generation == self._generation and not self._rung.is_set()
+
     def ring(self) -> None:
         self._rung.set()
 

@@ -85,6 +85,10 @@ class Stream:
     async def last_seq(self) -> int:
         return int((await self.info())["state"]["last_seq"])
 
+    async def touch(self) -> None:
+        """The cheapest round trip."""
+        await self._direct({"seq": 2**62}, batch=False)
+
     async def get(self, seq: int) -> Stored | None:
         return await self._get({"seq": seq})
 
