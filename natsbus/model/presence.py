@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 ONLINE_SEC = 120
-BEAT_SEC = 30
+BEAT_SEC = 45
 
 
 class Client(NamedTuple):

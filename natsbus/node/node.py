@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 Service = Callable[[Host], Awaitable[None]]
 
 _CHORES_SEC = 1
-_WATCH_SEC = 0.1
+_WATCH_SEC = 0.2
 _START_SEC = 60
 
 
