@@ -131,18 +131,23 @@ async def _file(session: Session, message: Envelope, outcome: str, note: str) ->
     return None, f"{message.sender} got no answer; a reply sends one." if unanswered else None
 
 
+async def tell_to_stop(session: Session, delegation: Envelope, why: str) -> None:
+    """Tell an executor that may have begun. A job's agent on this host is ended by its dispatcher instead."""
+    here, mark = session.host.store.site.holds(delegation.to), await session.host.mail.mark_of(Entry.of(delegation))
+    executor = delegation.to._replace(slug=mark.claimed_by or delegation.to.slug)
+    begun = (mark.read or mark.woken) and mark.claimed_by != ids.job_slug(delegation.id) if here else True
+    if begun and not mark.outcome and executor != session.me:
+        draft = Draft(f"Stop work on {delegation.id}: {why}", "chat", key=f"stop {delegation.id}")
+        await sending.deliver(session, executor, draft, delegation, "done")
+
+
 async def _withdraw(session: Session, message: Envelope, note: str) -> Closed:
-    """The delegator calls it off. An executor that may have begun is told."""
-    host, entry = session.host, Entry.of(message)
-    here, mark = host.store.site.holds(message.to), await host.mail.mark_of(entry)
+    host = session.host
     wait = await host.waits.find(message.sender, str(message.task_id), ended=True)
-    if not mark.outcome and (mark.read or mark.woken or not here) and mark.claimed_by != ids.job_slug(message.id):
-        text = f"Stop work on {message.id}: it is withdrawn. {note}".strip()
-        executor = message.to._replace(slug=mark.claimed_by or message.to.slug)
-        await sending.deliver(session, executor, Draft(text, "chat", key=f"withdraw {message.id}"), message, "done")
+    await tell_to_stop(session, message, f"it is withdrawn. {note}".strip())
     if wait and wait.state == "open":
         await host.waits.end(wait, "closed", cut(note, _NOTE))
-    if here:
+    if host.store.site.holds(message.to):
         await _file(session, message, "done", note)
     remaining = len((await session.inbox.catch_up()).open)
     return Closed(

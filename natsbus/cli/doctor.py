@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-import shutil
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from natsbus.cli.output import print_json, say
 from natsbus.errors import BusError, Unreachable
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
+from natsbus.home.room import room
 from natsbus.hooks.setup.audit import audit
 from natsbus.hooks.setup.clients import CLIENTS, project_folder
 from natsbus.model.address import Address
@@ -27,7 +27,6 @@ from natsbus.node.files import NodeFiles
 from natsbus.store.connection import public_url
 
 _MIB = 1024 * 1024
-_FULL_BYTES = 100 * _MIB
 _LOW_BYTES = 1024 * _MIB
 
 
@@ -154,10 +153,12 @@ def _clients(home: Home) -> list[Check]:
 
 
 def _disk(home: Home) -> Check:
-    folder = next(path for path in (home.path, *home.path.parents) if path.exists())
-    free = shutil.disk_usage(folder).free
-    detail = f"{free // _MIB:,} MiB free"
-    if free >= _LOW_BYTES:
+    try:
+        spare = room(home)
+    except BusError:  # the home check has reported its settings
+        return Check("disk", "warn", "not checked", "Correct config.toml first.")
+    detail = f"{max(spare, 0) // _MIB:,} MiB left for new mail"
+    if spare >= _LOW_BYTES:
         return Check("disk", "ok", detail)
-    fix = f"Free space on the disk that holds {home.path}. When it is full, sends are refused."
-    return Check("disk", "fail" if free < _FULL_BYTES else "warn", detail, fix)
+    fix = f"Free space on the disk that holds {home.path}. When none is left, sends are refused."
+    return Check("disk", "fail" if spare <= 0 else "warn", detail, fix)

@@ -115,7 +115,7 @@ async def running(
 async def output_of(
     words: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str, timeout: float
 ) -> str:
-    """What a helper program prints. Any failure is a `BusError` that says which."""
+    """What a configured program prints. Any failure is a `BusError` that says which."""
     try:
         async with asyncio.timeout(timeout), running(words, folder, environment, stdin) as program:
             pass

@@ -9,9 +9,16 @@ _MB = 1024 * 1024
 LAST_BYTES = _MB // 4
 
 
+def _disk(home: Home) -> os.statvfs_result:
+    try:
+        return os.statvfs(home.path)
+    except FileNotFoundError:
+        return os.statvfs(next(folder for folder in home.path.parents if folder.exists()))
+
+
 def room(home: Home) -> int:
     """Bytes that new mail may still take. Negative when the reserve has been eaten into."""
-    disk = os.statvfs(home.path)
+    disk = _disk(home)
     reserve = home.settings.min_free_mb * _MB or min(256 * _MB, disk.f_blocks * disk.f_frsize // 4)
     return disk.f_bavail * disk.f_frsize - reserve
 
@@ -25,7 +32,7 @@ def require_room(home: Home, size: int) -> None:
 
 
 def free(home: Home) -> int:
-    disk = os.statvfs(home.path)
+    disk = _disk(home)
     return disk.f_bavail * disk.f_frsize
 
 

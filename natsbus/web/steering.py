@@ -4,10 +4,10 @@ from typing import Any
 
 from natsbus.bus import sending
 from natsbus.bus.api import Bus
+from natsbus.bus.closing import tell_to_stop
 from natsbus.bus.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.errors import NotFound, Refused
-from natsbus.model import ids
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
@@ -65,15 +65,13 @@ async def _call_off(owner: Session, message: Envelope, why: str) -> None:
     mark = await host.mail.mark_of(Entry.of(message))
     if mark.outcome:
         return
-    here, key = host.store.site.holds(message.to), f"cancel {message.id}"
-    executor = message.to._replace(slug=mark.claimed_by or message.to.slug)
-    stops_itself = here and mark.claimed_by == ids.job_slug(message.id)  # the dispatcher ends a job's agent
-    if (mark.read or mark.woken or not here) and executor != owner.me and not stops_itself:
-        await sending.deliver(owner, executor, Draft(f"Stop work on {message.id}: {why}", "chat", key=key), message)
-    if here:
+    await tell_to_stop(owner, message, why)
+    if host.store.site.holds(message.to):
         await Bus(owner).update_status(message.id, "failed", why)
     elif message.sender != owner.me:
-        await sending.deliver(owner, message.sender, Draft(f"failed: {why}", "response", key=key), message)
+        await sending.deliver(
+            owner, message.sender, Draft(f"failed: {why}", "response", key=f"cancel {message.id}"), message
+        )
 
 
 CALLS = (send, reply, read, close, cancel)
