@@ -208,3 +208,14 @@ def test_dates_in_any_spelling_are_one_time(typed):
 def test_a_date_that_could_be_two_is_refused():
     with pytest.raises(Refused, match="01/02/2026"):
         stamp("01/02/2026")
+
+
+async def test_a_second_home_names_a_clashing_id_and_a_folder_that_changes_hands(rig, kai, tmp_path):
+    await rig.cli("whoami")
+    for home in ("first", "second"):
+        write(tmp_path / home / "inboxes/kai/note.json", to="kai", payload={"summary": home})
+    (tmp_path / "second/AGENT_MAP.json").write_text('{"fallback": "zed"}')
+    await bring(kai, tmp_path / "first")
+    report = await bring(kai, tmp_path / "second")
+    assert "imported before" in report.skipped[0]["reason"]
+    assert f"natsbus register laptop-work {rig.cwd}" in report.warnings[0]

@@ -359,3 +359,18 @@ async def test_the_commands_from_an_empty_configuration(rig):
     assert (await rig.json("dispatch", "status"))["running"]
     assert (await rig.json("dispatch", "stop"))["stopped"]
     assert not DispatchFiles(rig.home).wanted.exists()
+
+
+async def test_nothing_more_starts_once_the_allowance_is_withdrawn(yard):
+    await yard.start()
+    job = await yard.send(test="sh -c 'touch tested'")
+    await until(yard.started)
+    yard.set("allow", "scillm", to=None)
+    assert (await yard.finish(job)).summary.startswith("failed")
+    assert not (yard.rig.cwd / "scillm" / "tested").exists()
+
+
+async def test_a_jobs_agent_keeps_its_own_session_whatever_the_project_registered(rig):
+    job = {"NATSBUS_JOB": "abcdefghjk", "AB_AGENT": "shop", "AB_SESSION_SLUG": "job-abcdefghjk"}
+    async with rig.mcp("--as", "shop/desk", env=job) as tools:
+        assert (await tools.bus_status())["me"] == "shop/job-abcdefghjk"

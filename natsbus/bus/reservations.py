@@ -32,6 +32,7 @@ class ReservationView(View):
 class Reservations(View):
     count: int
     reservations: list[ReservationView]
+    warning: str | None = None
 
 
 def _key(repository: Repository) -> str:
@@ -85,7 +86,10 @@ async def reserve(
     now = time.time()
     wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers) for glob in chosen]
     await _change(session.host, _key(repository), str(repository.name), lambda held: grant(held, wanted, now))
-    return _listed([_view(one) for one in wanted])
+    shared = (
+        f"{len(servers)} clients share {session.me}, so this does not keep them apart. Set AB_SESSION_SLUG for one."
+    )
+    return _listed([_view(one) for one in wanted]).model_copy(update={"warning": shared if len(servers) > 1 else None})
 
 
 async def release(session: Session, repository: Repository, typed: Sequence[str] = ()) -> Reservations:

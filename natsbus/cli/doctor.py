@@ -14,6 +14,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.probe import round_trip
 from natsbus.cli.common import As, Json
 from natsbus.cli.output import print_json, say
+from natsbus.dispatch.files import DispatchFiles
 from natsbus.errors import BusError, Unreachable
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
@@ -67,7 +68,14 @@ async def _examine(home: Home, typed: str | None) -> list[Check]:
         checks.append(Check("identity", "ok", f"{me}, by {identity.rule}"))
     except (BusError, OSError) as error:
         checks.append(_failure("identity", error, "Pass --as, or set AB_AGENT and AB_SESSION_SLUG."))
-    return [*checks, _node(home), *[check async for check in _bus(home, me)], *_clients(home), _disk(home)]
+    return [
+        *checks,
+        _node(home),
+        *[check async for check in _bus(home, me)],
+        *_dispatcher(home),
+        *_clients(home),
+        _disk(home),
+    ]
 
 
 def _failure(name: str, error: Exception, fix: str) -> Check:
@@ -86,6 +94,14 @@ def _node(home: Home) -> Check:
     if files.node.held():
         return Check("node", "fail", "It runs, and is not ready.", f"See {files.node_log}; `natsbus down`, then `up`.")
     return Check("node", "fail", "No node is running.", "Run `natsbus up`.")
+
+
+def _dispatcher(home: Home) -> Iterator[Check]:
+    files = DispatchFiles(home)
+    if pid := files.dispatcher.pid():
+        yield Check("dispatcher", "ok", f"pid {pid}")
+    elif files.wanted.exists():
+        yield Check("dispatcher", "fail", "It was started, and is not running.", "Run `natsbus dispatch start`.")
 
 
 async def _bus(home: Home, me: Address | None) -> AsyncIterator[Check]:
@@ -146,6 +162,9 @@ def _clients(home: Home) -> list[Check]:
                 )
             else:
                 checks.append(Check(client.name, "ok", f"registered in {file}"))
+        if len(found) > 1:
+            fix = f"Keep one: `natsbus setup {client.name} --remove`."
+            checks.append(Check(client.name, "warn", "It is set up both for this project and globally.", fix))
         if client.installed and not found:
             fix = f"Run `natsbus setup {client.name}`."
             checks.append(Check(client.name, "warn", f"{client.title} is not set up for this folder.", fix))

@@ -22,6 +22,8 @@ def mcp(
 ) -> None:
     """Serve the MCP tools on standard input and output. Starts the bus if it is down."""
     home, tool_sets = Home(), {TOOL_SETS.parse(name) for name in tools.split(",")}
+    if variable("NATSBUS_JOB"):  # a job's agent finds the live session's registration in the project
+        as_ = None
     # In a thread, so that the node starts while fastmcp is imported, and a first fetch delays no handshake.
     starter = threading.Thread(target=_start_bus, args=(home,), daemon=True)
     starter.start()

@@ -32,6 +32,7 @@ def reserve(
     granted = as_session(as_, lambda bus: leases.reserve(bus.session, _here(), globs, term, note))
     if as_json:
         return print_json(granted)
+    remark(granted.warning)
     return say("\n".join(f"reserved {one_line(one.glob)} for {term}" for one in granted.reservations))
 
 

@@ -46,6 +46,7 @@ async def consider(host: Host, message: Envelope, *, logged: bool = True) -> Job
 def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> None:
     admission.check(settings, host.store.site, job.project, message.sender, job.test)
     settings.command(job.model)
+    config.project_folder(host.home, job.project, settings.allow[job.project].folder)
 
 
 def _triaged(host: Host, message: Envelope, wishes: Wishes, logged: bool) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from natsbus.bus.claims import Held, take
 from natsbus.bus.drafts import Draft
 from natsbus.bus.host import Host
 from natsbus.bus.session import RETRY_SEC, Session
-from natsbus.dispatch import config, memory, prompt, words
+from natsbus.dispatch import config, intake, memory, prompt, words
 from natsbus.dispatch.files import DispatchFiles
 from natsbus.dispatch.job import ATTEMPTS, Job, queued
 from natsbus.dispatch.program import CannotStart, Program, environment_without_caller, output_of, running
@@ -120,6 +120,7 @@ class Run:
         test, failure = self.job.test, ""
         for attempt in range(max(self.job.attempt, 1), ATTEMPTS + 1):
             self.job = self.job.changed(attempt=attempt)
+            self._still_allowed()
             parts = self._prompt(failure, settings.memory_command, folder)
             async with self._running(settings.command(self.job.model), folder, parts) as agent:
                 self.launched.set()
@@ -128,6 +129,7 @@ class Run:
                 return Ending("failed", f"the agent ({self.job.model}) {agent.fault}", agent.output[-_NOTE:])
             if not test:
                 return Ending("done", "unverified, since no test command was given", agent.stdout)
+            self._still_allowed()
             await self._move("needs_verification", f"attempt {attempt} of {ATTEMPTS}")
             async with self._running(words.split(test), folder) as check:
                 pass
@@ -136,6 +138,9 @@ class Run:
             self._say(f"the test {check.fault}")
             failure = f"`{test}` {check.fault}:\n{check.output}"
         return Ending("failed", f"`{test}` still fails after {counted(ATTEMPTS, 'attempt')}", check.output[-_NOTE:])
+
+    def _still_allowed(self) -> None:
+        intake.check(self._host, config.load(self._host.home), self.job, self.message)
 
     def _environment(self, folder: Path) -> dict[str, str]:
         return environment_without_caller(

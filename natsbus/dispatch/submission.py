@@ -87,7 +87,7 @@ def _will_run(home: Home, site: Site, sender: Address, to: Address, wishes: Wish
         admission.check(settings, site, to.agent, sender, wishes.test)
         settings.command(model)
     except Refused as error:
-        raise Refused(f"This will not run as a job, and stays ordinary mail. {error}") from None
+        raise Refused(f"As things stand, this will not run as a job, and stays ordinary mail. {error}") from None
     if not DispatchFiles(home).dispatcher.held():
         raise Refused("The dispatcher is not running, so the job waits. Start it: natsbus dispatch start")
     return True

@@ -47,6 +47,12 @@ def identify(home: Home, typed: str | None = None, *, folder: Path | None = None
     return Identity(Address(agent, slug, given.host if given else ""), rule, workspace)
 
 
+def workspace_agents(home: Home) -> dict[Path, str]:
+    """Each workspace that has had a session, with the agent that the roster gives it now."""
+    folders = {Path(os.fsdecode(record.read_bytes())) for record in home.path.glob("workspaces/*/[!.]*")}
+    return {folder: _agent_of(home, folder, folder)[0] for folder in sorted(folders)}
+
+
 def real_folder(path: str | Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (leaves an unknown ~user alone)
 

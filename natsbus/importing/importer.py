@@ -103,6 +103,9 @@ class Importer:
         # A closed message keeps its mark, also after retention has removed it from the stream.
         mark = await mail.peek_mark(message.to, message.id)
         stored = None if mark.outcome else await mail.find(message.id)
+        earlier = stored or (await mail.find(message.id) if mark.outcome else None)
+        if earlier and earlier.summary != message.summary:
+            raise Refused("Another message with this id was imported before. Give it an id of its own.")
         if mark.outcome or stored:
             report.known += 1
             seq = stored.seq if stored and stored.to == message.to else None  # else a linked host imported it

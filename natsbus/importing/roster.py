@@ -1,11 +1,12 @@
 """Adding an older roster to this home's. Where they disagree, this home's stands."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
-from natsbus.home.identity import real_folder
+from natsbus.home.identity import real_folder, workspace_agents
 from natsbus.home.projects import edit_roster
 from natsbus.model.roster import Roster
 
@@ -35,7 +36,14 @@ def merge_roster(home: Home, old: dict[str, Any]) -> tuple[int, list[str]]:
 
     # Not rewritten for nothing: the older home may be this very home.
     if _merged(current := home.roster_document(), incoming) != current:
+        folders = workspace_agents(home)
         edit_roster(home, change)
+        remarks += [
+            f"{folder} was {folders[folder]}'s and is now {agent}'s, so its mail is out of view. "
+            f"To undo that: natsbus register {folders[folder]} {shlex.quote(str(folder))}"
+            for folder, agent in workspace_agents(home).items()
+            if folders.get(folder, agent) != agent
+        ]
     return len(added), remarks
 
 

@@ -41,7 +41,10 @@ def _leaves(value: object) -> list[str]:
 def body(message: Envelope) -> str:
     """All that a message says: its text, intent, details, references and files."""
     files = [(file["name"], file["content"]) for file in message.files]
-    return "\n".join(_leaves([message.summary, message.intent, message.details, message.context_refs, files]))
+    details = {
+        key: value for key, value in (message.details or {}).items() if not (message.imported and key == "imported")
+    }
+    return "\n".join(_leaves([message.summary, message.intent, details, message.context_refs, files]))
 
 
 def _phrase(text: str) -> str:
