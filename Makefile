@@ -2,9 +2,11 @@ PYTHON ?= python3
 SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: test lint demo bench soak
+.PHONY: test pytest lint demo bench soak
 
-test: lint
+test: lint pytest
+
+pytest: .venv/ready
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: .venv/ready

@@ -11,7 +11,10 @@ def main() -> None:
 
     from natsbus.cli.main import run
 
-    run()
+    try:
+        run()
+    finally:
+        gc.freeze()  # spares the exit a collection of everything that was imported
 
 
 if __name__ == "__main__":

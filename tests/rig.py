@@ -44,13 +44,14 @@ def free_port():
 
 async def until(condition, patience=PATIENCE):
     """The first true value of a function, plain or async."""
-    give_up = time.monotonic() + patience
+    began = time.monotonic()
+    give_up = began + patience
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
         assert time.monotonic() < give_up, f"still false: {inspect.getsource(condition).strip()}"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(min(0.02 + (time.monotonic() - began) / 20, 0.2))  # long waits leave the cores alone
 
 
 class Rig:
