@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from benchmarks.harness import running_rig
 
-SECONDS = 90
+SECONDS = 360
 RETENTION_SEC = 5
-PER_SEC = 25
+PER_SEC = 10
 TEXT = "x" * 40_000
 
 
@@ -24,9 +24,12 @@ async def measure(report):
             sizes.append(await asyncio.to_thread(disk_mb, rig.files.store))
             await asyncio.sleep(second - time.monotonic())
         sent = SECONDS * PER_SEC * len(TEXT) / 1e6
-        for what, part in (("first", sizes[: SECONDS // 2]), ("second", sizes[SECONDS // 2 :])):
+        for minutes in range(0, SECONDS // 60, 2):
+            part = sizes[minutes * 60 : minutes * 60 + 120]
             report.figure(
-                f"The store's peak over the {what} half of {sent:.0f} MB of mail, kept for 5 s", max(part), "MB"
+                f"The store's peak in minutes {minutes} to {minutes + 2}, with {sent:.0f} MB of mail in all",
+                max(part),
+                "MB",
             )
 
 
