@@ -1,6 +1,7 @@
 """Stores and backups that released versions wrote. `python -m tests.test_released N` makes those of format N."""
 
 import asyncio
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -10,7 +11,10 @@ import pytest
 
 from natsbus import Attachment
 from natsbus.store.store import FORMAT
-from tests.rig import Rig, texts, woken
+from tests import linked_scene
+from tests.hosts import until_contact
+from tests.repositories import git
+from tests.rig import Rig, texts, until, woken
 
 RELEASED = Path(__file__).parent / "released"
 FILE = Attachment(name="trace.txt", content="KeyError: è\n")
@@ -65,6 +69,69 @@ async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     assert (await cold.json("list", "--status", "done"))["count"] == 42
     assert (await kai.status()).channels[0].topic == "login"
     assert (await alita.close((await kai.reply(task.id, "done")).id)).wait == "closed"
+
+
+@pytest.mark.parametrize("form", ["store", "backup"])
+async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, tmp_path, form):
+    laptop, mini = cold, Rig(tmp_path, "mini")
+    laptop.stack.push_async_callback(mini.close)
+    linked_scene.unpack("1b", tmp_path)
+    if form == "backup":
+        for rig in (laptop, mini):
+            shutil.rmtree(rig.files.store)
+            await rig.cli("restore", RELEASED / f"linked-1b-{rig.host}.zip")
+    linked_scene.settle(laptop, mini)
+    await asyncio.gather(laptop.up(), mini.up())
+    await until_contact(laptop, "mini")
+    alita, crew, owner = await laptop.bus("alita/hub"), await mini.bus("kai/crew"), await laptop.bus("owner")
+
+    async def tasks():
+        waits = (await alita.waits(include_closed=True)).waits
+        return {(wait.description, wait.delegated_to): wait.status for wait in waits}
+
+    assert await tasks() == {
+        ("unread work", "vera/docs"): "stalled",
+        ("first work", "kai@mini/crew"): "in_progress",
+        ("held work", "kai@mini/crew"): "held",
+        ("passed-on work", "kai/calendar"): "sent",
+        ("moved work", "kai@mini/crew"): "sent",
+        ("cancelled work", "kai@mini/crew"): "cancelled",
+        ("failed work", "kai@mini/crew"): "failed",
+        ("asked work", "kai@mini/crew"): "asked",
+        ("done work", "kai@mini/crew"): "done",
+        ("gathered work", "kai/calendar"): "done",
+        ("gathered work", "kai@mini/crew"): "sent",
+        ("withdrawn work", "kai@mini/crew"): "cancelled",
+        ("queued work", "kai@mini/crew"): "sent",
+        ("job-done work", "depot@mini"): "done",
+        ("job-failed work", "depot@mini"): "failed",
+        ("job-running work", "depot@mini"): "sent" if form == "store" else "in_progress",  # `down` handed it back.
+        ("job-cancelled work", "depot@mini"): "cancelled",
+        ("job-queued work", "depot@mini"): "sent",
+        ("worker's work", "alita/claude-1"): "in_progress",
+    }
+    assert sorted(await texts(owner)) == ["Delete the old tables?", "The release is out"]
+
+    async def has_crossed():
+        on_the_mini = await texts(crew)
+        is_told = "sent while the link was down" in await texts(alita)
+        return is_told and "queued work" in on_the_mini and "withdrawn work" not in on_the_mini
+
+    await until(has_crossed)
+    await crew.update_status("first", "done", "The first is done")
+
+    async def is_released():
+        return any(text.startswith("held work") for text in await texts(crew))
+
+    await until(is_released)
+
+    (mini.home.path / "go").touch()
+    await mini.cli("dispatch", "start")
+    results = await alita.wait(["job-running", "job-queued"], timeout=60)
+    result = next(row for row in results.messages if row.task_id == "job-running")
+    branch = (await alita.read(result.id)).details["branch"]
+    assert (results.outcome, git(mini.cwd / "depot", "show", f"{branch}:slow.txt")) == ("done", "begun\nbegun")
+    assert "draft.txt" in (await alita.dismiss("alita/claude-1")).kept_because
 
 
 async def make(number):
