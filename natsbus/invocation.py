@@ -32,7 +32,7 @@ class Invocation(ABC):
     columns: int | None
     """The width of the terminal, or None if standard output is no terminal."""
     began: float
-    """When the caller started. A timeout counts from here, even in a second attempt."""
+    """When the caller started, on the monotonic clock. A timeout counts from here, even in a second attempt."""
 
     @abstractmethod
     def write(self, text: str) -> None:

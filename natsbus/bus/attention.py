@@ -279,7 +279,7 @@ async def _with_reservations(host: Host, needs: list[Need]) -> list[Need]:
         return needs
     repositories: dict[str | None, set[str]] = {}
     for document in await host.store.state.all(f"{leases.PREFIX}.*"):
-        held = [one for one in leases.load(document.value) if one.holder in standing_still]
+        held = [one for one in leases.load(host, document.value) if one.holder in standing_still]
         for reservation in await leases.in_force(host, held):
             repositories.setdefault(reservation.holder, set()).add(document.value["repository"])
 

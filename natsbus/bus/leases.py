@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from natsbus.bus.host import Host
+from natsbus.home import sleep
 from natsbus.home.repository import Repository
 from natsbus.model import globs, ids, records
 from natsbus.model.address import Address
@@ -21,10 +22,12 @@ def key_of_name(repository: str) -> str:
     return f"{PREFIX}.{ids.digest(repository, 20)}"
 
 
-def load(document: dict[str, Any] | None) -> list[Reservation]:
+def load(host: Host, document: dict[str, Any] | None) -> list[Reservation]:
     if not document:
         return []
-    return [records.load(Reservation, fields) for fields in document.get("held", ())]
+    stored = [records.load(Reservation, fields) for fields in document.get("held", ())]
+    sleeps = sleep.sleeps(host.home)
+    return [reservation.extended(sleeps, time.time()) for reservation in stored]
 
 
 async def in_force(host: Host, held: list[Reservation]) -> list[Reservation]:
@@ -45,7 +48,7 @@ async def in_force(host: Host, held: list[Reservation]) -> list[Reservation]:
 async def in_repository(host: Host, repository: Repository) -> list[Reservation]:
     await host.ready()
     document = await host.store.state.get(key(repository))
-    return await in_force(host, load(document))
+    return await in_force(host, load(host, document))
 
 
 async def of_others(
@@ -54,7 +57,7 @@ async def of_others(
     """Each of these files that another session has reserved, with that reservation."""
     await host.ready()
     paths = repository.paths(files)
-    stored = load(await host.store.state.get(key(repository)))
+    stored = load(host, await host.store.state.get(key(repository)))
     foreign = [reservation for reservation in stored if reservation.holder != str(me)]
     covering = globs.covering([reservation.glob for reservation in foreign], paths)
     # Only the holders that matter are looked up, since a hook asks this after every edit.
@@ -68,5 +71,5 @@ async def of_others(
 
 async def held_by(host: Host, session: Address) -> list[Reservation]:
     """A session's reservations in every repository."""
-    stored = [one for document in await host.store.state.all(f"{PREFIX}.*") for one in load(document.value)]
+    stored = [one for document in await host.store.state.all(f"{PREFIX}.*") for one in load(host, document.value)]
     return await in_force(host, [one for one in stored if one.holder == str(session)])

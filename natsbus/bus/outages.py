@@ -25,14 +25,14 @@ async def persist(
 ) -> T:
     """Repeat `attempt` for as long as the server is unreachable, and give its result.
 
-    `until` is a time on the wall clock. An outage that lasts until then is raised, because silence would
+    `until` is a time on the monotonic clock. An outage that lasts until then is raised, because silence would
     pass for a quiet bus. `on_outage` hears of each attempt that fails.
     """
     while True:
         try:
             return await attempt()
         except Unreachable as error:
-            if time.time() >= until:
+            if time.monotonic() >= until:
                 raise
             if on_outage:
                 on_outage(error)
@@ -43,7 +43,7 @@ async def look_until(
     connection: Connection, look: Callable[[], Awaitable[T]], subjects: Callable[[], Iterable[str]], wait_sec: float
 ) -> T:
     """Look until something is found or the time is up, and sleep between publishes on the subjects."""
-    end = time.time() + wait_sec
+    end = time.monotonic() + wait_sec
     async with Doorbell(connection) as doorbell:
 
         async def listen_and_look() -> T:
@@ -56,8 +56,8 @@ async def look_until(
 
         while True:
             found = await persist(listen_and_look, until=end)
-            left = end - time.time()
+            left = end - time.monotonic()
             if found or left <= 0:
                 return found
-            # Timers stand still while a laptop sleeps, and a cluster learns of a subscription a moment late.
+            # A cluster learns of a subscription a moment late.
             await doorbell.wait(min(left, _LOOK_AGAIN_SEC))

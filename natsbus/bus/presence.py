@@ -1,34 +1,21 @@
 """Reading and writing heartbeats."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 from natsbus.bus.records.peers import Peers
-from natsbus.home import processes
+from natsbus.home import processes, sleep
 from natsbus.home.folder import Home
 from natsbus.home.machine import Machine, this_machine
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.presence import BLOCKED, Client, Presence
-from natsbus.model.tenancy import Process
 from natsbus.store.bucket import Document
 from natsbus.store.cache import Cached
 from natsbus.store.store import Store
 
 _CACHED_BOXES = 256
-
-
-def running(pid: int) -> bool:
-    """Every hook asks this, and importing psutil would cost each of them more than the rest of its work."""
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
 
 
 class Presences:
@@ -52,11 +39,14 @@ class Presences:
     def dead(self, client: Client) -> bool:
         """A process that was killed could not say goodbye."""
         is_here = self.machine.same_as(Machine(client.machine, client.machine_id))
-        if is_here and client.kind == "app":
-            return not processes.runs(Process(client.pid, client.started))
-        if is_here and not running(client.pid):
-            return True
-        return time.time() - client.seen > max(self._ttl_sec, 3600)
+        if is_here:
+            process = processes.find(client.pid)
+            if process is None or client.started not in (0, process.started):
+                return True
+            if client.kind == "app":  # It sends no heartbeats.
+                return False
+        patience_sec = max(self._ttl_sec, 3600)
+        return time.time() - client.seen > patience_sec and sleep.awake_since(self._home, client.seen) > patience_sec
 
     def address(self, document: Document[Presence]) -> Address:
         host, agent, slug = document.key.split(".")
@@ -69,11 +59,13 @@ class Presences:
         checked = {}
         for address, presence in found.items():
             if site.holds(address):
-                checked[address] = presence.burying(self.dead)
+                checked[address] = self._as_it_is(presence)
             elif contact := contacts.get(site.host_of(address)):
-                unheard = 0 if contact.reachable else time.time() - contact.last_seen
-                checked[address] = presence.shifted(contact.offset, unheard)
+                checked[address] = presence.from_afar(contact, time.time())
         return checked
+
+    def _as_it_is(self, stored: Presence) -> Presence:
+        return stored.burying(self.dead)._replace(sleeps=sleep.sleeps(self._home))
 
     async def get(self, session: Address) -> Presence | None:
         presence = await self._store.presence.get(self._store.shared_key(session))
@@ -105,10 +97,10 @@ class Presences:
     async def update(
         self, session: Address, change: Callable[[Presence], Presence], *, stayed: bool = False
     ) -> Presence:
-        """A session that comes back from gone begins a new life, unless it `stayed` and its machine merely slept."""
+        """A session that comes back from gone begins a new life, unless it `stayed` and was merely frozen."""
 
         def apply(stored: Presence) -> Presence:
-            before = stored.burying(self.dead)
+            before = self._as_it_is(stored)
             was_gone = not self.live(before)
             begins_anew = was_gone and not stayed
             after = change(before._replace(activity="") if begins_anew else before)
@@ -116,11 +108,10 @@ class Presences:
                 after = after._replace(blocked_at=0)
             elif not after.blocked_at:
                 after = after._replace(blocked_at=time.time())
-            if not (was_gone and self.live(after)):
-                return after
-            if begins_anew and before.seen:
-                after = after._replace(life=after.life + 1)
-            return after._replace(forgotten=False)
+            if was_gone and self.live(after):
+                has_lived = begins_anew and before.seen
+                after = after._replace(forgotten=False, life=after.life + 1 if has_lived else after.life)
+            return after._replace(sleeps=())
 
         return await self._store.presence.update(self._store.shared_key(session), apply, Presence())
 

@@ -61,7 +61,7 @@ async def _change(host: Host, key: str, name: str, change: Callable[[list[Reserv
     bucket = host.store.state
     while True:
         document = await bucket.find(key)
-        before = leases.load(document.value) if document else []
+        before = leases.load(host, document.value) if document else []
         revision = document.revision if document else 0
         after = change(await leases.in_force(host, before))
         if after == before:
@@ -82,7 +82,7 @@ async def reserve(
     presence = await session.beat()
     servers = tuple(client.id for client in presence.clients if client.kind == "mcp")
     now = time.time()
-    wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers) for glob in chosen]
+    wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers, now) for glob in chosen]
     await _change(session.host, leases.key(repository), str(repository.name), lambda held: grant(held, wanted, now))
     warning = None
     if presence.servers > 1:
@@ -166,7 +166,7 @@ async def on_host(host: Host) -> Reservations:
     """The reservations in force in every repository of this host."""
     views = []
     for document in await host.store.state.all(f"{leases.PREFIX}.*"):
-        held = await leases.in_force(host, leases.load(document.value))
+        held = await leases.in_force(host, leases.load(host, document.value))
         views += [_view(reservation, repository=document.value["repository"]) for reservation in held]
     return _listed(views)
 
@@ -180,7 +180,7 @@ async def check(host: Host, me: Address, repository: Repository, files: Sequence
 async def sweep(host: Host) -> None:
     """Drop what has lapsed, so that a session which starts again does not find it in force."""
     for document in await host.store.state.all(f"{leases.PREFIX}.*"):
-        if leases.load(document.value):
+        if leases.load(host, document.value):
             await _change(host, document.key, document.value["repository"], lambda held: held)
         else:
             await host.store.state.delete(document)

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import cached_property
 from typing import TypeVar
 
 from natsbus.bus import attempts
 from natsbus.bus.host import Host
 from natsbus.bus.outages import look_until
 from natsbus.errors import BusError, NotFound, Refused, StoreFull
+from natsbus.home import processes
 from natsbus.model import ids
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller
@@ -116,7 +118,7 @@ class Session:
                     return changed
             for client_id, kind in self._clients.items():
                 machine = self.host.presences.machine
-                client = Client(client_id, kind, self.caller.pid, machine.name, now, machine.id)
+                client = Client(client_id, kind, self.caller.pid, machine.name, now, machine.id, self._started)
                 presence = presence.with_client(client._replace(of_tenant=self.of_tenant))
             if self._attempt.key:
                 presence = presence.without(self._left_by_earlier_attempt)
@@ -128,6 +130,11 @@ class Session:
         self.presence = await self.host.presences.update(self.me, refresh, stayed=stayed)
         self._beat_at = now
         return self.presence
+
+    @cached_property
+    def _started(self) -> float:
+        process = processes.find(self.caller.pid)
+        return process.started if process else 0
 
     def _left_by_earlier_attempt(self, client: Client) -> bool:
         """Whether a node that is gone, or that the caller has left, showed this caller on the presence."""
@@ -181,7 +188,7 @@ class Session:
                 await self.host.presences.update(self.me, goodbye)
 
     async def _keep_beating(self) -> None:
-        # Short ticks against the wall clock: timers stand still while a laptop sleeps.
+        # Short ticks against the wall clock bring a heartbeat soon after a sleep.
         while True:
             await asyncio.sleep(min(_TICK_SEC, self._beat_sec / 2))
             if time.time() - self._beat_at >= self._beat_sec:

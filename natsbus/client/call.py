@@ -43,7 +43,7 @@ class Call:
 
     def __init__(self, arguments: list[str]) -> None:
         self.arguments = arguments
-        self.began = time.time()
+        self.began = time.monotonic()
         self.key = os.urandom(8).hex()
         self.input = Input()
         self.repeats = False
@@ -54,7 +54,7 @@ class Call:
         carried_over = os.environ.pop(_CARRIED_OVER, None)
         if carried_over:
             self.key, began = carried_over.split()
-            self.began = float(began)
+            self.began = min(float(began), self.began)
             self.repeats = True
 
     def restart_if_upgraded(self) -> None:

@@ -52,7 +52,9 @@ def _facts_from_psutil(pid: int) -> _Facts | None:
         with process.oneshot():
             if process.status() == psutil.STATUS_ZOMBIE:
                 return None
-            return _Facts(Process(pid, process.create_time()), process.ppid())
+            # On macOS `create_time` shifts with each correction of the clock. Only this member has the system's value.
+            _, started = process._ident  # type: ignore[attr-defined]
+            return _Facts(Process(pid, started), process.ppid())
     except (psutil.Error, OverflowError):
         return None
 

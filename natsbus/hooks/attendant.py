@@ -11,6 +11,7 @@ from natsbus.bus.host import Host
 from natsbus.direct import until_signal
 from natsbus.home import processes
 from natsbus.home.folder import Home
+from natsbus.model.tenancy import Process
 from natsbus.setup.clients import CLIENTS
 from natsbus.setup.entries import flag_value, hook_words
 from natsbus.surroundings import this_process
@@ -27,9 +28,9 @@ def _our_hooks(home: Home, commands: list[str]) -> Hooks | None:
 
 
 async def main() -> None:
-    folder, pid = sys.argv[1:]
-    daemon = processes.find(int(pid))
-    if daemon is None:
+    folder, pid, started = sys.argv[1:]
+    daemon = Process(int(pid), float(started))
+    if not processes.runs(daemon):
         return
     # With the daemon's variables it finds the sessions that the hooks find. An MCP server is given too few of them.
     caller = this_process()._replace(variables=psutil.Process(daemon.pid).environ())
@@ -37,7 +38,7 @@ async def main() -> None:
     host = Host(home)
     attendant = Attendant(host, daemon, CLIENTS["codex"].folder(caller, None), partial(_our_hooks, home))
     try:
-        await until_signal(while_running(daemon.pid, attendant.run()))
+        await until_signal(while_running(daemon, attendant.run()))
     finally:
         await host.close()
 

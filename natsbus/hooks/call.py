@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from natsbus.client.input import HOOK_BYTES
 from natsbus.errors import Refused
-from natsbus.home import arrivals
+from natsbus.home import arrivals, processes
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, identify, identify_client, identify_leaving
 from natsbus.invocation import Invocation
@@ -142,11 +142,12 @@ class Call(NamedTuple):
         """The client's process, if the client says which that is."""
         return self.client.named_pid(self.home.caller)
 
-    def client_pid(self) -> int:
+    def client_process(self) -> Process:
         """The client's process, found among the hook's ancestors if the client does not name it."""
         from natsbus.wake.process import first_ancestor_beyond_shells
 
-        return self.named_pid or first_ancestor_beyond_shells(self.home.caller)
+        pid = self.named_pid or first_ancestor_beyond_shells(self.home.caller)
+        return processes.find(pid) or Process(pid, started=0)  # No process that runs is equal to that.
 
     @property
     def headless(self) -> bool:

@@ -20,7 +20,7 @@ async def answer(call: Call) -> None:
     if call.event == "session_end" and call.client.rewakes:
         from natsbus.wake import rewake
 
-        await rewake.dismiss(call.home, call.address, call.client_pid())
+        await rewake.dismiss(call.home, call.address, call.client_process().pid)
 
     _note_in_home(call)
 

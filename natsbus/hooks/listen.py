@@ -24,7 +24,7 @@ async def listen(call: Call) -> int:
         await invocation.flush(earned=_WAKE)
 
     async with invocation.host(call.home) as host:
-        listener = rewake.Rewake(host, call.address, call.client_pid(), announce, kind=route)
+        listener = rewake.Rewake(host, call.address, call.client_process(), announce, kind=route)
         await invocation.until_signal(listener.listen())
     return _WAKE if listener.announced else 0
 

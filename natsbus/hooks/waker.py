@@ -22,7 +22,7 @@ def arm(call: Call) -> None:
     """Start the client's waker, unless it has one."""
     conversation = call.tenant.conversation if call.tenant and call.route == "queue" else ""
     readable_client = call.client.name if call.reads_screen else ""
-    arguments = (call.home.path, call.address, call.client_pid(), call.event, conversation, readable_client)
+    arguments = (call.home.path, call.address, *call.client_process(), call.event, conversation, readable_client)
     pidfiles.start_once(call.home, _name(call), _MODULE, *arguments)
 
 
@@ -33,35 +33,36 @@ def disarm(call: Call) -> None:
 def _name(call: Call) -> str:
     if call.route == "tmux":
         return pidfiles.tmux_waker(Pane.of(call.home.caller))
-    return pidfiles.queue_waker(call.client_pid())
+    return pidfiles.queue_waker(call.client_process().pid)
 
 
 async def main() -> None:
     from natsbus.bus.host import Host
     from natsbus.direct import until_signal
     from natsbus.model.address import Address
+    from natsbus.model.tenancy import Process
     from natsbus.surroundings import own_home
     from natsbus.wake.codex.queue import Queue
     from natsbus.wake.tmux import Signs, Tmux
     from natsbus.wake.waker import wake_once
 
-    folder, session, pid, event, conversation, readable_client = sys.argv[1:]
+    folder, session, pid, started, event, conversation, readable_client = sys.argv[1:]
     home = own_home(folder)
-    client_pid = int(pid)
+    process = Process(int(pid), float(started))
     pane = Pane.of(home.caller)
     route: Route
     if conversation:
-        route = Queue(client_pid, conversation)
+        route = Queue(process, conversation)
     elif pane:
         client = CLIENTS.get(readable_client)
-        route = Tmux(pane, client_pid, Signs(client.empty_input, client.busy_sign) if client else None)
+        route = Tmux(pane, process, Signs(client.empty_input, client.busy_sign) if client else None)
     else:
         return
 
     host = Host(home)
     in_turn_of = readable_client if event == "prompt" else ""
     try:
-        await until_signal(wake_once(host, Address.exact(session), route, client_pid, in_turn_of=in_turn_of))
+        await until_signal(wake_once(host, Address.exact(session), route, process, in_turn_of=in_turn_of))
     finally:
         await host.close()
 

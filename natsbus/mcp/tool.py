@@ -78,8 +78,9 @@ class TextTool(Tool):
                 return _result(await call)
             call.close()  # A wait may be tried more than once, and a coroutine runs only once.
             wait_sec = float(given["wait_sec"])
+            until = time.monotonic() + wait_sec
             async with _reporting_progress(wait_sec):
-                return _result(await attempts.resume(lambda: self._call.validate_python(given), time.time() + wait_sec))
+                return _result(await attempts.resume(lambda: self._call.validate_python(given), until))
         except (BusError, OSError) as error:
             return _result(str(error), failed=True)
         except Exception as error:

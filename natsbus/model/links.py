@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from natsbus.model.sleep import Sleep
+
 CONTACT_SEC = 30
 """A node renews its record of contacts this often, even if nothing has changed."""
 WATCH_SEC = 1
@@ -22,6 +24,8 @@ class Contact(NamedTuple):
     fault: str = ""
     unwatched: bool = False
     """Whether this host's own node has stopped looking, so that nobody knows if the other is reachable."""
+    sleeps: tuple[Sleep, ...] = ()
+    """Its last sleeps, on its own clock."""
 
     def as_of(self, now: float, watched: float | None) -> "Contact":
         """What the record proves now. The node last watched the links at `watched`, which the first release omits."""

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from natsbus.model.links import Contact
+from natsbus.model.sleep import Sleep, time_asleep
+
 ONLINE_SEC = 120
 BEAT_SEC = 45
 _LISTED_SEC = 86400
@@ -30,7 +33,7 @@ class Client(NamedTuple):
     machine_id: str = ""
     """Unlike `machine`, which is a host name, it stays the same when the network changes."""
     started: float = 0
-    """For an `app`, when its process started."""
+    """When its process started, or zero if that is not known."""
     of_tenant: bool = False
     """Whether it belongs to the one client that holds the address. A client may start its MCP server twice."""
 
@@ -49,6 +52,8 @@ class Presence(NamedTuple):
     model: str = ""
     unheard: float = 0
     """How long its host has been out of reach. Never stored."""
+    sleeps: tuple[Sleep, ...] = ()
+    """When its host has slept. Never stored."""
     life: int = 0
     """How often the session has come back after it was gone."""
     activity: str = ""
@@ -62,10 +67,16 @@ class Presence(NamedTuple):
     listened_until: float = 0
     """When its last listener or blocking read said goodbye."""
 
-    def shifted(self, offset: float, unheard: float) -> "Presence":
-        clients = tuple(client._replace(seen=client.seen + offset) for client in self.clients)
-        # The offset is too rough for `listened_until`, which is compared to the millisecond.
-        return self._replace(seen=self.seen + offset, clients=clients, unheard=unheard, listened_until=0)
+    def from_afar(self, contact: Contact, now: float) -> "Presence":
+        """Another host's presence, on this host's clock and as of the last contact."""
+        offset = contact.offset
+        return self._replace(
+            seen=self.seen + offset,
+            clients=tuple(client._replace(seen=client.seen + offset) for client in self.clients),
+            unheard=0 if contact.reachable else now - contact.last_seen,
+            sleeps=tuple((began + offset, ended + offset) for began, ended in contact.sleeps),
+            listened_until=0,  # It is compared to the millisecond, for which the offset is too rough.
+        )
 
     def after_goodbye(self, client_id: str, now: float) -> "Presence":
         after = self.without(lambda client: client.id == client_id)
@@ -116,8 +127,12 @@ class Presence(NamedTuple):
     def _has(self, kind: str) -> bool:
         return any(client.kind == kind for client in self.clients)
 
+    def _silence(self, since: float, now: float) -> float:
+        """Nobody can send a heartbeat while their host sleeps, and none is heard while it is out of reach."""
+        return now - since - self.unheard - time_asleep(self.sleeps, since, now)
+
     def state(self, now: float, ttl_sec: float) -> str:
-        silence = now - self.unheard - self.seen
+        silence = self._silence(self.seen, now)
         attended = any(client.kind != "app" for client in self.clients)
         if silence > ttl_sec or (self.ended and not attended):
             return "gone"
@@ -127,14 +142,14 @@ class Presence(NamedTuple):
         """Whether `status` still shows a gone session that has no open mail."""
         if self.forgotten or self.app == "job":
             return False
-        return now - self.unheard - self.seen <= _LISTED_SEC
+        return self._silence(self.seen, now) <= _LISTED_SEC
 
     def woken_by(self, now: float) -> str | None:
         """The kind of client that would wake the session now."""
         for client in self.clients:
             attends = client.id == self.listener or client.kind == "read"
             unnoticed = client.kind == "watch" and self.app in DEAF_TO_WATCH
-            if attends and not unnoticed and now - self.unheard - client.seen <= ONLINE_SEC:
+            if attends and not unnoticed and self._silence(client.seen, now) <= ONLINE_SEC:
                 return client.kind
         return None
 

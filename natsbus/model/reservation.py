@@ -6,6 +6,7 @@ from typing import NamedTuple
 from natsbus.errors import Refused
 from natsbus.model import globs
 from natsbus.model.presence import Presence
+from natsbus.model.sleep import Sleep, time_asleep
 from natsbus.model.text import quoted
 from natsbus.model.times import age
 
@@ -22,6 +23,15 @@ class Reservation(NamedTuple):
     note: str = ""
     servers: tuple[str, ...] = ()
     """The ids of the MCP servers that the session had when it reserved."""
+    since: float = 0
+    """From when `until` is counted. It is zero if that is not known."""
+
+    def extended(self, sleeps: Sequence[Sleep], now: float) -> "Reservation":
+        """Its holder cannot work or renew it while the host sleeps, so that time is added."""
+        asleep_sec = time_asleep(sleeps, self.since, now) if self.since else 0
+        if not asleep_sec:
+            return self
+        return self._replace(until=self.until + asleep_sec, since=now)
 
     def outlived(self, presence: Presence) -> bool:
         """Whether all those servers are gone. A session that is still there is then a later run at the same address."""

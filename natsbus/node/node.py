@@ -15,6 +15,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.oversight.overseer import Overseer
 from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.home import sleep
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
 from natsbus.model.address import Site
@@ -88,9 +89,7 @@ class Node:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with lock:
             self.files.ready.unlink(missing_ok=True)
-            self.files.node.write(self.home.caller.pid)
-            self._renewal.record()
-            standing: list[asyncio.Task[None]] = []
+            standing = [_repeating(_CHORES_SEC, partial(asyncio.to_thread, sleep.renew_checkpoint, self.home))]
             try:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
                 await self._apply()
@@ -218,7 +217,7 @@ class Node:
         store = Store(lambda: url)
         async with aclosing(store.connection):
             ensure_layout = partial(layout.ensure, store, site, self.home.settings.replicas)
-            await persist(ensure_layout, until=time.time() + patience, on_outage=give_up_if_dead)
+            await persist(ensure_layout, until=time.monotonic() + patience, on_outage=give_up_if_dead)
         if read_text(self.home.url_file) != url:
             write_file(self.home.url_file, url)
         await self.host.ready()

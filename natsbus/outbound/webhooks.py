@@ -7,6 +7,7 @@ import time
 from urllib.parse import urlsplit
 
 from natsbus.bus.host import Host
+from natsbus.home import sleep
 from natsbus.home.folder import Home
 from natsbus.model import ids, times
 from natsbus.node.files import NodeFiles
@@ -69,7 +70,7 @@ async def serve(host: Host, webhook: Webhook) -> None:
             position = batch.position
             wanted = [event for event in batch.events if event.name in webhook.events]
             for event in wanted:
-                await _deliver(poster, webhook.url, signing_key, event, store.site.host)
+                await _deliver(poster, webhook.url, signing_key, event, host)
             # The position is saved after the delivery. A crash between the two repeats events and loses none.
             if wanted:
                 await store.state.put(key(webhook.url), position._asdict())
@@ -78,13 +79,13 @@ async def serve(host: Host, webhook: Webhook) -> None:
                 await asyncio.sleep(_GATHER_SEC)  # The sender gets the server's time first.
 
 
-async def _deliver(poster: Poster, url: str, signing_key: str, event: Event, host: str) -> None:
+async def _deliver(poster: Poster, url: str, signing_key: str, event: Event, host: Host) -> None:
     """Post one event, trying again for a while. An event that cannot be delivered is logged and passed over."""
     payload = {
         "event": event.name,
         "id": event.id,
         "timestamp": times.stamp(event.at),
-        "host": host,
+        "host": host.site.host,
         "data": event.data,
     }
     body = json.dumps(payload).encode()
@@ -96,7 +97,7 @@ async def _deliver(poster: Poster, url: str, signing_key: str, event: Event, hos
             return
         except DeliveryFailed as error:
             # Old events get one try, or a receiver that was long away would never see the backlog end.
-            stale = time.time() - event.at > _STALE_SEC
+            stale = sleep.awake_since(host.home, event.at) > _STALE_SEC
             if error.final or stale or pause is None:
                 log.warning("webhook at %s missed %s %s: %s", urlsplit(url).hostname, event.name, event.id, error)
                 return

@@ -25,9 +25,9 @@ class Onlooker:
 
     async def run(self, timeout: float, *, follow: bool) -> bool:
         session = self._session
-        end = time.time() + timeout
+        end = time.monotonic() + timeout
         while True:
-            left_sec = max(end - time.time(), 0)
+            left_sec = max(end - time.monotonic(), 0)
             news = await look_until(session.host.store.connection, self._news, session.subjects, left_sec)
             if news:
                 await self._hand_over(await rows(session.host, news, session.me))

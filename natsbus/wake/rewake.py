@@ -7,11 +7,12 @@ from typing import IO, Any
 
 from natsbus.bus import attempts
 from natsbus.bus.host import Host
-from natsbus.bus.presence import running
 from natsbus.errors import BusError
+from natsbus.home import processes
 from natsbus.home.folder import Home
 from natsbus.home.pidfile import PidFile
 from natsbus.model.address import Address
+from natsbus.model.tenancy import Process
 from natsbus.wake.pidfiles import GRACE_SEC, listener_file
 
 
@@ -19,7 +20,7 @@ from natsbus.wake.pidfiles import GRACE_SEC, listener_file
 class Rewake:
     host: Host
     address: Address
-    client_pid: int
+    client: Process
     announce: Callable[[list[dict[str, Any]]], Awaitable[None]]
     _: KW_ONLY
     kind: str
@@ -32,7 +33,7 @@ class Rewake:
         """
         own_pid = self.host.home.caller.pid
         repeats = attempts.current().repeats
-        file = _file(self.host.home, self.address, self.client_pid)
+        file = _file(self.host.home, self.address, self.client.pid)
         if repeats and file.recorded() == own_pid:  # A frozen node still holds the lock on this listener's behalf.
             file.path.unlink(missing_ok=True)
         lock = await asyncio.to_thread(_take, file, own_pid)
@@ -45,17 +46,17 @@ class Rewake:
         with lock:
             try:
                 waking = one_wake(self.host, self.address, self.kind, self._hand_over)
-                await while_running(self.client_pid, waking)
+                await while_running(self.client, waking)
             except Exception:
                 # A wake that is announced may be recorded already, so it must go out whatever fails afterwards.
                 if not self.announced:
                     raise
             finally:
-                if not running(self.client_pid):
+                if not processes.runs(self.client):
                     file.path.unlink(missing_ok=True)
 
     async def _hand_over(self, rows: list[dict[str, Any]]) -> None:
-        if not running(self.client_pid):
+        if not processes.runs(self.client):
             raise BusError("The client has ended. The wake is kept for the next listener.")
         await self.announce(rows)
         self.announced = True

@@ -7,10 +7,11 @@ from typing import Any
 from natsbus.bus import health
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
-from natsbus.bus.presence import running
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import HandOver, Listener
+from natsbus.home import processes
 from natsbus.model.address import Address
+from natsbus.model.tenancy import Process
 
 LOOK_SEC = 2
 """How often a listener looks at its client's process."""
@@ -23,11 +24,11 @@ class NotNow(Exception):
     """The line would not reach the client. The wake stays due."""
 
 
-async def while_running(pid: int, work: Coroutine[Any, Any, None]) -> None:
+async def while_running(client: Process, work: Coroutine[Any, Any, None]) -> None:
     """Run until the work is done, or the client's process has ended."""
     task = asyncio.create_task(work)
     try:
-        while not task.done() and running(pid):
+        while not task.done() and processes.runs(client):
             await asyncio.wait([task], timeout=LOOK_SEC)
     finally:
         task.cancel()

@@ -3,6 +3,8 @@
 import asyncio
 from typing import NamedTuple
 
+from natsbus.home import processes
+from natsbus.model.tenancy import Process
 from natsbus.wake.pane import Pane
 from natsbus.wake.standby import LINE, NotNow
 from natsbus.wake.waker import Route
@@ -20,14 +22,17 @@ class Signs(NamedTuple):
 class Tmux(Route):
     kind = "tmux"
 
-    def __init__(self, pane: Pane, client_pid: int, signs: Signs | None) -> None:
+    def __init__(self, pane: Pane, client: Process, signs: Signs | None) -> None:
         """With `signs`, it types only into an idle and empty input. That spares a draft, and answers no dialog."""
         self._pane = pane
-        self._client_pid = client_pid
+        self._client = client
         self._signs = signs
 
+    def _reaches_client(self) -> bool:
+        return processes.runs(self._client) and self._pane.reaches(self._client.pid)
+
     def is_open(self) -> bool:
-        if not self._pane.reaches(self._client_pid):
+        if not self._reaches_client():
             return False
         if self._signs is None:
             return True
@@ -38,5 +43,5 @@ class Tmux(Route):
         if not (self.is_open() and self._pane.send("-l", "--", LINE)):
             raise NotNow
         await asyncio.sleep(_BEFORE_ENTER_SEC)
-        if not (self._pane.reaches(self._client_pid) and self._pane.send("Enter")):
+        if not (self._reaches_client() and self._pane.send("Enter")):
             raise NotNow

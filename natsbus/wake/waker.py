@@ -13,6 +13,7 @@ from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity
 from natsbus.model.address import Address
 from natsbus.model.presence import IDLE
+from natsbus.model.tenancy import Process
 from natsbus.wake.standby import LOOK_SEC, NotNow, one_wake, while_running
 
 _LOOKS = 3
@@ -31,7 +32,7 @@ class Route(ABC):
         """Raises `NotNow` if the route has closed."""
 
 
-async def wake_once(host: Host, address: Address, route: Route, client_pid: int, *, in_turn_of: str = "") -> None:
+async def wake_once(host: Host, address: Address, route: Route, client: Process, *, in_turn_of: str = "") -> None:
     """Be the waker: listen while the route is open, and give the line at the first wake.
 
     `in_turn_of` names a client that is in a turn now, and fires no hook if its user cuts that short.
@@ -57,7 +58,7 @@ async def wake_once(host: Host, address: Address, route: Route, client_pid: int,
             except NotNow:
                 await asyncio.sleep(LOOK_SEC)
 
-    await while_running(client_pid, listen())
+    await while_running(client, listen())
 
 
 async def _stays_open(route: Route) -> None:

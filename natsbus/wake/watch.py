@@ -9,10 +9,9 @@ from typing import Any
 
 from natsbus.bus.channels import swarms
 from natsbus.bus.host import Host
-from natsbus.bus.presence import running
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import Listener
-from natsbus.home import tenants
+from natsbus.home import processes, tenants
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.model.address import Address
@@ -43,7 +42,7 @@ class Watch:
         finished = False
         while not finished:
             session = Session(self.host, await self._address())
-            finished = await self._listen(session, max(until - time.time(), 0))
+            finished = await self._listen(session, max(until - time.monotonic(), 0))
 
     async def _address(self) -> Address:
         if self.handle:
@@ -93,12 +92,10 @@ async def _client_ends(home: Home) -> None:
     A background command outlives a killed client, and would take wakes that nobody sees.
     """
     named = home.caller.variable("CLAUDE_PID") or ""
-    pids = [tenant.process.pid for tenant in tenants.around(home) if tenant.app]
-    if named.isdecimal() and running(int(named)):
-        pids.append(int(named))
-    if not pids:
-        await asyncio.Future()
-    while running(pids[0]):
+    client = next((tenant.process for tenant in tenants.around(home) if tenant.app), None)
+    if client is None and named.isdecimal():
+        client = processes.find(int(named))
+    while client is None or processes.runs(client):
         await asyncio.sleep(_LOOK_SEC)
 
 

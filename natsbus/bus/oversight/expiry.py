@@ -5,19 +5,22 @@ from collections.abc import Iterator
 
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import ledger
+from natsbus.home import sleep
+from natsbus.home.folder import Home
 from natsbus.model import ids, times
 from natsbus.model.address import SYSTEM
 from natsbus.model.task import Change, Event, Reason, Task
 from natsbus.model.wait import Wait
 
 
-def due_at(task: Task, wait: Wait, quiet_sec: float) -> float | None:
+def due_at(home: Home, task: Task, wait: Wait, quiet_sec: float) -> float | None:
     """When the wait expires unless something happens. A held task is allowed its silence."""
     if wait.deadline and not task.ending:
         return wait.deadline
     if wait.held:
         return None
-    return max(wait.touched + quiet_sec, wait.deadline)
+    quiet_until = wait.touched + quiet_sec + sleep.asleep_since(home, wait.touched)
+    return max(quiet_until, wait.deadline)
 
 
 async def expire(host: Host, wait: Wait, mail: ledger.Mailbox, quiet_sec: float) -> None:
@@ -29,7 +32,7 @@ async def expire(host: Host, wait: Wait, mail: ledger.Mailbox, quiet_sec: float)
     def decide(task: Task) -> Iterator[Change]:
         now = time.time()
         current = task.wait or wait
-        due = due_at(task, current, quiet_sec)
+        due = due_at(host.home, task, current, quiet_sec)
         if due is not None and due <= now:
             overdue = current.overdue(now) and not task.ending
             yield Change(Event.EXPIRED, reason=Reason.OVERDUE if overdue else Reason.IDLE)

@@ -19,6 +19,7 @@ from natsbus.bus.oversight.board import Board, Key
 from natsbus.bus.oversight.clock import AwakeClock
 from natsbus.bus.tasks import delegating, ledger, stopping
 from natsbus.errors import Refused, Unreachable
+from natsbus.home import sleep
 from natsbus.model.address import EXTERNAL
 from natsbus.model.stall import Patience, suspicions
 from natsbus.model.task import Change, Event, Reason, Task
@@ -177,7 +178,7 @@ class Overseer:
         if delegation := await self._host.mail.find(wait.message_id):
             self._imported[wait.message_id] = delegation.imported
             return True
-        if time.time() - wait.touched <= ORPHAN_SEC:
+        if sleep.awake_since(self._host.home, wait.touched) <= ORPHAN_SEC:
             self._look_again_at(self._now + _RETRY_SEC)
         else:
             await ledger.strike(self._host, wait)
@@ -185,7 +186,7 @@ class Overseer:
         return False
 
     async def _expire(self, task: Task, wait: Wait) -> bool:
-        due = expiry.due_at(task, wait, self._quiet_sec)
+        due = expiry.due_at(self._host.home, task, wait, self._quiet_sec)
         if due is None:
             return False
         if due > time.time():

@@ -1,10 +1,10 @@
 """Tasks that were sent with `gather`: their good results wake the delegator once, with the last."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import ledger
+from natsbus.home import sleep
 from natsbus.model.inbox import Entry
 from natsbus.model.task import Status
 from natsbus.model.wait import ORPHAN_SEC, Wait
@@ -43,7 +43,7 @@ async def _any_unfinished(session: Session, wait: Wait, inbox: Sequence[Entry]) 
         sibling = await session.host.waits.find(session.me, task_id, ended=True)
         if sibling is None:
             # Either the send has yet to reach this one, or it crashed before it did.
-            if time.time() - wait.created < ORPHAN_SEC:
+            if sleep.awake_since(session.host.home, wait.created) < ORPHAN_SEC:
                 return True
         elif sibling.state == "open" and not sibling.verdict:
             if ledger.new_result(sibling, ledger.about(sibling, session.me, inbox)) is None:

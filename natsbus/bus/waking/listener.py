@@ -81,7 +81,7 @@ class Listener:
 
     async def run(self, timeout: float | None = None, *, follow: bool = False) -> bool:
         """Listen until the first wake, or with `follow` until the timeout. True if anything woke."""
-        timeout_at = math.inf if timeout is None else time.time() + timeout
+        timeout_at = math.inf if timeout is None else time.monotonic() + timeout
 
         def end() -> float:
             if follow or not self.woke:
@@ -103,15 +103,15 @@ class Listener:
 
     async def _listen(self, client_id: str, end: Callable[[], float]) -> None:
         def give_up_at_the_end(error: Unreachable) -> None:
-            if time.time() >= end():  # A wake moves the end, so it is asked anew each time.
+            if time.monotonic() >= end():  # A wake moves the end, so it is asked anew each time.
                 raise error
 
         while True:
             await persist(lambda: self._turn(client_id), on_outage=give_up_at_the_end)
-            now = time.time()
-            if now >= end() or self.replaced:
+            left_sec = end() - time.monotonic()
+            if left_sec <= 0 or self.replaced:
                 return
-            await self._doorbell.wait(min(end() - now, self._retry_at - now, BEAT_SEC))
+            await self._doorbell.wait(min(left_sec, self._retry_at - time.time(), BEAT_SEC))
 
     def _on_delivery(self, stored: Stored) -> None:
         if stored.small:
@@ -206,8 +206,7 @@ class Listener:
 
         self._hold_in_doubt = False
         presence = await self._presence()
-        forgotten = all(client.id != client_id for client in presence.clients)  # That happens after a long sleep.
-        if not presence.listener and (self._standby or forgotten):
+        if not presence.listener:  # The other one has left, or this one was silent for so long that it was dropped.
             presence = await self._session.beat(claim)
             self._holding = False
         if presence.listener != client_id:
@@ -233,14 +232,14 @@ class Listener:
         waiting = [entry for entry in entries if due(entry, me, live_claims, self._everything, self._mentions_only)]
         if self._standby:
             waiting = self._for_idle_client(waiting)
-        if time.time() > self._together_until:
+        if time.monotonic() > self._together_until:
             self._senders = set()
         allowed = [entry for entry in waiting if await self._allowed(entry)]
         if not allowed or not await self._still_holds(client_id):
             return
         await self._hand_over(await rows(self._host, allowed, me))
         # It is recorded only now: dying in between repeats one wake, where the other order would lose it.
-        now = time.time()
+        now = time.monotonic()
         if now > self._together_until:
             self._wake_began = now
         self._together_until = min(now + _TOGETHER_SEC, self._wake_began + _LONGEST_WAKE_SEC)

@@ -44,7 +44,7 @@ async def inbox(
     until = invocation().began + wait_sec
 
     async def look() -> Listing:
-        left_sec = min(max(until - time.time(), 0), wait_sec)
+        left_sec = min(max(until - time.monotonic(), 0), wait_sec)
         async with looking(as_) as bus:
             return await bus.inbox(all_sessions=all_sessions, unread_only=unread, wait_sec=left_sec, limit=limit)
 

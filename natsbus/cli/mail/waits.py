@@ -67,7 +67,7 @@ async def wait_and_exit(
     if sent and not as_json:
         render.sent(sent, as_json=False, out=remark)
 
-    began = time.time() if sent else invocation().began
+    began = time.monotonic() if sent else invocation().began
     until = math.inf if timeout is None else began + timeout
 
     async def connect_and_wait() -> str:
@@ -75,7 +75,7 @@ async def wait_and_exit(
             return await wait_and_print(bus)
 
     async def wait_and_print(bus: Bus) -> str:
-        left_sec = None if timeout is None else max(until - time.time(), 0)
+        left_sec = None if timeout is None else max(until - time.monotonic(), 0)
         render.warnings(views.unwatched(bus.session.host))  # It comes first, since the wait may then never end.
         waited = await awaiting.wait_for(bus.session, tasks, any_one=any_one, timeout=left_sec)
         whole = partial(awaiting.whole_row, bus.session.host)

@@ -116,7 +116,7 @@ class Guard:
         damage = report.load(self._files.store)
         if damage is None or damage.waits_settled or self.needs_the_store:
             return
-        give_up = time.time() + _REACH_SEC
+        give_up = time.monotonic() + _REACH_SEC
         for peer in damage.unasked:
             with suppress(BusError, OSError):  # That includes a timeout. The host is asked again later.
                 await asyncio.wait_for(self._ask(peer, give_up), _REACH_SEC + _FETCH_SEC)
@@ -131,7 +131,7 @@ class Guard:
             for peer in damage.unasked:
                 if not self._returned.complete:
                     with suppress(Unreachable):
-                        await self._ask(peer, give_up=time.time() + _REACH_SEC)
+                        await self._ask(peer, give_up=time.monotonic() + _REACH_SEC)
             await asyncio.sleep(RETRY_SEC)
         await asyncio.Future()
 

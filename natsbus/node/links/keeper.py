@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
+from natsbus.home import sleep
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, read_links, write_links
 from natsbus.home.room import room
 from natsbus.model import records
 from natsbus.model.inbox import Mark
 from natsbus.model.links import CONTACT_SEC, Contact
+from natsbus.model.sleep import Sleep
 from natsbus.node.files import NodeFiles
 from natsbus.node.links.busy import BusyLinks
 from natsbus.node.links.redialling import keep_redialling
@@ -31,6 +33,7 @@ _RETRY_SEC = 0.15
 _PONG_SEC = 1.5
 _CHECK_SEC = 3
 _DRIFT_SEC = 2
+_SLEEPS_TOLD = 16
 _USED = "its invite was already used by another home; on the hub, remove the link and add it again"
 
 
@@ -46,6 +49,7 @@ class Pong(NamedTuple):
     """The token that the leaf chose when it used its invite. It tells that home from any other with a copy."""
     contacts: tuple[Contact, ...] = ()
     """From the hub, what it knows of its leaves."""
+    sleeps: tuple[Sleep, ...] = ()
 
 
 class LinkKeeper:
@@ -132,6 +136,7 @@ class LinkKeeper:
 
     def _pong_for(self, asker: str) -> bytes:
         pong = Pong(time=time.time(), start=f"{self._began} {self._serving}", stream=self._host.store.mail.name)
+        pong = pong._replace(sleeps=sleep.sleeps(self._host.home)[-_SLEEPS_TOLD:])
         if not self._links.leaf:
             pong = pong._replace(contacts=tuple(self._contacts.values()))
         link = self._links.to(asker)
@@ -193,7 +198,7 @@ class LinkKeeper:
             offset = before.offset
             if now - sent < _PONG_SEC:  # A slow answer, as across a sleep, says little about the other clock.
                 offset = (sent + now) / 2 - pong.time
-            contact = Contact(peer, reachable=True, last_seen=now, offset=offset)
+            contact = Contact(peer, reachable=True, last_seen=now, offset=offset, sleeps=pong.sleeps)
             self._contacts[peer] = contact
             if self._links.leaf:
                 await self._learn_other_leaves(contact, pong)
@@ -296,4 +301,5 @@ class LinkKeeper:
 def _still_holds(saved: Contact, current: Contact) -> bool:
     is_recent = current.last_seen - saved.last_seen < CONTACT_SEC
     same_clock = abs(saved.offset - current.offset) < _DRIFT_SEC
-    return is_recent and same_clock and saved.reachable == current.reachable and saved.fault == current.fault
+    same_facts = (saved.reachable, saved.fault, saved.sleeps) == (current.reachable, current.fault, current.sleeps)
+    return is_recent and same_clock and same_facts

@@ -40,7 +40,7 @@ class Guest(Invocation):
         self.arguments = request.arguments
         self.caller = request.caller
         self.columns = request.columns
-        self.began = time.time()
+        self.began = time.monotonic()
         self.has_moved = False
         """Whether the caller goes on elsewhere, so that the end of this call is no sign of its own end."""
         self._attempt = Attempt(request.key, request.repeats, lambda: self.has_moved)

@@ -7,6 +7,7 @@ import time
 from natsbus.bus import attention
 from natsbus.bus.host import Host
 from natsbus.bus.oversight.clock import AwakeClock
+from natsbus.home import sleep
 from natsbus.model import times
 from natsbus.model.views import Need
 from natsbus.node import needs
@@ -88,7 +89,11 @@ class Agenda:
     def _due_at(self, need: Need, now: float) -> float:
         due_at = now
         if need.kind == "blocked":
-            due_at = times.unstamp(str(need.since)) + self._host.home.settings.blocked_sec
+            home = self._host.home
+            since = times.unstamp(str(need.since))
+            due_at = since + home.settings.blocked_sec
+            if need.host == self._host.site.host:
+                due_at += sleep.asleep_since(home, since)
         elif need.kind in ("stall", "failure", "circle"):
             due_at = self._first_seen[need.id] + _LASTING_SEC
         if need.host != self._host.site.host:

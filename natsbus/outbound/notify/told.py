@@ -73,7 +73,7 @@ class Record:
 
     def forget_past(self, listed: Collection[str]) -> None:
         """Drop the items that have long left the list."""
-        now = time.time()
+        now = time.monotonic()
         self._missing_since = {one: self._missing_since.get(one, now) for one in self._told if one not in listed}
         past = set(list(self._missing_since)[:-_MOST_PAST])
         for one, since in self._missing_since.items():

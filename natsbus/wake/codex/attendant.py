@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from natsbus.bus.host import Host
-from natsbus.bus.presence import running
 from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity, end_client
 from natsbus.errors import BusError
-from natsbus.home import tenants
+from natsbus.home import processes, tenants
 from natsbus.home.identity import identify_client
 from natsbus.model.address import Address
 from natsbus.model.presence import IDLE
@@ -66,9 +65,9 @@ class Attendant:
 
     async def run(self) -> None:
         """Attend until the daemon has had no thread for a while."""
-        needed_at = time.time()
+        needed_at = time.monotonic()
         try:
-            while time.time() - needed_at < _LINGER_SEC:
+            while time.monotonic() - needed_at < _LINGER_SEC:
                 signs = self._signs()
                 try:
                     await self._look()
@@ -79,7 +78,7 @@ class Attendant:
                 self._keep_listeners()
                 await self._sleep_until_change(signs)
                 if self._threads:
-                    needed_at = time.time()
+                    needed_at = time.monotonic()
         finally:
             for listener in self._listeners.values():
                 listener.cancel()
@@ -98,10 +97,10 @@ class Attendant:
 
     async def _sleep_until_change(self, signs: tuple[object, ...]) -> None:
         is_settled = len(self._shown) == len(self._terminals)
-        ask_at = time.time() + (_ASK_SEC if is_settled else LOOK_SEC)
-        while time.time() < ask_at:
+        ask_at = time.monotonic() + (_ASK_SEC if is_settled else LOOK_SEC)
+        while time.monotonic() < ask_at:
             await asyncio.sleep(_GLANCE_SEC)
-            if signs != self._signs() or not all(running(terminal.pid) for terminal in self._terminals):
+            if signs != self._signs() or not all(processes.find(terminal.pid) for terminal in self._terminals):
                 return
 
     async def _look(self) -> None:
@@ -114,7 +113,7 @@ class Attendant:
             for folder in {*self._pairings, *(thread.folder for thread in threads)}:
                 own_threads = [thread.id for thread in threads if thread.folder == folder]
                 own_terminals = [terminal for terminal in self._terminals if terminal.folder == folder]
-                self._pairings[folder].update(own_threads, own_terminals, time.time())
+                self._pairings[folder].update(own_threads, own_terminals, time.monotonic())
             self._shown = {thread for pairing in self._pairings.values() for thread in pairing.shown}
 
     def _tenant_of(self, thread_id: str | None) -> Tenant | None:
@@ -193,7 +192,7 @@ class Attendant:
         async with Daemon.asked(self._codex_home) as daemon:
             is_queued = any(item.text == LINE for item in await daemon.queued(thread_id))
         if not is_queued:
-            await Queue(self._daemon.pid, thread_id).give_line()
+            await Queue(self._daemon, thread_id).give_line()
 
     async def _start_if_paused(self, thread_id: str) -> None:
         """After an interrupt, Codex leaves its queue lying. Only our own line is started, never one of the user's."""

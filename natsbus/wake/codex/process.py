@@ -40,7 +40,7 @@ def is_interactive(process: Process) -> bool:
 
 def attend(home: Home, daemon: Process) -> None:
     """Start the daemon's attendant, unless it has one."""
-    pidfiles.start_once(home, f"codex.{daemon.pid}", "natsbus.hooks.attendant", home.path, daemon.pid)
+    pidfiles.start_once(home, f"codex.{daemon.pid}", "natsbus.hooks.attendant", home.path, *daemon)
 
 
 def terminals() -> Iterator[Terminal]:

@@ -6,6 +6,8 @@ import subprocess
 import psutil
 
 from natsbus.errors import BusError
+from natsbus.home import processes
+from natsbus.model.tenancy import Process
 from natsbus.wake.standby import LINE
 from natsbus.wake.waker import Route
 
@@ -15,8 +17,8 @@ _QUEUE_SEC = 30
 class Queue(Route):
     kind = "queue"
 
-    def __init__(self, codex_pid: int, thread_id: str) -> None:
-        self._codex_pid = codex_pid
+    def __init__(self, codex: Process, thread_id: str) -> None:
+        self._codex = codex
         self._thread_id = thread_id
 
     async def give_line(self) -> None:
@@ -27,7 +29,9 @@ class Queue(Route):
 
     def _run(self) -> None:
         """Use the program and the variables of the Codex that has the thread. The PATH may have another, or none."""
-        codex = psutil.Process(self._codex_pid)
+        codex = psutil.Process(self._codex.pid)
+        if not processes.runs(self._codex):
+            raise psutil.NoSuchProcess(self._codex.pid)
         command = [codex.exe(), "queue", "--thread", self._thread_id, "--message", LINE]
         subprocess.run(
             command, env=codex.environ(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUEUE_SEC, check=True
