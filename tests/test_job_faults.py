@@ -1,11 +1,14 @@
 """Whatever befalls the bus, the settings or the dispatcher, a job's agent starts no more often than it must."""
 
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
+import natsbus
 from natsbus.jobs import intake, overview
 from natsbus.jobs import job as jobs
 from natsbus.model import ids
@@ -178,3 +181,49 @@ async def test_a_send_draws_no_warning_a_queued_job_is_not_running_and_a_cancell
 
     assert await until(recorded_endings) == {job: 50, queued: 0}
     assert (await overview.find(yard.host, job)).progress == 50
+
+
+@pytest.mark.long
+async def test_an_upgraded_dispatcher_runs_the_new_code_and_its_jobs_go_on(cold, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(natsbus.__file__).parent, tmp_path / "installed" / "natsbus")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    yard = Yard(await cold.up(), await cold.bus("alita/hub"))
+    cold.stack.push_async_callback(yard.stop)
+    yard.set("max_jobs", to=3)
+    yard.set("models", "echoing", to=["echo", "old code"])
+    await yard.start()
+    gate = "until test -e go; do sleep 0.02; done"
+    in_agent = await yard.send(script=f"echo early; echo $NATSBUS_JOB >> ../started; {gate}")
+    in_test = await yard.send(to="docs", script="true", test=f"sh -c 'echo >> runs; {gate}'")
+    await yard.until(in_agent, "in_progress")
+    await until((cold.cwd / "docs/runs").exists)
+    pid = yard.files.dispatcher.pid()
+
+    with (package / "jobs/config.py").open("a") as module:
+        module.write('\nConfig.command = lambda *_: ["echo", "new code"]\n')
+    (package / "__init__.py").touch()
+
+    async def a_new_job_gets_the_new_code():
+        await yard.send(to="memory", model="echoing")
+        return "new code" in (await yard.wake()).summary
+
+    await until(a_new_job_gets_the_new_code)
+
+    (cold.cwd / "scillm/go").touch()
+    assert (await yard.wake()).summary.endswith("early")
+    (cold.cwd / "docs/go").touch()
+    assert (await yard.wake()).details["verified"]
+    assert (await yard.tally(in_agent), await yard.tally(in_test)) == (("done", 1, 1), ("done", 0, 1))
+    assert ((cold.cwd / "docs/runs").read_text(), yard.files.dispatcher.pid()) == ("\n", pid)
+
+
+async def test_a_dispatcher_of_another_installation_is_named_and_replaced_between_jobs(yard):
+    await yard.start()
+    job = await yard.send()
+    await yard.until(job, "in_progress")
+    pid = yard.files.dispatcher.pid()
+    (yard.files.folder / "installation").unlink()  # An earlier release keeps no such record.
+    assert "may refuse newer settings" in (await yard.rig.cli("doctor", code=None)).stdout
+    await yard.finish(job)
+    await until(lambda: yard.files.dispatcher.pid() not in (None, pid))
+    assert await yard.tally(job) == ("done", 1, 1)

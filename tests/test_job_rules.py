@@ -211,9 +211,13 @@ async def test_a_program_that_is_cancelled_as_it_starts_ends_with_its_children(t
 async def test_no_agent_starts_beside_a_survivor(tmp_path):
     pid_file = PidFile(tmp_path / "job.pid")
     with pid_file.acquire() as lock:
-        survivor = subprocess.Popen(["sleep", "600"], process_group=0, pass_fds=[lock.fileno()])
+        keeper = subprocess.Popen(["cat"], stdin=subprocess.PIPE, process_group=0)
+        survivor = subprocess.Popen(["sleep", "600"], process_group=keeper.pid, pass_fds=[lock.fileno()])
     try:
-        pid_file.write(survivor.pid)
+        pid_file.write(keeper.pid)
+        await end_survivors(pid_file)
+        assert keeper.poll() is None, "A group whose leader is no keeper is a stranger's."
+        keeper.communicate()
         with pytest.raises(CannotStart, match="still alive"):
             async with running(["touch", "ran"], tmp_path, os.environ, pid_file=pid_file):
                 pass

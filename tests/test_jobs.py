@@ -215,7 +215,7 @@ async def test_a_job_goes_on_while_an_outdated_node_is_replaced(yard):
     job = await yard.send()
     await until(yard.started)
     old_pid = yard.rig.files.node.pid()
-    yard.rig.files.installation.unlink()  # The first release writes none.
+    (yard.rig.home.node_dir / "installation").unlink()  # The first release writes none.
     await yard.rig.cli("up", "--renew")
     assert yard.rig.files.node.pid() not in (None, old_pid)
     assert (await yard.finish(job)).details["status"] == "done"

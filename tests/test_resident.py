@@ -262,7 +262,8 @@ async def test_an_upgraded_node_renews_itself_and_one_of_another_installation_sa
     await cold.down()  # The home now has its name and its ports.
     await cold.cli("up", env=elsewhere)
     pids = cold.files.pids()
-    before = cold.files.installation.read_text()
+    record = cold.home.node_dir / "installation"
+    before = record.read_text()
 
     vera = await cold.bus("vera/x")
     watch = await cold.watch(vera, env=elsewhere)
@@ -271,7 +272,7 @@ async def test_an_upgraded_node_renews_itself_and_one_of_another_installation_sa
     for module, addition in (("client/input.py", "NEW = 1"), ("direct.py", "from natsbus.client.input import NEW")):
         (package / module).write_text(f"{(package / module).read_text()}\n{addition}\n")
     (package / "__init__.py").touch()
-    await until(lambda: cold.files.installation.read_text() != before or not cold.files.node.held(), PATIENCE * 2)
+    await until(lambda: record.read_text() != before or not cold.files.node.held(), PATIENCE * 2)
     assert cold.files.pids() == pids
     await cold.up()
     await (await cold.bus("alita/x")).send(vera.address, "after the upgrade", type="question")

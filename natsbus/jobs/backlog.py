@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from natsbus.bus.records.peers import CALM_SEC
@@ -57,8 +58,8 @@ class Backlog:
         free = [one for job_id, one in self._queue.items() if job_id not in self.claimed and job_id not in self.late]
         return sorted(free, key=Queued.rank)
 
-    async def recover(self) -> None:
-        """Queue what the last dispatcher left unfinished."""
+    async def recover(self, going_on: Collection[str]) -> None:
+        """Queue what the last dispatcher left unfinished. The jobs that are `going_on` were not interrupted."""
         for document in await jobs.of_this_host(self._host):
             job = document.value
             self.seen.add(job.id)
@@ -67,7 +68,7 @@ class Backlog:
             message = await self._host.mail.find(job.id)
             if message is None:
                 continue
-            if job.status != "pending":
+            if job.status != "pending" and job.id not in going_on:
                 job = job.changed(interruptions=job.interruptions + 1)
             self.put(job, message)
 

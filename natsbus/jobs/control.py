@@ -8,6 +8,7 @@ from natsbus.errors import BusError
 from natsbus.home.detached import own_module, start_detached, start_failure
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.jobs.files import DispatchFiles
+from natsbus.node import renewal
 
 _READY_SEC = 60
 _OF_THE_NODE = ("NATSBUS_HOME", "NATSBUS_URL")
@@ -27,12 +28,23 @@ def start(home: Home) -> bool:
     return True
 
 
+def needs_start(home: Home) -> bool:
+    """Whether none runs, or one of another installation than the node's. That one is left to finish its programs."""
+    files = DispatchFiles(home)
+    if not files.dispatcher.held():
+        return True
+    if not renewal.is_outdated(files.dispatcher) or renewal.is_outdated(home.node):
+        return False
+    return not any(group.held() for group in files.job_groups().values())
+
+
 def resume(home: Home) -> None:
-    """Start the dispatcher again, unless it runs or `dispatch stop` has ended it."""
+    """Start the dispatcher again if it needs that, unless `dispatch stop` has ended it."""
     files = DispatchFiles(home)
     with home.locked("dispatch"):
         remembered = read_text(files.wanted)
-        if remembered and not files.dispatcher.held():
+        if remembered and needs_start(home):
+            files.dispatcher.stop()
             _spawn(files, _as_at_start(home, json.loads(remembered)))
 
 

@@ -5,6 +5,7 @@ The queue in memory can always be rebuilt from the open mail, so a dispatcher th
 """
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable
@@ -24,9 +25,9 @@ from natsbus.jobs.hold import Hold
 from natsbus.jobs.job import Job
 from natsbus.jobs.running.agent import Lend
 from natsbus.jobs.running.monitor import Monitor
-from natsbus.jobs.running.program import briefly, end_survivors
+from natsbus.jobs.running.program import Program, State, briefly, end_survivors
 from natsbus.jobs.running.run import Means, Run
-from natsbus.model import ids, wire
+from natsbus.model import ids, records, wire
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.presence import BEAT_SEC
@@ -60,22 +61,43 @@ class Dispatcher:
         """Whether the last turn got through all of the open mail."""
         self._last_fault = ""
         self._hold = Hold(host)
+        self._renew: Callable[[str], None] | None = None
+        self._inherited: dict[str, Program | None] = {}
+        """The jobs that were under way at an upgrade, each with its agent or test if one was running."""
 
-    async def run(self, on_ready: Callable[[], None]) -> None:
-        """Run until cancelled. Jobs in progress then go back to the queue."""
-        for path in self._files.jobs.glob("*.pid"):
-            await end_survivors(self._files.job_group(path.stem))
+    async def run(self, on_ready: Callable[[], None], note: str = "") -> None:
+        """Run until cancelled. Jobs in progress then go back to the queue. After an upgrade there is a `note`."""
+        for job_id, state in json.loads(note or "{}").items():
+            job_log = self._files.job_log(job_id)
+            self._inherited[job_id] = Program(records.load(State, state), job_log.try_write) if state else None
+        for job_id, group in self._files.job_groups().items():
+            if job_id not in self._inherited:
+                await end_survivors(group)
         reporting = asyncio.create_task(self._monitor.run())
         try:
             async with self._doorbell:
-                await self._turn()
-                on_ready()
+                if note:  # Nobody waits to hear of a fault in the first turn, and it must end no job.
+                    self._doorbell.ring()
+                else:
+                    await self._turn()
+                    on_ready()
                 await self._keep_turning()
         finally:
             await self._stop_runs()
             await self._monitor.flush()
             reporting.cancel()
             await self._consumer.release()
+
+    def renew_soon(self, renew: Callable[[str], None]) -> None:
+        """Start no more jobs, and call `renew` once those that run only wait. It gets the note for the next `run`."""
+        self._renew = renew
+        self._doorbell.ring()
+
+    def _renew_if_possible(self) -> None:
+        """The agents and tests stay this process's children, and go on."""
+        if self._renew and not self._inherited and all(run.only_waits for run in self._running):
+            states = {run.job.id: records.dump(run.hand_over()) for run in self._running}
+            self._renew(json.dumps(states))
 
     async def _stop_runs(self) -> None:
         """Cancel the jobs in progress. One that is only storing its result gets the time to finish."""
@@ -90,6 +112,7 @@ class Dispatcher:
         while True:
             await self._doorbell.wait(self._pause_sec())
             try:
+                self._renew_if_possible()
                 await persist(self._turn, on_outage=self._note_fault)
                 self._last_fault = ""
             except Exception as error:
@@ -98,7 +121,9 @@ class Dispatcher:
                 self._doorbell.ring()
 
     def _pause_sec(self) -> float:
-        """Nothing rings when a late job's time has come, or when a file is corrected."""
+        """Nothing rings when a step has ended, when a late job's time has come, or when a file is corrected."""
+        if self._renew:
+            return _LAUNCH_SEC
         if self._backlog.late:
             return CALM_SEC / 2
         return intake.HOLD_SEC if self._hold.cause else BEAT_SEC
@@ -126,7 +151,8 @@ class Dispatcher:
         self._up_to_date = False
         entries = {entry.id: entry for entry in await self._open_mail() if entry.could_be_job}
         if not self._recovered:
-            await self._backlog.recover()
+            await self._backlog.recover(going_on=self._inherited)
+            await self._go_on_with_inherited()
             self._recovered = True
         await self._stop_overruled_runs(entries)
         await self._admit(entries)
@@ -134,6 +160,19 @@ class Dispatcher:
         await self._hold.tell_senders([*self._backlog.ready(), *self._running])
         self._up_to_date = not self._hold.cause
         await self._consumer.ack(position)
+
+    async def _go_on_with_inherited(self) -> None:
+        """These jobs are running already, so they wait for no turn."""
+        for job, message in self._backlog.ready():
+            program = self._inherited.pop(job.id, None)
+            if program:
+                in_worktree = self._means.branches.has(job.id)
+                self._start(Run(self._means, job, message, in_worktree=in_worktree, inherited=program))
+                self._backlog.remove(job)
+        for job_id, program in self._inherited.items():
+            if program:
+                await program.end(self._files.job_group(job_id))
+        self._inherited = {}
 
     async def _admit(self, entries: dict[str, Entry]) -> None:
         """Queue new jobs and start those whose turn it is. While the settings are unreadable, jobs only leave."""
@@ -207,7 +246,7 @@ class Dispatcher:
         settings = intake.settings(self._host.home)
         started = []
         for job, message in self._backlog.ready():
-            if len(self._running) >= settings.max_jobs:
+            if len(self._running) >= settings.max_jobs or self._renew:
                 break
             in_worktree = settings.wants_worktree(job.project) or self._means.branches.has(job.id)
             folder_is_busy = any(run.job.project == job.project and not run.in_worktree for run in self._running)
@@ -222,10 +261,13 @@ class Dispatcher:
                 await self._backlog.refuse(job.at("refused", str(error)), message)
             else:
                 run = Run(self._means, job, message, in_worktree=in_worktree)
-                self._running[run] = asyncio.create_task(self._perform(run))
+                self._start(run)
                 started.append(run)
             self._backlog.remove(job)
         return started
+
+    def _start(self, run: Run) -> None:
+        self._running[run] = asyncio.create_task(self._perform(run))
 
     async def _perform(self, run: Run) -> None:
         """Run a job, and queue it again unless it came to a conclusion."""
@@ -255,8 +297,8 @@ class Dispatcher:
 
         A refusal is kept while its message is open. Without it, the next dispatcher would consider the message again.
         """
-        records = await jobs.of_this_host(self._host)
-        finished = [record for record in records if record.value.ended and record.value.id not in self._backlog.seen]
+        stored = await jobs.of_this_host(self._host)
+        finished = [record for record in stored if record.value.ended and record.value.id not in self._backlog.seen]
         for record in finished[:-KEPT_JOBS]:
             self._files.forget(record.value.id)
             await self._host.store.jobs.stream.delete(record.revision)

@@ -38,6 +38,9 @@ class DispatchFiles:
         """Names the process group of the job's agent or test, while one runs."""
         return PidFile(self.jobs / f"{job_id}.pid")
 
+    def job_groups(self) -> dict[str, PidFile]:
+        return {path.stem: PidFile(path) for path in self.jobs.glob("*.pid")}
+
     def state_file(self, job_id: str) -> Path:
         """The job's progress, for a task monitor to read."""
         return self.jobs / f"{job_id}.json"

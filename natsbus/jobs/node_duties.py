@@ -29,7 +29,7 @@ async def keep_dispatcher(host: Host) -> None:
     files = DispatchFiles(home)
 
     async def revive() -> None:
-        if not files.wanted.exists() or files.dispatcher.held():
+        if not files.wanted.exists() or not control.needs_start(home):
             return
         config.load(home)  # Without readable settings and a server, a dispatcher would only fail to start.
         await host.ready()

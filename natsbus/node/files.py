@@ -18,8 +18,6 @@ class NodeFiles:
         self.server = PidFile(folder / "server.pid")
         self.ready = folder / "ready"
         """What the node has applied, once the store is open."""
-        self.installation = folder / "installation"
-        """The node's pid, and the installation of natsbus that it runs."""
         self.start_log = folder / "start.log"
         self.service_log = folder / "service.log"
         self.node_log = folder / "node.log"

@@ -28,9 +28,9 @@ from natsbus.node.http import HttpPort
 from natsbus.node.links.keeper import LinkKeeper
 from natsbus.node.links.rehoming import needs_rehoming, rehome
 from natsbus.node.links.reporter import keep_reporting
+from natsbus.node.renewal import Renewal
 from natsbus.node.resident.door import Door
 from natsbus.node.resident.guest import Face
-from natsbus.node.resident.renewal import Renewal
 from natsbus.node.server.config import client_url, server_config, tls_files
 from natsbus.node.server.process import Server
 from natsbus.store import layout
@@ -70,7 +70,7 @@ class Node:
         self._guard = Guard(self.files, self.host, binary) if binary else None
         self._http_app = http_app
         self._door = Door(home, face)
-        self._renewal = Renewal(self.files, self._door.installation, binary)
+        self._renewal = Renewal(home, home.node, "node", **{"NATSBUS_SERVER": str(binary)} if binary else {})
         self._services = services
         self._companions = companions
         self._cleaners = cleaners
@@ -94,7 +94,7 @@ class Node:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
                 await self._apply()
                 on_ready()
-                standing.append(_repeating(_CHORES_SEC, self._renewal.tend))
+                standing.append(_repeating(_CHORES_SEC, self._renew_at_upgrade))
                 standing.append(_repeating(_WATCH_SEC, self._tend))
                 standing.append(_repeating(1, http.serve))
                 standing.append(_repeating(_CHORES_SEC, partial(self._mind_disk, Disk(self.home))))
@@ -103,6 +103,10 @@ class Node:
             finally:
                 await _cancel(standing)
                 await self._shut_down()
+
+    async def _renew_at_upgrade(self) -> None:
+        await self._renewal.upgraded()
+        self._renewal.renew()
 
     async def _shut_down(self) -> None:
         await self._door.close()

@@ -18,9 +18,9 @@ from natsbus.jobs.files import DispatchFiles
 from natsbus.model.address import Address
 from natsbus.model.text import counted
 from natsbus.model.views import Status
+from natsbus.node import renewal
 from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
-from natsbus.node.resident import renewal
 from natsbus.node.server.floods import last_flood
 from natsbus.outbound.notify import faults, targets
 from natsbus.setup.audit import Registration, audit
@@ -84,7 +84,7 @@ def _home(home: Home) -> Check:
 def _node(home: Home) -> Check:
     files = NodeFiles(home)
     try:
-        if renewal.is_outdated(files):
+        if renewal.is_outdated(files.node):
             return Check("node", "warn", renewal.OUTDATED, renewal.REMEDY)
         if files.is_ready():
             return Check("node", "ok", f"pid {files.node.pid()}")
@@ -203,7 +203,11 @@ def _notifications(home: Home) -> Iterator[Check]:
 def _dispatcher(home: Home) -> Iterator[Check]:
     files = DispatchFiles(home)
     pid = files.dispatcher.pid()
-    if pid:
+    if renewal.is_outdated(files.dispatcher):
+        detail = "It is of another version or installation of natsbus, and may refuse newer settings."
+        fix = "The node replaces it between jobs. To replace it now: `natsbus dispatch stop`, then `dispatch start`."
+        yield Check("dispatcher", "warn", detail, fix)
+    elif pid:
         yield Check("dispatcher", "ok", f"pid {pid}")
     elif files.wanted.exists():
         yield Check("dispatcher", "fail", "It was started, and is not running.", "Run `natsbus dispatch start`.")

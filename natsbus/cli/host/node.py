@@ -18,10 +18,9 @@ from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
-from natsbus.node import control
+from natsbus.node import control, renewal
 from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
-from natsbus.node.resident import renewal
 from natsbus.setup.proofreading import proofread
 from natsbus.surroundings import own_home
 
@@ -41,7 +40,7 @@ def up(
     """Start the bus on this host, and return when it is ready. Safe to repeat."""
     home = own_home()
     if renew:
-        renewal.end_outdated(NodeFiles(home))
+        renewal.end_outdated_node(home)
     if not foreground:
         started = control.up(home, remark, host, port=port, http_port=http_port)
         _report(home, started, as_json)
@@ -66,10 +65,13 @@ def up(
         _run(home, binary, on_ready)
 
 
-def node(check: Annotated[bool, typer.Option("--check", help="Only import what a node needs.")] = False) -> None:
+def node(
+    check: Annotated[bool, typer.Option("--check", help="Only import what an upgrade needs.")] = False,
+) -> None:
     """The process that `up` leaves running."""
     if check:
-        import_module("natsbus.cli.host.node_parts")
+        for module in ("cli.host.node_parts", "cli.jobs.dispatch", "jobs.foreground"):
+            import_module(f"natsbus.{module}")
         import_module("natsbus.cli.served").prepare()
         return
     home = own_home()
@@ -104,7 +106,7 @@ def _report(home: Home, started: bool, as_json: bool) -> None:
     else:
         state = "up" if started else "already up"
         say(f"natsbus is {state}: host {home.host()}, {address}, pid {files.node.pid()}")
-    for warning in [*proofread(home), *renewal.warnings(files)]:
+    for warning in [*proofread(home), *renewal.warnings(home)]:
         remark(f"warning: {warning}")
     if damage:
         remark(f"warning: {report.warning(damage)}")

@@ -13,10 +13,9 @@ from natsbus.cli.output import at_terminal, print_json, remark, say, table
 from natsbus.home.identity import identify
 from natsbus.model.text import counted
 from natsbus.model.views import Attention, SessionView, Status
-from natsbus.node import needs
+from natsbus.node import needs, renewal
 from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
-from natsbus.node.resident import renewal
 from natsbus.setup.proofreading import proofread
 from natsbus.surroundings import own_home
 
@@ -40,7 +39,7 @@ def status(
     home = own_home()
     found.warnings.extend(proofread(home))
     files = NodeFiles(home)
-    found.warnings.extend(renewal.warnings(files))
+    found.warnings.extend(renewal.warnings(files.home))
     pids = files.pids()
     damage = report.unread(files)
     if damage:

@@ -34,7 +34,6 @@ def start(
 ) -> None:
     """Start the dispatcher, and return when it takes jobs. Safe to repeat."""
     home = own_home()
-    config.load(home)  # a faulty file is reported here, and not in the dispatcher's log
     if foreground:
         from natsbus.jobs.foreground import dispatch
         from natsbus.setup.headless import lend_to_job
@@ -42,6 +41,7 @@ def start(
         _start_logging(home)
         until_stopped(dispatch(home, lend_to_job, on_ready=lambda: _report(home, True, as_json)))
     else:
+        config.load(home)  # a faulty file is reported here, and not in the dispatcher's log
         on_host(lambda host: host.ready())  # fails at once if the bus is down
         started = control.start(home)
         _report(home, started, as_json)

@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, Unreadable
@@ -22,9 +22,15 @@ _MEMORY_COMMAND_SEC = 30
 
 
 class Attempts:
-    def __init__(self, host: Host, progress: Progress, lend: Lend, launched: asyncio.Event) -> None:
-        """`launched` is set once the agent runs."""
+    def __init__(
+        self, host: Host, progress: Progress, lend: Lend, launched: asyncio.Event, inherited: Program | None
+    ) -> None:
+        """`launched` is set once the agent runs. `inherited` is the agent or test that ran through an upgrade."""
         job = progress.job
+        self.inherited = inherited
+        self.awaited: Program | None = None
+        """The program whose exit is all that is waited for."""
+        self.is_held = False
         self._host = host
         self._progress = progress
         self._lend = lend
@@ -118,7 +124,9 @@ class Attempts:
                     if self._job.note != held:
                         self._log.say(f"held: {error}")
                         await progress.move(self._job.status, held)
+                    self.is_held = True
                     await asyncio.sleep(intake.HOLD_SEC)
+                    self.is_held = False
                 else:
                     return settings
 
@@ -138,12 +146,25 @@ class Attempts:
         finally:
             clock.reschedule(now() + left)
 
-    def _running(
+    @asynccontextmanager
+    async def _running(
         self, launch: Launch, place: Place, stdin: AsyncIterator[str] | str = ""
-    ) -> AbstractAsyncContextManager[Program]:
-        self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
+    ) -> AsyncIterator[Program]:
         group = self._files.job_group(self._job.id)
-        return running(launch.command, place.folder, launch.variables, stdin, log=self._log.try_write, pid_file=group)
+        if self.inherited:
+            step = self.inherited.awaited(group)
+            self.inherited = None
+        else:
+            self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
+            log = self._log.try_write
+            step = running(launch.command, place.folder, launch.variables, stdin, log=log, pid_file=group)
+        async with step as program:
+            yield program
+            self.awaited = program
+            try:
+                await program.exited.wait()
+            finally:
+                self.awaited = None
 
     async def _prompt(self, settings: config.Config, place: Place) -> AsyncIterator[str]:
         """Give the prompt in parts, so that the agent starts up while the rest is looked up.

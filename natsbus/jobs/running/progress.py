@@ -22,6 +22,7 @@ from natsbus.model import ids
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
+from natsbus.model.presence import Presence
 from natsbus.model.text import cut
 
 T = TypeVar("T")
@@ -34,7 +35,12 @@ _HAND_BACK_SEC = 2
 
 class _JobSession(Session):
     async def arrive(self) -> None:
-        await self.beat(lambda presence: presence._replace(ended=False, app="job"))
+        def arrived(presence: Presence) -> Presence:
+            # After an upgrade, the entry of this process's earlier program would never leave.
+            presence = presence.without(lambda client: client.kind == "job" and client.id not in self._clients)
+            return presence._replace(ended=False, app="job")
+
+        await self.beat(arrived)
 
 
 class Progress:

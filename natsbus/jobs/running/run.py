@@ -16,7 +16,7 @@ from natsbus.jobs.job import Job
 from natsbus.jobs.running.agent import Lend, Place
 from natsbus.jobs.running.attempts import Attempts
 from natsbus.jobs.running.checkpoint import Ending
-from natsbus.jobs.running.program import CannotStart
+from natsbus.jobs.running.program import CannotStart, Program, State
 from natsbus.jobs.running.progress import Progress, Publish
 from natsbus.model.message import Envelope
 
@@ -35,7 +35,9 @@ class Means(NamedTuple):
 
 
 class Run:
-    def __init__(self, means: Means, job: Job, message: Envelope, *, in_worktree: bool) -> None:
+    def __init__(
+        self, means: Means, job: Job, message: Envelope, *, in_worktree: bool, inherited: Program | None = None
+    ) -> None:
         self.in_worktree = in_worktree
         self.working = False
         """True from the claim until the ending is known."""
@@ -48,7 +50,7 @@ class Run:
         self._files = DispatchFiles(self._home)
         self._log = self._files.job_log(job.id)
         self._progress = Progress(means.host, job, message, means.publish)
-        self._attempts = Attempts(means.host, self._progress, means.lend, self.launched)
+        self._attempts = Attempts(means.host, self._progress, means.lend, self.launched, inherited)
 
     @property
     def job(self) -> Job:
@@ -58,6 +60,16 @@ class Run:
     def message(self) -> Envelope:
         return self._progress.message
 
+    @property
+    def only_waits(self) -> bool:
+        """Whether it is between two steps, where an upgrade may replace the dispatcher's code."""
+        awaited = self._attempts.awaited
+        return awaited.has_all_input if awaited else self._attempts.is_held
+
+    def hand_over(self) -> State | None:
+        program = self._attempts.awaited or self._attempts.inherited
+        return program.hand_over() if program else None
+
     async def perform(self) -> None:
         """Claim the job, do it and send its result. Unless it has `concluded`, it belongs in the queue again."""
         try:
@@ -65,9 +77,18 @@ class Run:
                 async with self._progress.session.attached("job"):
                     ending = await self._earlier_ending() or await self._claim_and_work()
                     self.launched.set()
+                    await self._end_inherited()
                     await self._conclude(ending)
         finally:
             self.launched.set()
+            await self._end_inherited()
+
+    async def _end_inherited(self) -> None:
+        """The job may have ended or been refused before its step was taken up again."""
+        program = self._attempts.inherited
+        self._attempts.inherited = None
+        if program:
+            await program.end(self._files.job_group(self.job.id))
 
     async def _earlier_ending(self) -> Ending | None:
         """How the job ended under a dispatcher that could not send the result."""
