@@ -24,6 +24,15 @@ def repository(folder):
     return folder
 
 
+def add_submodule(folder, name):
+    """Add a submodule whose last commit was never pushed."""
+    upstream = repository(folder.with_name(f"{name}-upstream"))
+    git(folder, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", upstream, name)
+    commit(folder / name, "unpushed.py")
+    git(folder, "add", name)
+    git(folder, "commit", "--quiet", "--no-verify", "--message", f"Add {name}")
+
+
 def branches(folder):
     return git(folder, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n")
 

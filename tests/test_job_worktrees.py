@@ -2,11 +2,14 @@
 
 import asyncio
 import shlex
+from pathlib import Path
+
+import pytest
 
 from natsbus.home import projects
 from natsbus.jobs import overview
 from natsbus.jobs.branches import Branches
-from tests.repositories import branches, commit, git, repository, worktree_count
+from tests.repositories import add_submodule, branches, commit, git, repository, worktree_count
 from tests.rig import until
 
 
@@ -119,3 +122,41 @@ async def test_however_a_job_ends_its_work_is_kept_and_nothing_else(yard):
 
     allowed = await yard.rig.json("dispatch", "allow", "shop", "--remove", "--worktree")
     assert allowed == {"project": "shop", "from": ["alita"], "test": []}
+
+
+async def test_a_job_gets_the_submodules_and_loses_nothing_that_it_writes_in_them(yard):
+    shop = Shop(yard)
+    for name in ("lib", "unused"):
+        add_submodule(shop.root, name)
+    git(shop.root, "submodule", "--quiet", "deinit", "--force", "unused")
+    yard.set("allow", "shop", to={"from": ["alita"], "test": ["test"], "worktree": True})
+    await yard.start()
+
+    await shop.send("echo new > app.py", test="test -e ../lib/unpushed.py")
+    details = (await yard.wake()).details
+    assert (details["verified"], details["changed"], details["worktree"]) == (True, ["api/app.py"], None)
+
+    who = "-c user.name=Kai -c user.email=kai@example.org"
+    edits = {
+        "unused/new.py": "echo work > ../unused/new.py",
+        "lib/new.py": "echo work > ../lib/new.py",
+        "lib/README.md": f"echo work > ../lib/README.md; git -C ../lib {who} commit --quiet --all --message Work",
+    }
+    for file, edit in edits.items():
+        await shop.send(edit)
+        result = await yard.wake()
+        assert Path(result.details["worktree"], file).read_text() == "work\n"
+        assert "changed nothing" not in result.summary
+
+
+@pytest.mark.parametrize("then", ["true", "git add --all"])
+async def test_a_link_to_the_projects_own_folder_is_never_committed(yard, then):
+    shop = Shop(yard)
+    (shop.root / ".git/info/exclude").write_text("node_modules/\n")
+    (shop.root / "node_modules").mkdir()
+    yard.set("allow", "shop", to={"from": ["alita"], "worktree": True})
+    await yard.start()
+    await shop.send(f"ln -s {shop.root}/node_modules ../node_modules; ln -s app.py alias.py; {then}")
+    result = await yard.wake()
+    assert (result.details["changed"], result.details["worktree"]) == (["api/alias.py"], None)
+    assert "deleted with the worktree: node_modules" in result.summary and (shop.root / "node_modules").is_dir()

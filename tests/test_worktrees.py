@@ -7,6 +7,7 @@ import pytest
 
 from natsbus import Refused
 from natsbus.home import worktrees
+from natsbus.home.worktrees import Removal
 from natsbus.surroundings import this_process
 from tests.repositories import branches, commit, git, repository, worktree_count
 
@@ -74,7 +75,7 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
     (root / "README.md").write_text("changed")
     assert "uncommitted work in 'README.md', 'api/new é.py'" in kept()
     commit(root, "api/new é.py")
-    assert worktrees.changes(caller, worktree) == (1, ["README.md", "api/new é.py"], ["README.md"])
+    assert worktrees.changes(caller, worktree) == (worktree.branch, 1, ["README.md", "api/new é.py"], ["README.md"])
 
     git(root, "checkout", "--quiet", "--detach")
     commit(root, "README.md", "changed")
@@ -96,17 +97,18 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
     assert "locked" in kept()
     git(shop, "worktree", "unlock", root)
 
-    assert worktrees.remove(caller, worktree) == worktrees.remove(caller, worktree) == ("", True)
-    assert worktrees.changes(caller, worktree) == (2, ["README.md", "api/new é.py"], [])
+    assert worktrees.remove(caller, worktree) == Removal(deleted=(".cache", "api/__pycache__"))
+    assert worktrees.remove(caller, worktree) == Removal()
+    assert worktrees.changes(caller, worktree) == (worktree.branch, 2, ["README.md", "api/new é.py"], [])
     assert not root.exists()
 
     unused = made(shop, tmp_path / "unused", "unused")
     shutil.rmtree(unused.root)
-    assert worktrees.remove(caller, unused) == ("", False)
+    assert worktrees.remove(caller, unused) == Removal()
 
     # This is what git leaves if it is killed while it checks the files out.
     half = made(shop, tmp_path / "half", "half")
     git(shop, "worktree", "lock", half.root)
     (shop / ".git/worktrees/half/index").unlink()
-    assert worktrees.remove(caller, half) == ("", False)
+    assert worktrees.remove(caller, half) == Removal()
     assert (branches(shop), worktree_count(shop)) == ([worktree.branch, "main"], 0)

@@ -76,13 +76,14 @@ class Sessions(Part):
         """
         from natsbus.workers import dismissing
 
-        return dismissing.listing((await self._ready()).host)
+        return await dismissing.listing((await self._ready()).host)
 
-    async def dismiss(self, address: str) -> Dismissed:
+    async def dismiss(self, address: str, *, leave_worktree: bool = False) -> Dismissed:
         """End a spawned client and its open tasks, and remove its worktree unless something would be lost.
 
         Args:
             address: The worker, which must be on this host.
+            leave_worktree: Leave the worktree as it is, and forget the worker all the same.
 
         Returns:
             What became of its tasks, its worktree and its branch.
@@ -93,4 +94,4 @@ class Sessions(Part):
         """
         from natsbus.workers import dismissing
 
-        return await dismissing.dismiss(await self._ready(), address)
+        return await dismissing.dismiss(await self._ready(), address, leave_worktree=leave_worktree)

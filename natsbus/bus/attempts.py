@@ -67,6 +67,12 @@ def move_if_in_node() -> None:
         raise asyncio.CancelledError
 
 
+def move_if_denied(error: Exception) -> None:
+    """The caller may be allowed a file that the node is not, as on macOS. So only the caller's own error counts."""
+    if isinstance(error, PermissionError) or isinstance(error.__context__, PermissionError):
+        move_if_in_node()
+
+
 async def resume(wait: Callable[[], Awaitable[T]], until: float = math.inf) -> T:
     """Run a wait. One that the node had begun outlasts an outage up to `until`, as it would have there."""
     attempt = current()

@@ -6,11 +6,13 @@ from typing import Any
 
 import typer
 
+from natsbus.bus import attempts
 from natsbus.cli import output
 from natsbus.cli.main import command_named, parser_of, report
 from natsbus.client.call import COMMANDS
 from natsbus.hooks.main import run_hook
 from natsbus.invocation import HandBack, Invocation
+from natsbus.node.resident import unreadable
 
 
 async def serve(invocation: Invocation) -> int:
@@ -18,6 +20,8 @@ async def serve(invocation: Invocation) -> int:
     name, *arguments = invocation.arguments
     if name == "hook":
         return await run_hook(invocation)
+    if name == unreadable.CALL:
+        return await unreadable.answer(invocation)
     if name not in COMMANDS and name != "mcp":
         raise HandBack
     output.speak_to(invocation)
@@ -28,6 +32,7 @@ async def serve(invocation: Invocation) -> int:
     except typer.BadParameter:
         raise HandBack from None
     except Exception as error:
+        attempts.move_if_denied(error)
         return report(error)
     return 0
 

@@ -1,4 +1,7 @@
-"""What git's own files say of a checkout. Starting git would cost a hook more than all its other work."""
+"""What git's own files say of a checkout. Starting git would cost a hook more than all its other work.
+
+A file that may not be read is not taken for a missing one, since a folder's address follows from these for good.
+"""
 
 import os
 from pathlib import Path
@@ -6,11 +9,27 @@ from pathlib import Path
 _BRANCH = "ref: refs/heads/"
 
 
+def exists(path: Path) -> bool:
+    """Raises `PermissionError` if that cannot be known."""
+    try:
+        path.lstat()
+    except PermissionError:
+        raise
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def _text(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes()).strip()
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return ""
+
+
+def root_of(folder: Path) -> Path | None:
+    """The top of the checkout that a folder is in."""
+    return next((path for path in (folder, *folder.parents) if exists(path / ".git")), None)
 
 
 def git_folder(root: Path) -> Path:
@@ -21,17 +40,28 @@ def git_folder(root: Path) -> Path:
     return root / ".git"
 
 
-def main_checkout(root: Path) -> Path | None:
-    """The checkout that a linked worktree was added to. None for any other folder, and for a bare repository's."""
-    git = git_folder(root)
-    if git.parts[-3:-1] == (".git", "worktrees"):
-        return git.parents[2]
-    return None
+def shared_git_folder(root: Path) -> Path:
+    """The git folder that a checkout shares with the other worktrees of its repository."""
+    own = git_folder(root)
+    return Path(os.path.realpath(own / _text(own / "commondir")))
+
+
+def origin_of(root: Path) -> Path | None:
+    """What a linked worktree was added to: the main checkout, or else a bare repository. None for any other folder."""
+    own = git_folder(root)
+    if own.parent.name != "worktrees":
+        return None
+    shared = own.parents[1]
+    # A hidden git folder, such as `.git` or `.bare`, belongs to the folder around it.
+    return shared.parent if shared.name.startswith(".") else shared
 
 
 def branch(root: Path) -> str:
-    """The branch that is checked out. It is empty outside git, and at a detached HEAD."""
-    head = _text(git_folder(root) / "HEAD")
+    """The branch that is checked out. It is empty outside git, at a detached HEAD, and if it cannot be read."""
+    try:
+        head = _text(git_folder(root) / "HEAD")
+    except OSError:
+        return ""
     if not head.startswith(_BRANCH):
         return ""
     name = head.removeprefix(_BRANCH)

@@ -34,8 +34,27 @@ def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        sync(file.fileno())
     draft.replace(path)
+
+
+def sync(descriptor: int) -> None:
+    """Return once a file would survive a power cut. On macOS, `fsync` leaves it in the drive's cache."""
+    os.fsync(descriptor)
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with suppress(OSError):  # A network disk does not offer it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def sync_folder(folder: Path) -> None:
+    """`sync` for a folder and all that is in it."""
+    for path in (*folder.rglob("*"), folder):
+        with suppress(FileNotFoundError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                sync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def read_text(path: Path) -> str | None:

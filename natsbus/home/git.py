@@ -19,6 +19,8 @@ class Git(NamedTuple):
 
     caller: Caller
     folder: Path | str
+    is_git_folder: bool = False
+    """With `safe.bareRepository`, git uses such a folder only if it is named outright."""
 
     def run(self, *arguments: str) -> str:
         """What a command prints. A failure is a refusal in git's own words."""
@@ -44,6 +46,8 @@ class Git(NamedTuple):
 
     def _finish(self, arguments: tuple[str, ...]) -> subprocess.CompletedProcess[bytes]:
         variables = {name: value for name, value in self.caller.variables.items() if name not in _REDIRECTS}
+        if self.is_git_folder:
+            variables["GIT_DIR"] = str(self.folder)
         try:
             return subprocess.run(
                 # Without optional locks, a look at the status never makes somebody's commit fail.

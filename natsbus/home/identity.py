@@ -2,16 +2,17 @@
 
 import os
 import time
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.home import checkouts, tenants, workspaces
+from natsbus.home import checkouts, processes, tenants, workspaces
 from natsbus.home.folder import Home
 from natsbus.model.address import EXTERNAL, OWNER, OWNER_ALIASES, Address, name
-from natsbus.model.caller import Caller
+from natsbus.model.caller import SPAWN_VARIABLE, Caller
 from natsbus.model.roster import Rule
-from natsbus.model.tenancy import Arrival, Place, Tenant
+from natsbus.model.tenancy import Arrival, Place, Tenancy, Tenant
 
 _INSTALL = Path(__file__).resolve().parents[1]
 
@@ -38,7 +39,7 @@ def identify(home: Home, typed: str | None = None, *, folder: Path | None = None
         is_agent = bool(tenants.around(home) or caller.variable("NATSBUS_JOB"))
         return Identity(OWNER._replace(host=Address.parse(typed).host), "--as", person=not is_agent)
     if _is_fixed(caller, typed):
-        return first_identity(home, typed, folder=folder)
+        return _identify_fixed(home, typed, folder)
     around = tenants.around(home)
     if not around:
         return first_identity(home, typed, folder=folder)
@@ -56,6 +57,15 @@ def identify(home: Home, typed: str | None = None, *, folder: Path | None = None
     return first
 
 
+def _identify_fixed(home: Home, typed: str | None, folder: Path | None) -> Identity:
+    """In the shell of a nested client, the variables still name the client that started it."""
+    first = first_identity(home, typed, folder=folder)
+    for tenant in () if typed else tenants.around(home):
+        if tenant.nested and tenant.first == _local(first.address):
+            return of_tenant(tenant)
+    return first
+
+
 def _means_the_owner(home: Home, address: Address) -> bool:
     if address.shared and address.agent in OWNER_ALIASES:
         return address.agent not in home.agents() and not workspaces.recorded(home, address.agent)
@@ -65,18 +75,10 @@ def _means_the_owner(home: Home, address: Address) -> bool:
 def identify_client(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None = None) -> Identity:
     """Work out the session of a hook or an MCP server. A new client gets its workspace's first free name."""
     is_server = arrival.server is not None
-    is_fixed = _is_fixed(home.caller, typed)
-    if is_fixed and is_server:
-        return first_identity(home, typed, folder=folder, server=True)
     tenancy = tenants.read(home)
+    if _is_fixed(home.caller, typed):
+        return _identify_fixed_client(home, typed, arrival, tenancy, folder)
     tenant = tenancy.known(arrival)
-    if is_fixed:
-        first = first_identity(home, typed, folder=folder)
-        address = str(first.address._replace(host=""))
-        if not (tenant and tenant.address == address):
-            workspace = _known_workspace(home.caller, folder)
-            tenant = _admit(home, arrival, Place(address, str(workspace or ""), fixed=True))
-        return first._replace(tenant=tenant)
     if tenant:
         return of_tenant(tenant)
 
@@ -86,8 +88,57 @@ def identify_client(home: Home, typed: str | None, arrival: Arrival, *, folder: 
         place = Place(tenant.first, tenant.folder)
     else:
         first = first_identity(home, typed, folder=folder, server=is_server)
-        place = Place(str(first.address._replace(host="")), str(first.workspace))
+        place = Place(_local(first.address), str(first.workspace))
     return of_tenant(_admit(home, arrival, place))
+
+
+def _identify_fixed_client(
+    home: Home, typed: str | None, arrival: Arrival, tenancy: Tenancy, folder: Path | None
+) -> Identity:
+    """A client has the address that it was given, unless it has merely inherited that from another client."""
+    first = first_identity(home, typed, folder=folder, server=arrival.server is not None)
+    address = _local(first.address)
+    known = tenancy.known(arrival)
+    if known and known.first == address:
+        return of_tenant(known) if known.nested else first._replace(tenant=known)
+    workspace = str(_known_workspace(home.caller, folder) or "")
+    if _is_nested(home, arrival, address, tenancy):
+        return of_tenant(_admit(home, arrival, Place(address, workspace, nested=True)))
+    if arrival.server:
+        return first
+    return first._replace(tenant=_admit(home, arrival, Place(address, workspace, fixed=True)))
+
+
+def _is_nested(home: Home, arrival: Arrival, address: str, tenancy: Tenancy) -> bool:
+    """Whether the client at this address has started the arrival's client, as with `claude -p` in its shell."""
+    earlier = tenancy.find(arrival)
+    if earlier and earlier.first == address:
+        return earlier.nested
+    spawned_app = _spawned_app(home, address)
+    if spawned_app and arrival.app not in ("", spawned_app):
+        return True
+    holder = tenancy.holder(address)
+    if holder is None or holder.process == arrival.process:
+        return False
+    is_below = holder.process in processes.ancestors(home.caller)
+    if spawned_app:
+        return is_below or bool(arrival.app)
+    return is_below and bool(arrival.app)  # Any other program may be a wrapper around the holder's own server.
+
+
+def _spawned_app(home: Home, address: str) -> str:
+    """The client of the worker at this address, if the caller stems from that worker."""
+    task_id = home.caller.variable(SPAWN_VARIABLE)
+    if not task_id:
+        return ""
+    from natsbus.home import workers  # Only now, since most hooks have no use for it.
+
+    worker = workers.find(home, address)
+    return worker.client if worker and worker.task_id == task_id else ""
+
+
+def _local(address: Address) -> str:
+    return str(address._replace(host=""))
 
 
 def identify_leaving(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None) -> Identity | None:
@@ -96,8 +147,11 @@ def identify_leaving(home: Home, typed: str | None, arrival: Arrival, *, folder:
     tenant = tenancy.find(arrival)
     if tenant and arrival.conversation in tenant.conversations[:-1]:
         return None
-    if _is_fixed(home.caller, typed):
-        return first_identity(home, typed, folder=folder)._replace(tenant=tenant)
+    if _is_fixed(home.caller, typed) and not (tenant and tenant.nested):
+        first = first_identity(home, typed, folder=folder)
+        if _is_nested(home, arrival, _local(first.address), tenancy):
+            return None
+        return first._replace(tenant=tenant)
     identity = of_tenant(tenant) if tenant else first_identity(home, typed, folder=folder)
     if tenancy.holder(str(identity.address)) not in (None, tenant):
         return None
@@ -191,17 +245,34 @@ def real_folder(caller: Caller, path: str | Path) -> Path:
     return Path(os.path.realpath(caller.path(path)))
 
 
+def same_folder(one: Path, other: Path) -> bool:
+    """On a Mac one folder has many spellings: in another letter case, and with accents composed or not."""
+    if one == other:
+        return True
+    if _folded(one) != _folded(other):
+        return False
+    return not (one.exists() and other.exists()) or one.samefile(other)
+
+
+def _folded(path: Path) -> str:
+    return unicodedata.normalize("NFD", str(path)).casefold()
+
+
 def rule_for(caller: Caller, rules: tuple[Rule, ...], path: Path) -> Rule | None:
     """The rule for the nearest folder at or above the path. Among equals an exact rule wins, and then the first."""
-    folders = [real_folder(caller, rule.pattern) for rule in rules]
-    for rule, folder in zip(rules, folders, strict=True):
-        if rule.exact and folder == path:
-            return rule
-    for ancestor in (path, *path.parents):
-        for rule, folder in zip(rules, folders, strict=True):
-            if not rule.exact and folder == ancestor:
-                return rule
-    return None
+    ranks: dict[Rule, tuple[int, bool]] = {}
+    for rule in rules:
+        folder = real_folder(caller, rule.pattern)
+        depth = len(folder.parts)
+        if same_folder(folder, path if rule.exact else Path(*path.parts[:depth])):
+            ranks[rule] = (depth, rule.exact)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def ruled_folder(caller: Caller, rule: Rule, path: Path) -> Path:
+    """The folder of the rule for a path, spelled as the path spells it."""
+    depth = len(real_folder(caller, rule.pattern).parts)
+    return Path(*path.parts[:depth])
 
 
 def named_folder(caller: Caller) -> Path | None:
@@ -211,17 +282,14 @@ def named_folder(caller: Caller) -> Path | None:
         if not value:
             continue
         path = Path(value)
-        if path.is_absolute() and path.is_dir():
+        if path.is_absolute() and checkouts.exists(path) and path.is_dir():
             return path.resolve()
     return None
 
 
 def _workspace_of(folder: Path) -> Path:
     """The root of the git worktree that the folder is in, or else the folder itself."""
-    for path in (folder, *folder.parents):
-        if (path / ".git").exists():
-            return path
-    return folder
+    return checkouts.root_of(folder) or folder
 
 
 def _is_nowhere(caller: Caller, folder: Path, workspace: Path) -> bool:
@@ -238,7 +306,7 @@ def _agent_of(home: Home, folder: Path, workspace: Path) -> Identity:
     rule = rule_for(home.caller, roster.rules, folder)
     if rule:
         return Identity(Address(rule.agent), f"roster rule {rule.pattern}")
-    main = checkouts.main_checkout(workspace)
+    main = checkouts.origin_of(workspace)
     if main:
         return _agent_of_worktree(home, workspace, main)
     return _agent_without_rule(home, workspace)
@@ -254,15 +322,16 @@ def _agent_without_rule(home: Home, workspace: Path) -> Identity:
 
 
 def _agent_of_worktree(home: Home, worktree: Path, main: Path) -> Identity:
-    """A worktree belongs to its main checkout's agent, unless it has an address from before that rule."""
-    roster = home.roster()
-    rule = rule_for(home.caller, roster.rules, main)
-    owner = Identity(Address(rule.agent), "") if rule else _agent_without_rule(home, main)
+    """A worktree belongs to the agent of its main checkout or bare repository, unless it has another address."""
+    is_checkout = checkouts.exists(main / ".git")
+    named_after = main if is_checkout else main.with_name(main.name.removesuffix(".git"))
+    rule = rule_for(home.caller, home.roster().rules, main)
+    owner = Identity(Address(rule.agent), "") if rule else _agent_without_rule(home, named_after)
     agent = owner.address.agent
     if not workspaces.is_recorded(home, agent, worktree):
         own = _agent_without_rule(home, worktree)
         if workspaces.is_recorded(home, own.address.agent, worktree):
             return own
-        if main.is_dir():  # It is recorded first, so that a worktree of the same name does not take its address.
+        if is_checkout:  # It is recorded first, so that a worktree of the same name does not take its address.
             workspaces.slug_of(home, agent, main, names_agent=owner.names_agent)
     return Identity(Address(agent), f"a worktree of {main}")

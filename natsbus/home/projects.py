@@ -7,7 +7,7 @@ from typing import Any
 
 from natsbus.errors import NotFound, Refused
 from natsbus.home.folder import Home, write_file
-from natsbus.home.identity import real_folder
+from natsbus.home.identity import real_folder, same_folder
 from natsbus.model.address import EXTERNAL, name
 from natsbus.model.roster import Rule
 from natsbus.model.text import quoted, suggestion
@@ -32,8 +32,11 @@ def register(home: Home, project: str, path: Path) -> Rule:
     if not folder.is_dir():
         raise Refused(f"{quoted(path)} is not a folder. Give the project's folder.")
 
+    def is_elsewhere(rule: Rule) -> bool:
+        return not same_folder(real_folder(home.caller, rule.pattern), folder)
+
     def change(document: dict[str, Any]) -> None:
-        rules = _keep_rules(home, document, lambda rule: real_folder(home.caller, rule.pattern) != folder)
+        rules = _keep_rules(home, document, is_elsewhere)
         rules.append({"pattern": str(folder), "match": "prefix", "agent": agent})
 
     edit_roster(home, change)

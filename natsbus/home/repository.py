@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.home.folder import Home, read_text
-from natsbus.home.identity import named_folder, real_folder, rule_for
+from natsbus.home import checkouts
+from natsbus.home.folder import Home
+from natsbus.home.identity import named_folder, real_folder, rule_for, ruled_folder
 from natsbus.model.caller import Caller
 from natsbus.model.globs import wild
 from natsbus.model.text import quoted
@@ -34,7 +35,7 @@ class Repository(NamedTuple):
         groups: dict[Path, tuple[Repository, list[str]]] = {}
         for file in files:
             path = real_folder(home.caller, file.parent) / file.name
-            repository = cls._at(home, _git_root(path.parent) or workspace)
+            repository = cls._at(home, checkouts.root_of(path.parent) or workspace)
             if path.is_relative_to(repository.root):
                 _, paths = groups.setdefault(repository.root, (repository, []))
                 paths.append(str(path))
@@ -43,11 +44,11 @@ class Repository(NamedTuple):
     @classmethod
     def _at(cls, home: Home, folder: Path) -> "Repository":
         caller = home.caller
-        git_root = _git_root(folder)
+        git_root = checkouts.root_of(folder)
         if git_root:
             return cls(_main_worktree(git_root), git_root, folder, caller)
         rule = rule_for(caller, home.roster().rules, folder)
-        root = real_folder(caller, rule.pattern) if rule else folder
+        root = ruled_folder(caller, rule, folder) if rule else folder
         return cls(root, root, folder, caller)
 
     def path(self, typed: str) -> str:
@@ -55,7 +56,7 @@ class Repository(NamedTuple):
         path = self._resolved(typed)
         if path.is_relative_to(self.root):
             return path.relative_to(self.root).as_posix()
-        other_root = _git_root(path)
+        other_root = checkouts.root_of(path)
         if other_root and _main_worktree(other_root) == self.name:
             return path.relative_to(other_root).as_posix()
         raise Refused(f"{quoted(typed)} is outside {self.root}. Run this in the repository that has it.")
@@ -107,26 +108,14 @@ class Repository(NamedTuple):
 
 def _starting_folder(caller: Caller, shell: bool) -> Path:
     """In a git worktree, a shell's paths start at its working directory. Other paths start at the session's folder."""
-    if shell and _git_root(caller.working_folder):
+    if shell and checkouts.root_of(caller.working_folder):
         return caller.working_folder
     return named_folder(caller) or caller.working_folder
 
 
-def _git_root(folder: Path) -> Path | None:
-    for path in (folder, *folder.parents):
-        if os.path.lexists(path / ".git"):
-            return path
-    return None
-
-
 def _main_worktree(root: Path) -> Path:
     """The folder of the main worktree, or the git folder itself for a bare repository or a submodule."""
-    git = root / ".git"
-    if git.is_file():
-        # In a linked worktree `.git` names the worktree's own git folder, and there `commondir` names the shared one.
-        own = root / (read_text(git) or "").removeprefix("gitdir:").strip()
-        git = own / (read_text(own / "commondir") or "").strip()
-    git = Path(os.path.realpath(git))
+    git = checkouts.shared_git_folder(root)
     if git.name == ".git":
         return git.parent
     return git

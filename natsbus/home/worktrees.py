@@ -12,20 +12,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.home import checkouts
+from natsbus.home import checkouts, submodules
 from natsbus.home.git import Git
+from natsbus.home.worktree_contents import Contents, some
 from natsbus.model.caller import Caller
-from natsbus.model.text import listed, quoted
-
-_CACHES = frozenset({"__pycache__", "node_modules", ".DS_Store"})
-_CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
-"""A folder that holds one of these files was made by a tool, which can make it again."""
-_UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
-_FILES_NAMED = 3
+from natsbus.model.text import quoted
 
 
 class Worktree(NamedTuple):
-    """Its fields are text, so that it can be stored as it is."""
+    """Its fields are plain values, so that it can be stored as it is."""
 
     repository: str
     """The git folder that all the worktrees share."""
@@ -35,6 +30,10 @@ class Worktree(NamedTuple):
     """The commit that the branch began at."""
     inside: str = ""
     """Where the source folder lies in its checkout, if it is not the top."""
+    source: str = ""
+    """The checkout that it was made from."""
+    repository_inode: int = 0
+    """It tells the repository from another that has taken its place. Zero if it is not known."""
 
     @property
     def folder(self) -> Path:
@@ -43,6 +42,8 @@ class Worktree(NamedTuple):
 
 
 class Changes(NamedTuple):
+    branch: str | None
+    """The branch that has the work, which an agent may have changed or renamed. None if there is none."""
     commits: int
     """How many the branch has gained."""
     files: list[str]
@@ -52,9 +53,12 @@ class Changes(NamedTuple):
 
 
 class Removal(NamedTuple):
-    kept_because: str
+    kept_because: str = ""
     """What would be lost, as a clause such as "it has uncommitted work in a.py". Empty if the worktree is gone."""
-    branch_kept: bool
+    deleted: tuple[str, ...] = ()
+    """The caches, links and other files in no commit that went with it."""
+    only_ignored: bool = False
+    """Whether it was kept only for files that git ignores."""
 
 
 def plan(caller: Caller, source: Path, root: Path, branch: str) -> Worktree:
@@ -73,7 +77,9 @@ def plan(caller: Caller, source: Path, root: Path, branch: str) -> Worktree:
     if os.path.lexists(root):
         raise Refused(f"{root} exists already. Remove it, or choose another name.")
     inside = git.run("rev-parse", "--show-prefix")
-    return Worktree(os.path.realpath(source / found), os.path.realpath(root), branch, base, inside)
+    checkout = os.path.realpath(source / git.run("rev-parse", "--show-cdup"))
+    repository = Path(os.path.realpath(source / found))
+    return Worktree(str(repository), os.path.realpath(root), branch, base, inside, checkout, repository.stat().st_ino)
 
 
 def _check_branch(git: Git, branch: str) -> None:
@@ -90,7 +96,7 @@ def _check_branch(git: Git, branch: str) -> None:
 
 def make(caller: Caller, worktree: Worktree) -> None:
     """Make what `plan` gave. After a failure there is neither a folder nor a branch of this call's making."""
-    git = Git(caller, worktree.repository)
+    git = Git(caller, worktree.source)  # git finds the hooks of a relative `core.hooksPath` only from a checkout.
     # The folder and the branch are each claimed in one step, so of two callers that race, one undoes only its own.
     try:
         Path(worktree.root).mkdir(parents=True)
@@ -104,6 +110,7 @@ def make(caller: Caller, worktree: Worktree) -> None:
     try:
         with _alone_in(worktree.repository):
             git.run("worktree", "add", "--quiet", worktree.root, worktree.branch)
+        submodules.fill(Git(caller, worktree.root), Path(worktree.source))
         worktree.folder.mkdir(parents=True, exist_ok=True)  # The source folder may hold no tracked file.
     except BaseException:
         discard(caller, worktree)
@@ -123,7 +130,7 @@ def _alone_in(repository: str) -> Iterator[None]:
 
 def discard(caller: Caller, worktree: Worktree) -> None:
     """Undo as much of `make` as was done. It looks for no work, so it is only for a worktree that nobody has used."""
-    git = Git(caller, worktree.repository)
+    git = _shared_git(caller, worktree)
     shutil.rmtree(worktree.root, ignore_errors=True)
     # git locks a worktree while it makes it, and the second --force overrides that.
     with _alone_in(worktree.repository):
@@ -131,33 +138,47 @@ def discard(caller: Caller, worktree: Worktree) -> None:
         _drop_unused_branch(git, worktree)
 
 
+def present_branch(caller: Caller, worktree: Worktree) -> str | None:
+    """The branch that is checked out there now."""
+    if not _is_checked_out(worktree):
+        return None
+    return Git(caller, worktree.root).attempt("branch", "--show-current") or None
+
+
 def changes(caller: Caller, worktree: Worktree) -> Changes:
     """What has been done since `make`. Once the worktree is gone, that is what its branch holds."""
-    git = Git(caller, worktree.repository)
-    tip = git.commit_of(f"refs/heads/{worktree.branch}") or worktree.base
-    commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip}"))
-    committed = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip)
-    uncommitted = []
-    if _is_checked_out(worktree):
-        uncommitted = _uncommitted(Git(caller, worktree.root))
-    return Changes(commits, sorted({*committed, *uncommitted}), uncommitted)
+    git = _shared_git(caller, worktree)
+    branch = present_branch(caller, worktree)
+    if not branch or git.commit_of(f"refs/heads/{branch}") == worktree.base:
+        branch = worktree.branch
+    tip = git.commit_of(f"refs/heads/{branch}")
+    commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip or worktree.base}"))
+    committed = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip or worktree.base)
+    uncommitted = sorted(set(_contents(caller, worktree).uncommitted)) if _is_checked_out(worktree) else []
+    return Changes(branch if tip else None, commits, sorted({*committed, *uncommitted}), uncommitted)
+
+
+def has_branch(caller: Caller, worktree: Worktree, branch: str | None) -> bool:
+    return bool(branch and _shared_git(caller, worktree).commit_of(f"refs/heads/{branch}"))
 
 
 def commit_all(caller: Caller, worktree: Worktree, message: str) -> None:
-    """Commit whatever git does not ignore to the worktree's branch. No hook runs, since one could refuse or push."""
+    """Commit the uncommitted work to the worktree's branch. No hook runs, since one could refuse or push."""
     if not _is_checked_out(worktree):
         return
-    git = Git(caller, worktree.root)
-    if git.attempt("symbolic-ref", "--quiet", "HEAD") != f"refs/heads/{worktree.branch}":
+    contents = _contents(caller, worktree)
+    if present_branch(caller, worktree) != worktree.branch:
         raise Refused(f"it has left the branch {worktree.branch}")
-    if _is_unfinished(worktree) or not _uncommitted(git):
+    if contents.unfinished or not contents.uncommitted:
         return
+    git = Git(caller, worktree.root)
     settings = ["core.hooksPath=/dev/null", "commit.gpgSign=false"]
     if git.attempt("var", "GIT_COMMITTER_IDENT") is None:
         settings += ["user.name=natsbus", "user.email=natsbus@localhost"]
     options = [word for setting in settings for word in ("-c", setting)]
-    # If either fails, the work stays uncommitted, and `remove` keeps the worktree.
+    # If the work stays uncommitted, `remove` keeps the worktree.
     git.attempt(*options, "add", "--all")
+    git.run("update-index", "--force-remove", "--", *contents.links)
     git.attempt(*options, "commit", "--quiet", "--message", message)
 
 
@@ -169,24 +190,58 @@ def remove(caller: Caller, worktree: Worktree, *, spare_ignored: bool = True) ->
     if _is_half_made(worktree):
         discard(caller, worktree)
     with _alone_in(worktree.repository):
-        return _remove(caller, worktree, spare_ignored)
-
-
-def _remove(caller: Caller, worktree: Worktree, spare_ignored: bool) -> Removal:
-    git = Git(caller, worktree.repository)
-    if os.path.lexists(worktree.root):
         try:
-            loss = _loss(caller, worktree, spare_ignored)
-            if loss:
-                return Removal(loss, branch_kept=True)
-            # Without --force, git itself refuses a worktree that is locked or has a submodule.
-            git.run("worktree", "remove", worktree.root)
+            if os.path.lexists(worktree.root):
+                removal = _remove_folder(caller, worktree, spare_ignored)
+            else:
+                removal = _remove_missing(caller, worktree)
         except Refused as error:
-            return Removal(str(error).rstrip("."), branch_kept=True)
-    else:
-        git.attempt("worktree", "remove", worktree.root)  # git still lists a folder that somebody has deleted.
-    _drop_unused_branch(git, worktree)
-    return Removal("", branch_kept=git.commit_of(f"refs/heads/{worktree.branch}") is not None)
+            return Removal(str(error).rstrip("."))
+        if not removal.kept_because:
+            _drop_unused_branch(_shared_git(caller, worktree), worktree)
+        return removal
+
+
+def _remove_folder(caller: Caller, worktree: Worktree, spare_ignored: bool) -> Removal:
+    if not _is_checked_out(worktree):
+        return Removal("it is no longer a git worktree")
+    contents = _contents(caller, worktree)
+    loss = contents.loss()
+    if loss:
+        return Removal(loss)
+    if contents.ignored and spare_ignored:
+        return Removal(f"it has files that git ignores: {some(contents.ignored)}", only_ignored=True)
+    deleted = (*contents.ignored, *contents.disposable())
+    # git's own check would refuse submodules and links. Even with --force, it refuses a worktree that is locked.
+    force = ["--force"] if contents.has_submodules or contents.links else []
+    _shared_git(caller, worktree).run("worktree", "remove", *force, worktree.root)
+    return Removal(deleted=deleted)
+
+
+def _remove_missing(caller: Caller, worktree: Worktree) -> Removal:
+    """A folder that is not there may have been deleted, or moved with its work. Only its repository can tell."""
+    repository = Path(worktree.repository)
+    if not repository.is_dir() or worktree.repository_inode not in (0, repository.stat().st_ino):
+        return Removal("it is no longer there, and neither is its repository, so it may have been moved")
+    git = _shared_git(caller, worktree)
+    git.attempt("worktree", "remove", worktree.root)  # git still lists a folder that somebody has deleted.
+    elsewhere = git.run("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{worktree.branch}")
+    if elsewhere and checkouts.origin_of(Path(elsewhere)):
+        return Removal(f"it is no longer there, and its branch is checked out in {elsewhere}")
+    return Removal()
+
+
+def followed(caller: Caller, worktree: Worktree, checkout: Path, root: Path) -> Worktree | None:
+    """The worktree at `root`, if it has come there with its renamed checkout. git is told of its new place."""
+    own = checkouts.git_folder(root)
+    still_names_old_place = own.parent.parent == Path(worktree.repository)
+    if not (still_names_old_place or checkouts.branch(root) == worktree.branch):
+        return None
+    if Git(caller, checkout).attempt("worktree", "repair", str(root)) is None:
+        return None
+    repository = checkouts.shared_git_folder(checkout)
+    moved = worktree._replace(root=str(root), source=str(checkout))
+    return moved._replace(repository=str(repository), repository_inode=repository.stat().st_ino)
 
 
 def _is_half_made(worktree: Worktree) -> bool:
@@ -203,60 +258,14 @@ def _is_checked_out(worktree: Worktree) -> bool:
     return Path(worktree.root, ".git").is_file()
 
 
-def _is_unfinished(worktree: Worktree) -> bool:
-    own_git_folder = checkouts.git_folder(Path(worktree.root))
-    return any((own_git_folder / name).exists() for name in _UNFINISHED)
+def _contents(caller: Caller, worktree: Worktree) -> Contents:
+    project = Path(worktree.source) if worktree.source else Path(worktree.repository).parent
+    return Contents(Git(caller, worktree.root), worktree.base, project)
 
 
-def _loss(caller: Caller, worktree: Worktree, spare_ignored: bool) -> str:
-    """What exists only in this worktree, in words. It is empty if nothing does."""
-    if not _is_checked_out(worktree):
-        return "it is no longer a git worktree"
-    git = Git(caller, worktree.root)
-    uncommitted = _uncommitted(git)
-    if uncommitted:
-        return f"it has uncommitted work in {_some(uncommitted)}"
-    overlooked = _overlooked(git)
-    if overlooked:
-        return f"git is told to overlook changes to {_some(overlooked)}"
-    if _is_unfinished(worktree):
-        return "a merge or a rebase in it is unfinished"
-    if git.run("rev-list", "--max-count=1", "HEAD", "--not", worktree.base, "--branches", "--tags", "--remotes"):
-        return "it has commits that are on no branch"
-    ignored = _ignored(git)
-    if ignored and spare_ignored:
-        return f"it has files that git ignores: {_some(ignored)}"
-    return ""
-
-
-def _uncommitted(git: Git) -> list[str]:
-    """The options are spelled out, since a user's settings can hide new files and submodules from `git status`."""
-    entries = git.names("status", "--porcelain", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
-    return sorted({entry[3:] for entry in entries})
-
-
-def _overlooked(git: Git) -> list[str]:
-    """The files marked assume-unchanged or skip-worktree, less those that a sparse checkout leaves out."""
-    paths = [entry[2:] for entry in git.names("ls-files", "-v") if entry[0] in "hsS"]
-    return [path for path in paths if os.path.lexists(Path(git.folder, path))]
-
-
-def _ignored(git: Git) -> list[str]:
-    """What git ignores and no tool can make again, such as notes or an `.env`."""
-    entries = git.names("status", "--porcelain", "--no-renames", "--untracked-files=all", "--ignored=matching")
-    paths = [entry[3:] for entry in entries if entry.startswith("!!")]
-    return [path for path in paths if not _is_cache(Path(git.folder), Path(path))]
-
-
-def _is_cache(root: Path, path: Path) -> bool:
-    if _CACHES.intersection(path.parts):
-        return True
-    folders = [path, *path.parents[:-1]]
-    return any(os.path.lexists(root / folder / mark) for folder in folders for mark in _CACHE_MARKS)
-
-
-def _some(paths: list[str]) -> str:
-    return listed([quoted(path) for path in paths], _FILES_NAMED)
+def _shared_git(caller: Caller, worktree: Worktree) -> Git:
+    """git for the repository as a whole. The checkout that the worktree was made from may be gone by now."""
+    return Git(caller, worktree.repository, is_git_folder=True)
 
 
 def _drop_unused_branch(git: Git, worktree: Worktree) -> None:

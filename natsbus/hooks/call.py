@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from natsbus.client.input import HOOK_BYTES
 from natsbus.errors import Refused
-from natsbus.home import arrivals, processes
+from natsbus.home import arrivals, checkouts, processes
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, identify, identify_client, identify_leaving
 from natsbus.invocation import Invocation
@@ -170,7 +170,7 @@ def _first_folder(*candidates: object) -> Path | None:
     for candidate in candidates:
         if isinstance(candidate, str):
             path = Path(candidate)
-            if path.is_absolute() and path.is_dir():
+            if path.is_absolute() and checkouts.exists(path) and path.is_dir():
                 return path.resolve()
     return None
 

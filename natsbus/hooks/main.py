@@ -9,6 +9,7 @@ import os
 from contextlib import suppress
 from typing import NoReturn
 
+from natsbus.bus import attempts
 from natsbus.client.call import Call as Start
 from natsbus.direct import Direct
 from natsbus.errors import BusError
@@ -32,6 +33,7 @@ async def run_hook(invocation: Invocation) -> int:
     try:
         return await _run(invocation)
     except Exception as error:
+        attempts.move_if_denied(error)
         cause = str(error) if isinstance(error, BusError | OSError) else f"unexpected {error!r}"
         with suppress(OSError):
             invocation.write_error(f"natsbus: {printable(cause)}\n")

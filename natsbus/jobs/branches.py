@@ -4,6 +4,8 @@ Each worktree has a record beside it, which is written before git is run. So who
 """
 
 import json
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +13,13 @@ from natsbus.bus.concurrency import to_its_end
 from natsbus.errors import Refused
 from natsbus.home import worktrees
 from natsbus.home.folder import Home, read_text, write_file
-from natsbus.home.worktrees import Worktree
+from natsbus.home.worktrees import Removal, Worktree
 from natsbus.jobs.files import DispatchFiles
 from natsbus.jobs.job import Job
 from natsbus.model import ids
 from natsbus.model.text import counted, cut, listed, one_line
+
+log = logging.getLogger(__name__)
 
 _FILES_NAMED = 10
 _FILES_LISTED = 200
@@ -26,31 +30,38 @@ class Work(NamedTuple):
 
     branch: str | None
     """None if the branch was deleted, since it held nothing."""
-    commits: int
+    commits: int | None
     files: list[str] | None
     """None if the branch lacks some of the work, or git could not tell."""
     kept: str | None = None
     """The worktree's folder, if it was not removed."""
     kept_because: str = ""
+    deleted: Sequence[str] = ()
+    """The caches and links that went with the worktree."""
 
     def described(self) -> str:
         sentences = []
         if self.files is None:
             sentences.append(f"Its work is not all on its branch {self.branch}.")
         elif self.files:
-            names = listed([cut(one_line(file), 100) for file in self.files], _FILES_NAMED)
-            sentences.append(f"Branch {self.branch} changes {counted(len(self.files), 'file')}: {names}.")
+            sentences.append(f"Branch {self.branch} changes {counted(len(self.files), 'file')}: {_named(self.files)}.")
         elif self.branch:
             sentences.append(f"Branch {self.branch} changes no file.")
         else:
             sentences.append("Its branch changed nothing, and is deleted.")
         if self.kept:
             sentences.append(f"The worktree {self.kept} is kept, because {self.kept_because}.")
+        if self.deleted:
+            sentences.append(f"Not committed, and deleted with the worktree: {_named(self.deleted)}.")
         return " ".join(sentences)
 
     def details(self) -> dict[str, Any]:
         changed = (self.files or [])[:_FILES_LISTED]
         return {"branch": self.branch, "commits": self.commits, "changed": changed, "worktree": self.kept}
+
+
+def _named(files: Sequence[str]) -> str:
+    return listed([cut(one_line(file), 100) for file in files], _FILES_NAMED)
 
 
 class _Record(NamedTuple):
@@ -90,8 +101,11 @@ class Branches:
         """Remove a worktree that was kept only for files that git ignores. Its branch stays. This call blocks."""
         self._close(job_id, f"Job {job_id}")
         record = self._read(job_id)
-        if record and worktrees.remove(self._caller, record.worktree, spare_ignored=False).kept_because:
+        removal = worktrees.remove(self._caller, record.worktree, spare_ignored=False) if record else Removal()
+        if removal.kept_because:
             return
+        if removal.deleted:
+            log.info("the worktree of job %s was deleted, with %s", job_id, _named(removal.deleted))
         self._file(job_id).unlink(missing_ok=True)
 
     def _plan(self, job_id: str, project_folder: Path) -> Worktree:
@@ -128,16 +142,25 @@ class Branches:
 
     def _put_away(self, worktree: Worktree, message: str) -> Work:
         """Whatever git refuses, the work stays in the worktree and the result says so."""
+        caller = self._caller
+        refusal = None
         try:
-            worktrees.commit_all(self._caller, worktree, message)
-            changes = worktrees.changes(self._caller, worktree)
-            removal = worktrees.remove(self._caller, worktree)
+            worktrees.commit_all(caller, worktree, message)
         except Refused as error:
-            return Work(worktree.branch, 0, None, worktree.root, str(error).rstrip("."))
-        branch = worktree.branch if removal.branch_kept else None
-        kept = worktree.root if removal.kept_because else None
-        files = None if changes.uncommitted else changes.files
-        return Work(branch, changes.commits, files, kept, removal.kept_because)
+            refusal = Removal(str(error).rstrip("."))
+        try:
+            changes = worktrees.changes(caller, worktree)
+        except Refused as error:
+            return Work(worktree.branch, None, None, worktree.root, str(error).rstrip("."))
+        removal = refusal or worktrees.remove(caller, worktree)
+        branch = changes.branch if worktrees.has_branch(caller, worktree, changes.branch) else None
+        files = None if changes.uncommitted or refusal else changes.files
+        if not removal.kept_because:
+            return Work(branch, changes.commits, files, deleted=removal.deleted)
+        why = removal.kept_because
+        if removal.only_ignored:
+            why += ". They are deleted with it when retention removes this job"
+        return Work(branch or worktree.branch, changes.commits, files, worktree.root, why)
 
     def _file(self, job_id: str) -> Path:
         return self._folder / f"{job_id}.json"

@@ -82,6 +82,7 @@ class TextTool(Tool):
             async with _reporting_progress(wait_sec):
                 return _result(await attempts.resume(lambda: self._call.validate_python(given), until))
         except (BusError, OSError) as error:
+            attempts.move_if_denied(error)
             return _result(str(error), failed=True)
         except Exception as error:
             log.exception("%s failed", self.name)

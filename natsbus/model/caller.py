@@ -24,6 +24,9 @@ class Tells(Enum):
 WORKER_VARIABLE = "NATSBUS_WORKER"
 """It is set in a spawned client that was given hooks of its own."""
 
+SPAWN_VARIABLE = "NATSBUS_SPAWN"
+"""It holds the id of a spawned client's first task, and marks every process that stems from that client."""
+
 VARIABLES = {
     "NATSBUS_HOME": Tells.BUS,
     "NATSBUS_URL": Tells.BUS,
@@ -37,6 +40,7 @@ VARIABLES = {
     "AB_SESSION_TTL_MIN": Tells.BUS,
     "AB_CWD": Tells.SURROUNDINGS,
     WORKER_VARIABLE: Tells.SURROUNDINGS,
+    SPAWN_VARIABLE: Tells.SURROUNDINGS,
     "PWD": Tells.SURROUNDINGS,
     "TMUX": Tells.SURROUNDINGS,
     "TMUX_PANE": Tells.SURROUNDINGS,

@@ -41,6 +41,8 @@ class Tenant(NamedTuple):
     """The client's own session ids, with the current one last. A clear adds one."""
     servers: tuple[Process, ...] = ()
     ended: bool = False
+    nested: bool = False
+    """Whether it was started by the client at `first`, whose address it has inherited and must not use."""
 
     @property
     def conversation(self) -> str:
@@ -78,6 +80,7 @@ class Place(NamedTuple):
     folder: str
     fixed: bool = False
     """Whether the user chose the address, which is then never changed."""
+    nested: bool = False
 
 
 def later_names(first: Address) -> Iterator[Address]:
@@ -118,7 +121,7 @@ class Tenancy:
         own = self._own(arrival, place)
         if own and own.shares_process and not arrival.named and self.lives(own):
             return own  # A server of a shared process cannot say whose it is until it is called.
-        tenant = own or Tenant("", place.first, place.folder, arrival.process, now)
+        tenant = own or Tenant("", place.first, place.folder, arrival.process, now, nested=place.nested)
         self._remove(own)
         resumed = self._resumed(arrival) if not tenant.named else None
         if resumed:
@@ -129,14 +132,14 @@ class Tenancy:
         displaced = self._starting_at(tenant.address, now) if resumed else None
         self._remove(displaced)
         if place.fixed:
-            tenant = tenant._replace(address=place.first, first=place.first)
+            tenant = tenant._replace(address=place.first, first=place.first, nested=False)
         elif not tenant.address or self.holder(tenant.address):
-            tenant = tenant._replace(address=self._free_name(tenant.first, is_workspace))
+            tenant = tenant._replace(address=self._free_name(tenant, is_workspace))
         if arrival.server:
             self._take_server_from_unnamed(arrival.server)
         self.tenants.append(tenant)
         if displaced:
-            self.tenants.append(displaced._replace(address=self._free_name(displaced.first, is_workspace)))
+            self.tenants.append(displaced._replace(address=self._free_name(displaced, is_workspace)))
         self._forget_old()
         return tenant
 
@@ -235,10 +238,10 @@ class Tenancy:
             return holder
         return None
 
-    def _free_name(self, first: str, is_workspace: Callable[[Address], bool]) -> str:
-        if not self.holder(first):
-            return first
-        names = later_names(Address.exact(first))
+    def _free_name(self, tenant: Tenant, is_workspace: Callable[[Address], bool]) -> str:
+        if not (tenant.nested or self.holder(tenant.first)):
+            return tenant.first
+        names = later_names(Address.exact(tenant.first))
         return next(str(name) for name in names if not is_workspace(name) and not self.holder(str(name)))
 
     def _last(self, fits: Callable[[Tenant], bool]) -> Tenant | None:

@@ -251,6 +251,7 @@ class Dismissed(View):
     """A worker that has ended, with the ids of its open tasks: the caller's are `cancelled`, and others' `declined`.
 
     `kept_because` says what would be lost with its worktree. A `branch` with no commits is deleted, and left out.
+    `deleted` has the caches and links that went with the worktree.
     """
 
     address: str
@@ -259,6 +260,7 @@ class Dismissed(View):
     worktree: str | None = None
     worktree_removed: bool | None = None
     kept_because: str | None = None
+    deleted: list[str] = []
     branch: str | None = None
     commits: int | None = None
 

@@ -11,7 +11,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from natsbus.bus.host import Host
 from natsbus.errors import Refused
-from natsbus.home.folder import Home, write_file
+from natsbus.home.folder import Home, sync, sync_folder, write_file
 from natsbus.model.address import Site, name
 from natsbus.model.times import stamp
 from natsbus.node import archive
@@ -48,7 +48,7 @@ async def backup(host: Host, path: Path) -> int:
             with ZipFile(file, "w", ZIP_DEFLATED) as zipped:
                 count = await _write(host, zipped)
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -96,7 +96,7 @@ async def restore(home: Home, path: Path, say: Say) -> int:
         _replace_busy_ports(home)
         write_file(draft / files.hub_file.name, site.hub)
         # The store gets its name last. Until then the home has no bus, and the restore can be repeated.
-        os.sync()
+        sync_folder(draft)
         draft.rename(files.store)
     return count
 

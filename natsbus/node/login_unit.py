@@ -2,12 +2,15 @@
 
 import os
 import plistlib
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.home.folder import Home
+from natsbus.model.caller import Caller
 from natsbus.node.files import NodeFiles
 
 ARGUMENTS = ("-P", "-m", "natsbus", "up", "--foreground")
@@ -22,7 +25,7 @@ class Unit(NamedTuple):
     stop: str
 
 
-def launchd(command: Sequence[str], environment: Mapping[str, str], log: Path) -> str:
+def launchd(command: Sequence[str], environment: Mapping[str, str], log: Path, *, has_desktop: bool = True) -> str:
     job = {
         "Label": _LABEL,
         "ProgramArguments": list(command),
@@ -30,10 +33,14 @@ def launchd(command: Sequence[str], environment: Mapping[str, str], log: Path) -
         "RunAtLoad": True,
         # It is restarted only after a failure, so that `natsbus down` still means down.
         "KeepAlive": {"SuccessfulExit": False},
+        # Every hook waits for the node, and launchd would otherwise throttle its processor and its disk.
+        "ProcessType": "Interactive",
         # launchd keeps no output by itself, so a node that cannot start would leave no word.
         "StandardOutPath": str(log),
         "StandardErrorPath": str(log),
     }
+    if not has_desktop:
+        job["LimitLoadToSessionType"] = "Background"
     return plistlib.dumps(job).decode()
 
 
@@ -59,6 +66,13 @@ WantedBy=default.target
 """
 
 
+def _is_launchd_domain(caller: Caller, domain: str) -> bool:
+    """A user's `gui` domain exists only while they are logged in at the screen."""
+    with suppress(FileNotFoundError):
+        return subprocess.run(["launchctl", "print", domain], env=caller.variables, capture_output=True).returncode == 0
+    return False
+
+
 def unit(home: Home) -> Unit:
     """The unit for this machine's service manager."""
     caller = home.caller
@@ -71,12 +85,14 @@ def unit(home: Home) -> Unit:
 
     if sys.platform == "darwin":
         path = caller.user_folder / "Library/LaunchAgents" / f"{_LABEL}.plist"
-        user = f"gui/{os.getuid()}"
+        desktop = f"gui/{os.getuid()}"
+        background = f"user/{os.getuid()}"
+        has_desktop = _is_launchd_domain(caller, desktop)
         return Unit(
             path=path,
-            text=launchd(command, environment, NodeFiles(home).service_log),
-            start=f"launchctl bootstrap {user} ~/Library/LaunchAgents/{path.name}",
-            stop=f"launchctl bootout {user}/{_LABEL}",
+            text=launchd(command, environment, NodeFiles(home).service_log, has_desktop=has_desktop),
+            start=f"launchctl bootstrap {desktop if has_desktop else background} ~/Library/LaunchAgents/{path.name}",
+            stop=f"launchctl bootout {desktop}/{_LABEL} || launchctl bootout {background}/{_LABEL}",
         )
     config_folder = Path(caller.variable("XDG_CONFIG_HOME") or caller.user_folder / ".config")
     return Unit(

@@ -1,5 +1,6 @@
 """The checks of `natsbus doctor`. Each one that is not ok comes with its fix."""
 
+import asyncio
 import shlex
 import sys
 from collections.abc import Iterator
@@ -11,16 +12,17 @@ from natsbus.bus.host import Host
 from natsbus.bus.probe import round_trip
 from natsbus.errors import BusError, Sandboxed, Unreachable
 from natsbus.home.folder import Home
-from natsbus.home.identity import identify
+from natsbus.home.identity import identify, real_folder
 from natsbus.home.links import read_links
 from natsbus.home.room import room
 from natsbus.jobs.files import DispatchFiles
 from natsbus.model.address import Address
-from natsbus.model.text import counted
+from natsbus.model.text import counted, listed
 from natsbus.model.views import Status
 from natsbus.node import renewal
 from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.resident import unreadable
 from natsbus.node.server.floods import last_flood
 from natsbus.outbound.notify import faults, targets
 from natsbus.setup.audit import Registration, audit
@@ -31,6 +33,7 @@ from natsbus.setup.wishes import is_user_folder, project_folder
 SERVER = "server"
 """The name of the check that fails when the server cannot be reached."""
 
+_NAMED = 5
 _MIB = 1024 * 1024
 _LOW_BYTES = 1024 * _MIB
 
@@ -60,6 +63,7 @@ async def examine(home: Home, typed: str | None) -> list[Check]:
         checks.append(Check("identity", "fail", str(error), "Pass --as, or set AB_AGENT and AB_SESSION_SLUG."))
 
     checks.append(_node(home))
+    checks += await _folders(home)
     checks += await _bus(home, me)
     checks += _store(home)
     checks += _flood(home)
@@ -93,6 +97,23 @@ def _node(home: Home) -> Check:
     if files.node.held():
         return Check("node", "fail", "It runs, and is not ready.", f"See {files.node_log}; `natsbus down`, then `up`.")
     return Check("node", "fail", "No node is running.", "Run `natsbus up`.")
+
+
+async def _folders(home: Home) -> list[Check]:
+    """Whether the node may read this folder and the projects, as the caller may."""
+    folders = {real_folder(home.caller, rule.pattern) for rule in home.roster().rules}
+    if home.caller.folder:
+        folders.add(home.caller.folder)
+    readable = [folder for folder in sorted(folders) if not unreadable.is_denied(folder)]
+    denied = await asyncio.to_thread(unreadable.ask, readable)
+    if not denied:
+        return []
+    detail = f"The node may not read {listed(denied, _NAMED)}. Calls from there are slower, and its jobs there fail."
+    fix = (
+        f"On macOS, give {sys.executable} Full Disk Access in System Settings > Privacy & Security. "
+        "Or start the node from a terminal: `natsbus down`, then `natsbus up`."
+    )
+    return [Check("folders", "warn", detail, fix)]
 
 
 async def _bus(home: Home, me: Address | None) -> list[Check]:

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.home import checkouts
 from natsbus.home.detached import own_module
 from natsbus.home.folder import Home
-from natsbus.home.identity import real_folder, rule_for
+from natsbus.home.identity import rule_for, ruled_folder
 from natsbus.node.control import DEFAULT_PORTS
 from natsbus.node.files import NodeFiles
 
@@ -50,10 +51,10 @@ def project_folder(home: Home) -> Path:
     """The working directory's git root, or a folder inside it that the roster names."""
     caller = home.caller
     here = caller.working_folder
-    root = next((path for path in (here, *here.parents) if (path / ".git").exists()), here)
+    root = checkouts.root_of(here) or here
     rule = rule_for(caller, home.roster().rules, here)
     if rule:
-        named = real_folder(caller, rule.pattern)
+        named = ruled_folder(caller, rule, here)
         if len(named.parts) > len(root.parts):
             return named
     return root

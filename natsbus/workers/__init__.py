@@ -4,8 +4,8 @@
 - `places`: a worker's name and worktree, and the limit.
 - `starts`: the command line and the environment of its client.
 - `tmux`: its window.
+- `leftovers`: its processes.
 - `launcher`: the program that tmux runs, which becomes the client.
-- `steps`: blocking steps that a cancellation does not cut short.
 
 The records are in `home/workers.py`, where the node's watch over tasks reads them.
 """

@@ -1,6 +1,7 @@
 """`dismiss`, and the list of the workers that it can end. Each step is safe to repeat, and the record goes last."""
 
 import asyncio
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,33 +19,39 @@ from natsbus.model.text import listed, printable
 from natsbus.model.views import Dismissed, WorkerView
 from natsbus.wake import pidfiles, rewake
 from natsbus.wake.pane import Pane
-from natsbus.workers import places, tmux
+from natsbus.workers import leftovers, places, tmux
 
 _NAMED = 8
 
 
 def view(host: Host, worker: Worker) -> WorkerView:
+    """This call blocks."""
+    worktree = worker.worktree
+    branch = None
+    if worktree:
+        with suppress(Refused):  # git may be missing.
+            branch = worktrees.present_branch(host.home.caller, worktree)
     return WorkerView(
         address=str(host.site.here(worker.session)),
         client=worker.client,
         task_id=worker.task_id,
         running=workers.lives(host.home, worker),
         folder=printable(worker.folder),
-        worktree=printable(worker.worktree.root) if worker.worktree else None,
-        branch=printable(worker.worktree.branch) if worker.worktree else None,
+        worktree=printable(worktree.root) if worktree and os.path.lexists(worktree.root) else None,
+        branch=printable(branch) if branch else None,
         attach=printable(worker.window.attach) if worker.window else None,
     )
 
 
-def listing(host: Host) -> list[WorkerView]:
-    return [view(host, worker) for worker in workers.recorded(host.home)]
+async def listing(host: Host) -> list[WorkerView]:
+    return [await asyncio.to_thread(view, host, worker) for worker in workers.recorded(host.home)]
 
 
-async def dismiss(session: Session, typed: str) -> Dismissed:
+async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False) -> Dismissed:
     worker = await _worker_named(session.host, typed)
     if worker.window and worker.window.process in processes.ancestors(session.caller):
         raise Refused("A worker cannot dismiss itself. Send your result, and leave that to whoever spawned you.")
-    return await _dismiss(session, worker)
+    return await _dismiss(session, worker, leave_worktree=leave_worktree)
 
 
 async def clear_abandoned(session: Session) -> None:
@@ -73,31 +80,35 @@ async def _worker_named(host: Host, typed: str) -> Worker:
     raise NotFound(f"There is no worker {found}. {spawned}")
 
 
-async def _dismiss(session: Session, seen: Worker) -> Dismissed:
+async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = False) -> Dismissed:
     host = session.host
     home = Home(session.caller, host.home.path)
     with await asyncio.to_thread(places.hold, home, seen):
-        worker = workers.find(home, seen.address)
-        if worker != seen:
+        if workers.find(home, seen.address) != seen:
             raise Refused(f"Another call has just spawned or dismissed {seen.address}. Try again.")
-        if seen.window:
-            await _end_client(home, seen.session, seen.window)
+        worker = await to_its_end(places.follow, home, seen)
+        if worker != seen:
+            workers.save(home, worker)
+        if worker.window:
+            await _end_client(home, worker, worker.window)
 
-        address = host.site.here(seen.session)
+        address = host.site.here(worker.session)
         dismissed = Dismissed(address=str(address))
-        if not tenants.read(home).holder(seen.address):  # The user may have opened another client in its place.
+        if not tenants.read(home).holder(worker.address):  # The user may have opened another client in its place.
             cancelled = await _cancel_own_tasks(session, address)
             forgotten = await forgetting.remove(host, address, f"{address} was dismissed")
             dismissed = Dismissed(address=str(address), cancelled=cancelled, declined=forgotten.declined)
-        if seen.worktree:
-            dismissed = await to_its_end(_remove_worktree, home, seen.worktree, dismissed)
-        if not dismissed.kept_because:
-            await to_its_end(places.give_up, home, seen)
+        if worker.worktree:
+            dismissed = await to_its_end(_put_away, home, worker.worktree, dismissed, leave_worktree)
+        if leave_worktree or not dismissed.kept_because:
+            await to_its_end(places.give_up, home, worker)
         return dismissed
 
 
-async def _end_client(home: Home, address: Address, window: Window) -> None:
-    client = tenants.read(home).holder(str(address))
+async def _end_client(home: Home, worker: Worker, window: Window) -> None:
+    address = worker.session
+    client = tenants.read(home).holder(worker.address)
+    await to_its_end(leftovers.end, home.caller, worker, window)
     await to_its_end(tmux.close_window, home.caller, window)
     if client is None or processes.runs(client.process):
         return
@@ -119,21 +130,27 @@ async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:
     return cancelled
 
 
-def _remove_worktree(home: Home, worktree: worktrees.Worktree, dismissed: Dismissed) -> Dismissed:
-    user = _client_in(home, Path(worktree.root))
-    if user:
-        removal = worktrees.Removal(f"{user} works in it", branch_kept=True)
-    else:
-        removal = worktrees.remove(home.caller, worktree)
-    commits = None
+def _put_away(home: Home, worktree: worktrees.Worktree, dismissed: Dismissed, leave: bool) -> Dismissed:
+    """Remove the worktree if it may go, and add to the result what git says of it."""
+    caller = home.caller
+    root = Path(worktree.root)
+    changes = None
     with suppress(Refused):  # The repository may be gone.
-        commits = worktrees.changes(home.caller, worktree).commits
+        changes = worktrees.changes(caller, worktree)
+    if leave:
+        removal = worktrees.Removal("it was to be left as it is")
+    elif user := _client_in(home, root) or leftovers.working_in(caller, root):
+        removal = worktrees.Removal(f"{user} works in it")
+    else:
+        removal = worktrees.remove(caller, worktree)
+    branch = changes.branch if changes and worktrees.has_branch(caller, worktree, changes.branch) else None
     facts = {
         "worktree": printable(worktree.root),
         "worktree_removed": not removal.kept_because,
         "kept_because": printable(removal.kept_because) or None,
-        "branch": printable(worktree.branch) if removal.branch_kept else None,
-        "commits": commits,
+        "deleted": [printable(path) for path in removal.deleted],
+        "branch": printable(branch) if branch else None,
+        "commits": changes.commits if changes else None,
     }
     return dismissed.model_copy(update=facts)
 

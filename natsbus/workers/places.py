@@ -5,7 +5,6 @@ These calls block. One lock covers the checks and the record, so two spawns at o
 
 import os
 import shutil
-from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -21,6 +20,7 @@ from natsbus.model.text import listed, quoted
 
 _WORKTREES = ".natsbus/worktrees"
 """It lies in the main checkout, because the clients then trust it as they trust the project."""
+_EXCLUDED = f"/{_WORKTREES}/".encode()
 _NAMED = 8
 
 
@@ -33,23 +33,36 @@ class Request(NamedTuple):
     branch: str | None
 
 
+class Names(NamedTuple):
+    """The slugs of an agent that the bus knows."""
+
+    live: set[str]
+    with_mail: set[str]
+    """Those with open mail or open waits, which a worker would inherit."""
+    earlier: set[str]
+    """Those that any session has had. Somebody may still write to that session."""
+
+
 class Place(NamedTuple):
     worker: Worker
     lock: IO[str]
     """The worker's `busy_file`. Close it when the spawn has ended."""
 
 
-def take(home: Home, request: Request, live_slugs: Collection[str]) -> Place:
+def take(home: Home, request: Request, names: Names) -> Place:
     """Record a new worker. Its worktree is checked, and not yet made."""
     with home.locked("workers"):
         others = workers.recorded(home)
         _check_limit(home, others)
-        taken = _taken_slugs(home, request.agent, others) | set(live_slugs)
-        address = Address(request.agent, request.slug or _free_slug(home, request, taken))
+        taken = _taken_slugs(home, request.agent, others) | names.live
+        slug = request.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
+        address = Address(request.agent, slug)
         if any(other.session == address for other in others):
             raise Refused(f"{address} is a worker already. Choose another --name, or run `natsbus dismiss {address}`.")
         if address.slug in taken:
             raise Refused(f"The name {address} is taken by another session or workspace. Choose another --name.")
+        if address.slug in names.with_mail:
+            raise Refused(f"{address} has open mail or waits, which are no new worker's. Choose another --name.")
 
         worker = Worker(str(address), request.client, str(request.project))
         if request.worktree:
@@ -74,11 +87,37 @@ def hold(home: Home, worker: Worker) -> IO[str]:
 
 
 def make_worktree(home: Home, worktree: worktrees.Worktree) -> None:
+    """Make it, and hide it from its checkout."""
     ignore_file = Path(worktree.root).with_name(".gitignore")
     if not ignore_file.exists():
         ignore_file.parent.mkdir(parents=True, exist_ok=True)
         write_file(ignore_file, "*\n", 0o644)  # It hides itself too, so the checkout stays clean.
+    # `git clean -x` deletes that file, and leaves the worktrees. It does not touch this one.
+    exclude_file = Path(worktree.repository, "info", "exclude")
+    exclude_file.parent.mkdir(exist_ok=True)
+    with exclude_file.open("a+b") as excludes:
+        excludes.seek(0)
+        if _EXCLUDED not in excludes.read().splitlines():
+            excludes.write(b"\n%s\n" % _EXCLUDED)
     worktrees.make(home.caller, worktree)
+
+
+def follow(home: Home, worker: Worker) -> Worker:
+    """The worker with its worktree where that is now. Its project may have been renamed, or moved to the caller's."""
+    worktree = worker.worktree
+    if worktree is None or os.path.lexists(worktree.root):
+        return worker
+    slug = Path(worktree.root).name
+    old_checkout = Path(worktree.root).parents[2]
+    roots = list(old_checkout.parent.glob(f"*/{_WORKTREES}/{slug}"))
+    if home.caller.folder:
+        roots.append(_root_of(home.caller.folder, slug))
+    of_others = {Path(other.worktree.root) for other in workers.recorded(home) if other.worktree}
+    for root in roots:
+        moved = None if root in of_others else worktrees.followed(home.caller, worktree, root.parents[2], root)
+        if moved:
+            return worker._replace(worktree=moved, folder=str(moved.folder))
+    return worker
 
 
 def give_up(home: Home, worker: Worker) -> None:
@@ -90,8 +129,8 @@ def give_up(home: Home, worker: Worker) -> None:
         parent = Path(worker.worktree.root).parent
         in_use = {Path(other.worktree.root).parent for other in workers.recorded(home) if other.worktree}
         with suppress(OSError):  # The first folder that is not empty ends it.
-            if parent not in in_use and [path.name for path in parent.iterdir()] == [".gitignore"]:
-                (parent / ".gitignore").unlink()
+            if parent not in in_use and {path.name for path in parent.iterdir()} <= {".gitignore"}:
+                (parent / ".gitignore").unlink(missing_ok=True)
                 parent.rmdir()
                 parent.parent.rmdir()
 
@@ -135,8 +174,13 @@ def _branch_of(slug: str) -> str:
 
 def _root_of(project: Path, slug: str) -> Path:
     """A worker's own workers get theirs beside its worktree, which can then be removed before them."""
-    checkout = next((path for path in (project, *project.parents) if (path / ".git").exists()), project)
-    return (checkouts.main_checkout(checkout) or checkout) / _WORKTREES / slug
+    checkout = checkouts.root_of(project) or project
+    if checkout.parent.match(_WORKTREES):
+        return checkout.with_name(slug)
+    origin = checkouts.origin_of(checkout)
+    if origin and (origin / ".git").is_dir():  # A bare repository has no main checkout.
+        checkout = origin
+    return checkout / _WORKTREES / slug
 
 
 def _plan_worktree(home: Home, request: Request, slug: str, others: list[Worker]) -> worktrees.Worktree:

@@ -4,13 +4,14 @@ The client starts last, once its task is stored. A spawn that fails before that 
 leaves its record, from which the next spawn or a dismissal undoes them.
 """
 
-from collections.abc import Collection
+import asyncio
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from natsbus.bus import attempts
 from natsbus.bus.concurrency import to_its_end
+from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
@@ -19,11 +20,11 @@ from natsbus.home import workers, worktrees
 from natsbus.home.folder import Home
 from natsbus.home.identity import first_identity
 from natsbus.home.workers import Worker
-from natsbus.model.address import name
+from natsbus.model.address import Address, name
 from natsbus.model.views import Spawned
 from natsbus.setup.clients import CLIENTS, NAMES
 from natsbus.setup.wishes import project_folder
-from natsbus.workers import dismissing, places, starts, tmux
+from natsbus.workers import dismissing, leftovers, places, starts, tmux
 
 
 async def spawn(
@@ -51,17 +52,24 @@ async def spawn(
     draft = Draft(text, "request", response_by=deadline, key=attempts.new_key(), made_up_key=True)
 
     await dismissing.clear_abandoned(session)
-    sessions = await host.presences.all(request.agent, host.site.host)
-    live = [address for address, presence in sessions.items() if host.presences.live(presence)]
+    names = await _names(host, request.agent)
     spawning = _Spawning(session, home)
     try:
-        await to_its_end(spawning.take_place, request, [address.slug for address in live])
+        await to_its_end(spawning.take_place, request, names)
         return await spawning.run(draft, program, request.project)
     except BaseException:
         await to_its_end(spawning.undo)
         raise
     finally:
         spawning.let_go()
+
+
+async def _names(host: Host, agent: str) -> places.Names:
+    sessions = await host.presences.all(agent, host.site.host)
+    live = {address.slug for address, presence in sessions.items() if host.presences.live(presence)}
+    with_mail = {entry.box.slug for entry in await host.inboxes.entries() if entry.box.agent == agent}
+    with_mail |= {wait.slug for wait in await host.waits.of(Address(agent))}
+    return places.Names(live, with_mail, earlier={address.slug for address in sessions})
 
 
 def _agent_of(session: Session, home: Home) -> str:
@@ -82,8 +90,8 @@ class _Spawning:
         self._has_worktree = False
         self._may_have_task = False
 
-    def take_place(self, request: places.Request, live_slugs: Collection[str]) -> None:
-        self._place = places.take(self._home, request, live_slugs)
+    def take_place(self, request: places.Request, names: places.Names) -> None:
+        self._place = places.take(self._home, request, names)
         self._worker = self._place.worker
 
     async def run(self, draft: Draft, program: Path, project: Path) -> Spawned:
@@ -104,7 +112,7 @@ class _Spawning:
                 f"which also cancels the task {trial.task_id} if that was stored."
             ) from None
         await to_its_end(self._launch, start)
-        listed = dismissing.view(self._session.host, self._worker)
+        listed = await asyncio.to_thread(dismissing.view, self._session.host, self._worker)
         return Spawned(**listed.model_dump(), id=sent.id)
 
     def _prepare(self, program: Path, project: Path) -> starts.Start:
@@ -129,6 +137,7 @@ class _Spawning:
         worker = self._worker
         with suppress(BusError, OSError):  # What cannot be undone now is left to the next spawn, with the record.
             if worker.window:
+                leftovers.end(caller, worker, worker.window)
                 tmux.close_window(caller, worker.window)
             if worker.worktree and self._has_worktree:
                 worktrees.discard(caller, worker.worktree)

@@ -10,7 +10,7 @@ from natsbus.errors import Refused
 from natsbus.home import workers
 from natsbus.home.folder import Home, write_file
 from natsbus.home.workers import Worker
-from natsbus.model.caller import WORKER_VARIABLE, Caller
+from natsbus.model.caller import SPAWN_VARIABLE, WORKER_VARIABLE, Caller
 from natsbus.setup.audit import Registration, audit
 from natsbus.setup.clients import CLIENTS, Client
 from natsbus.setup.entries import flag_value
@@ -50,6 +50,7 @@ class Start:
             PWD=worker.folder,
             **loan.variables,
         )
+        variables[SPAWN_VARIABLE] = worker.task_id
         if wishes.worker:
             variables[WORKER_VARIABLE] = "1"
 

@@ -15,9 +15,10 @@ from natsbus.wake.pane import Pane
 _SESSION = "natsbus"
 """The tmux session for the workers of callers outside tmux."""
 _SIZE = ("-x", "160", "-y", "50")
+_OUTLAST_CLIENTS = ("set-option", "-t", f"={_SESSION}:", "destroy-unattached", "off")
+"""It goes with the command that makes the session, or a user's setting would end that session first."""
 _NEW_PANE = "#{pane_id} #{pane_pid} #{window_id} #{socket_path}"
 _ANSWER_SEC = 30
-_GRACE_SEC = 5
 _TRIES = 3
 
 
@@ -38,10 +39,10 @@ def open_window(caller: Caller, name: str, command: list[str]) -> Window:
 
     pane, pid, window_id, socket = printed.split(" ", 3)
     process = processes.find(int(pid))
-    if process is None:
-        raise Refused("The new tmux window closed at once. Check that `tmux new-session -d` keeps one open.")
     with suppress(Refused):  # If the client fails, the window goes on showing why.
         _tmux(caller, "-S", socket, "set-option", "-w", "-t", pane, "remain-on-exit", "on")
+    if process is None or _ask(caller, Pane(socket, pane), "#{pane_dead}") != "0":
+        raise Refused("The new tmux window closed at once. Check tmux's settings, such as `exit-unattached`.")
     if session:
         attach = ["tmux", "select-window", "-t", window_id]
     else:
@@ -55,38 +56,18 @@ def _outside(caller: Caller, window: list[str]) -> str:
         with suppress(Refused):
             return _tmux(caller, "new-window", "-t", f"={_SESSION}:", *window)
         try:
-            return _tmux(caller, "new-session", "-s", _SESSION, *_SIZE, *window)
+            return _tmux(caller, "new-session", "-s", _SESSION, *_SIZE, *window, ";", *_OUTLAST_CLIENTS)
         except Refused as error:
             failure = error
     raise failure
 
 
 def close_window(caller: Caller, window: Window) -> None:
-    """End the client, and wait for that. It is safe to repeat."""
-    if processes.runs(window.process):
-        _end_terminal(window.pid)
+    """It is safe to repeat."""
     # A tmux server that was started since has the same ids for other panes.
     if _ask(caller, Pane(window.socket, window.pane), "#{pane_pid}") == str(window.pid):
         with suppress(Refused):
             _tmux(caller, "-S", window.socket, "kill-pane", "-t", window.pane)
-
-
-def _end_terminal(leader: int) -> None:
-    """End the processes of a pane. Those that have left its session are not the worker's alone, such as the node."""
-    import psutil
-
-    members = []
-    for process in psutil.process_iter():
-        with suppress(OSError):
-            if os.getsid(process.pid) == leader:
-                members.append(process)
-    watched = [found for found in (processes.find(member.pid) for member in members) if found]
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for member in members:
-            with suppress(psutil.Error):
-                end(member)
-        if processes.wait_for_end(watched, _GRACE_SEC):
-            return
 
 
 def _ask(caller: Caller, pane: Pane, fact: str) -> str:

@@ -6,8 +6,10 @@ import typer
 
 from natsbus.cli.common import As, Json, Text, acting, looking, stoppable, text_of
 from natsbus.cli.output import print_json, remark, say, table
-from natsbus.model.text import counted
+from natsbus.model.text import counted, listed
 from natsbus.model.views import Dismissed, Spawned
+
+_NAMED = 10
 
 
 async def spawn(
@@ -49,16 +51,21 @@ def _show_spawned(spawned: Spawned) -> None:
 
 async def dismiss(
     address: Annotated[str, typer.Argument(metavar="ADDRESS", help="A worker of this host.")],
+    leave_worktree: Annotated[
+        bool, typer.Option("--leave-worktree", help="Leave its worktree as it is, and forget the worker all the same.")
+    ] = False,
     as_: As = None,
     as_json: Json = False,
 ) -> None:
     """End a spawned client, and remove its worktree unless something would be lost."""
     async with acting(as_) as bus:
-        dismissed = await bus.dismiss(address)
+        dismissed = await bus.dismiss(address, leave_worktree=leave_worktree)
     if as_json:
         print_json(dismissed)
     else:
         _show_dismissed(dismissed)
+        if dismissed.kept_because and not leave_worktree:
+            remark("Deal with that, and dismiss it again from its project's folder. Or pass --leave-worktree.")
 
 
 def _show_dismissed(dismissed: Dismissed) -> None:
@@ -67,14 +74,14 @@ def _show_dismissed(dismissed: Dismissed) -> None:
         say(f"kept the worktree {dismissed.worktree}: {dismissed.kept_because}")
     elif dismissed.worktree:
         say(f"removed the worktree {dismissed.worktree}")
+    if dismissed.deleted:
+        say(f"deleted with it: {listed(dismissed.deleted, _NAMED)}")
     if dismissed.branch:
         say(f"kept the branch {dismissed.branch}, with {counted(dismissed.commits or 0, 'new commit')}")
     if dismissed.cancelled:
         remark(f"These tasks of yours were open, and are cancelled: {', '.join(dismissed.cancelled)}.")
     if dismissed.declined:
         remark(f"Their delegators are told that these tasks are declined: {', '.join(dismissed.declined)}.")
-    if dismissed.kept_because:
-        remark(f"When you have dealt with that, `natsbus dismiss {dismissed.address}` removes the worktree.")
 
 
 async def workers(as_json: Json = False) -> None:

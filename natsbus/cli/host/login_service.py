@@ -21,7 +21,8 @@ def install(as_json: Json = False) -> None:
     if as_json:
         print_json({"path": str(found.path), "start": found.start})
     else:
-        say(f"Wrote {found.path}. Hand the node over to it with:\n  natsbus down && {found.start}")
+        # If the service manager refuses the unit, the bus does not stay down.
+        say(f"Wrote {found.path}. Hand the node over to it with:\n  natsbus down && {found.start} || natsbus up")
 
 
 @commands.command()

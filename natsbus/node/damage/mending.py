@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 
 from natsbus.bus.concurrency import each
-from natsbus.home.folder import write_file
+from natsbus.home.folder import sync_folder, write_file
 from natsbus.home.links import read_links
 from natsbus.model import records
 from natsbus.node.archive import scratch_server
@@ -37,7 +37,7 @@ async def mend(files: NodeFiles, binary: Path, damage: Damage, flaws: list[Flaw]
             await marks.await_lost_mail(store)
         # The snapshots go last, because they are the evidence of what was closed.
         await store.inboxes.purge(">")
-    os.sync()
+    sync_folder(files.store)
     Witness(files.store).forget()
     peers = [link.peer for link in read_links(files.home).links]
     mended = damage._replace(

@@ -5,12 +5,11 @@ gap, so the store is copied into a new epoch, as in a restore. The copy takes th
 """
 
 import json
-import os
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from natsbus.home.folder import write_file
+from natsbus.home.folder import sync_folder, write_file
 from natsbus.model import records, wire
 from natsbus.model.inbox import Mark
 from natsbus.model.wire import Stored
@@ -45,7 +44,7 @@ class Returned:
         return self._file(subject).read_bytes().decode(errors="replace")
 
     def finish(self, peer: str, subjects: dict[int, str]) -> None:
-        os.sync()
+        sync_folder(self._folder)
         write_file(self._plan, json.dumps([peer, sorted(subjects.items())]))
 
     def plan(self) -> tuple[str, dict[int, str]]:

@@ -1,12 +1,11 @@
 """A host that ran alone was its own hub. When it becomes a leaf, its mail is rewritten to stay its own."""
 
 import json
-import os
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from natsbus.home.folder import write_file
+from natsbus.home.folder import sync_folder, write_file
 from natsbus.model.address import EXTERNAL, SYSTEM, Address, Site
 from natsbus.model.message import Envelope
 from natsbus.node import archive
@@ -44,7 +43,7 @@ async def rehome(files: NodeFiles, binary: Path, site: Site) -> None:
 
 def swap_in_draft(files: NodeFiles) -> None:
     """Replace the store with the finished copy beside it. After a crash, `finish_swap` does the rest."""
-    os.sync()
+    sync_folder(files.store.with_name("store.new"))
     files.store.rename(files.store.with_name("store.old"))
     finish_swap(files)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import select
 import socket
 import time
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 _REQUEST_SEC = 10
 _REQUEST_BYTES = 4 * protocol.MAX_TEXT_BYTES
 _MOST_CALLERS = 1000
+_FILES_PER_CALLER = 3
+_OWN_FILES = 100
 _FAREWELL_SEC = 5
 
 
@@ -34,11 +37,13 @@ class Door:
         self._server: asyncio.Server | None = None
         self._visits: set[asyncio.Task[None]] = set()
         self._guests: set[Guest] = set()
+        self._most_callers = 0
 
     async def open(self) -> None:
         """Listen, unless it does already. This replaces any socket that is there, so hold the node's lock."""
         if self._server:
             return
+        self._most_callers = _make_room_for_callers()
         file = self._home.node_dir / protocol.SOCKET_NAME
         file.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)
@@ -65,7 +70,7 @@ class Door:
         await self._hosts.close()
 
     def _on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._visits) >= _MOST_CALLERS:
+        if len(self._visits) >= self._most_callers:
             writer.close()
             return
         visit = asyncio.create_task(self.serve(reader, writer))
@@ -104,6 +109,16 @@ class Door:
             await guest.serve(self._face)
         finally:
             self._guests.discard(guest)
+
+
+def _make_room_for_callers() -> int:
+    """Raise the limit of open files, which is 256 on macOS. Gives how many callers fit within it."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OWN_FILES + _MOST_CALLERS * _FILES_PER_CALLER
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return (allowed - _OWN_FILES) // _FILES_PER_CALLER
 
 
 async def _read_request(reader: asyncio.StreamReader) -> Request:

@@ -1,0 +1,42 @@
+"""Asking the node which folders it may not read. macOS keeps a login service out of Documents, for example."""
+
+import asyncio
+import os
+from contextlib import closing, suppress
+from pathlib import Path
+
+from natsbus.client import protocol
+from natsbus.client.line import Lost, dial, request
+from natsbus.invocation import Invocation
+
+CALL = "unreadable"
+
+
+def ask(folders: list[Path]) -> list[str]:
+    """Those that the node may not read. It is empty if no node answers. This call blocks."""
+    arguments = [CALL, *map(str, folders)]
+    line = dial(arguments)
+    if line is None:
+        return []
+    found = []
+    with closing(line.socket), suppress(Lost):
+        line.send(protocol.REQUEST, request(arguments, os.urandom(8).hex()))
+        while (frame := line.receive())[0] == protocol.OUTPUT:
+            found.append(protocol.decode(frame[1]))
+    return found
+
+
+async def answer(invocation: Invocation) -> int:
+    for folder in invocation.arguments[1:]:
+        # macOS may hold the look up while it asks the user.
+        if await asyncio.to_thread(is_denied, folder):
+            invocation.write(folder)
+    return 0
+
+
+def is_denied(folder: Path | str) -> bool:
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
