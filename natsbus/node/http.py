@@ -36,8 +36,17 @@ class HttpPort:
     def _load(self) -> Any:
         import uvicorn
 
+        from natsbus.node.http_connection import HttpConnection
+
         config = uvicorn.Config(
-            self._make_app(), log_config=None, log_level="warning", ws="none", lifespan="off", access_log=False
+            self._make_app(),
+            http=HttpConnection,
+            timeout_keep_alive=3600,  # Only a connection that the client closes shows whether it has read all.
+            log_config=None,
+            log_level="warning",
+            ws="none",
+            lifespan="off",
+            access_log=False,
         )
         config.load()
         server = uvicorn.Server(config)
