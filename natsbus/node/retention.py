@@ -258,6 +258,7 @@ class Sweep:
         await self._store.wakes.purge(session.key)
         await self._store.state.purge(f"turn.{session.key}")
         await self._store.state.purge(f"asked.{session.key}")
+        await self._store.state.purge(f"unconfirmed.{session.key}")
 
 
 def _key_of(stored: Stored) -> str:
