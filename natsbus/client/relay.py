@@ -12,7 +12,7 @@ import select
 import sys
 import time
 
-from natsbus.client import protocol
+from natsbus.client import jsonrpc, protocol
 from natsbus.client.call import STOP_SIGNALS, Stopped, raise_at_signals, restore_signals
 from natsbus.client.line import FIRST_PING_SEC, PING_SEC, PONG_SEC, Line, Lost, dial, request
 
@@ -23,12 +23,10 @@ _TOO_HEAVY_SEC = 600
 """How long a relay keeps away from a node that has found its session's mail too much."""
 _FINISH_SEC = 20
 _MOST_TRIES = 3
-_QUICK_METHODS = ("initialize", "server/discover", "tools/list")
+_QUICK_METHODS = ("initialize", "server/discover", "tools/list", "ping")
 _STANDING_METHOD = "subscriptions/listen"
 """This request stays unanswered for as long as its client runs."""
 _REPLAYED_ID = "natsbus-handshake"
-_INVALID_REQUEST = -32600
-_INTERNAL_ERROR = -32603
 _TOO_LONG = f"A line of MCP has at most {protocol.MAX_FRAME_BYTES // 2**20} MiB. Send a file's path instead."
 _GAVE_UP = (
     "natsbus stopped {tries} times in this call, which may have been carried out. "
@@ -74,7 +72,8 @@ class Relay:
         self._server: _Server | None = None
         self._has_served = False
         self._handshake: dict[str, bytes] = {}
-        self._unanswered: dict[str | int, _Unanswered] = {}
+        self._unanswered: dict[jsonrpc.Identifier, _Unanswered] = {}
+        self._batches = jsonrpc.Batches()
         self._look_at = 0.0
         self._partial_line = bytearray()
         self._skipping_line = False
@@ -122,6 +121,7 @@ class Relay:
                 self._from_server(server, _FINISH_SEC)
         except Lost:
             pass
+        _write(1, self._batches.take_output(is_last=True))
 
     @property
     def _is_busy(self) -> bool:
@@ -219,7 +219,8 @@ class Relay:
                     self._try(call)
                 else:
                     del self._unanswered[identifier]
-                    _fail(identifier, _INTERNAL_ERROR, _GAVE_UP.format(tries=call.tries, key=call.key))
+                    advice = _GAVE_UP.format(tries=call.tries, key=call.key)
+                    self._to_client(identifier, jsonrpc.error_line(identifier, jsonrpc.INTERNAL_ERROR, advice))
         except Lost:
             self._lose_server()
 
@@ -229,7 +230,10 @@ class Relay:
         for ending in endings:
             self._collect(ending)
             if self._partial_line.strip():
-                self._on_client_line(bytes(self._partial_line))
+                # Each call of a batch needs a key of its own, so the server gets them one by one.
+                for single in self._batches.split(bytes(self._partial_line)):
+                    self._on_client_line(single)
+                _write(1, self._batches.take_output())
             self._partial_line.clear()
             self._skipping_line = False
         self._collect(rest)
@@ -242,14 +246,16 @@ class Relay:
         if len(self._partial_line) > protocol.MAX_FRAME_BYTES - 100:
             self._partial_line.clear()
             self._skipping_line = True
-            _fail(None, _INVALID_REQUEST, _TOO_LONG)
+            self._to_client(None, jsonrpc.error_line(None, jsonrpc.INVALID_REQUEST, _TOO_LONG))
 
     def _on_client_line(self, line: bytes) -> None:
-        message = _parse(line)
+        message = jsonrpc.parse(line)
         method = message.get("method")
-        identifier = _identifier(message, "id")
-        if method == "notifications/cancelled":
-            self._unanswered.pop(_identifier(message.get("params"), "requestId"), None)  # type: ignore[arg-type]
+        identifier = jsonrpc.identifier_of(message)
+        if method == jsonrpc.CANCELLED:
+            cancelled = jsonrpc.cancelled_by(message)
+            self._unanswered.pop(cancelled, None)
+            self._batches.answer(cancelled)
         elif method == "notifications/initialized":
             self._handshake["initialized"] = line
         try:
@@ -293,39 +299,23 @@ class Relay:
                 raise Lost
 
     def _on_server_line(self, line: bytes) -> None:
-        message = _parse(line)
-        identifier = _identifier(message, "id")
+        message = jsonrpc.parse(line)
+        identifier = None if "method" in message else jsonrpc.identifier_of(message)
         if identifier == _REPLAYED_ID:
             return
-        if identifier is not None and "method" not in message:
-            call = self._unanswered.pop(identifier, None)
-            # Only the older revisions of MCP have a handshake. In the newer ones, each call stands alone.
-            if call and call.method == "initialize" and "result" in message:
-                self._handshake["initialize"] = json.dumps(_parse(call.line) | {"id": _REPLAYED_ID}).encode()
-        _write(1, line)
+        call = self._unanswered.pop(identifier, None)
+        # Only the older revisions of MCP have a handshake. In the newer ones, each call stands alone.
+        if call and call.method == "initialize" and "result" in message:
+            self._handshake["initialize"] = json.dumps(jsonrpc.parse(call.line) | {"id": _REPLAYED_ID}).encode()
+        self._to_client(identifier, line)
+
+    def _to_client(self, answered: jsonrpc.Identifier, line: bytes) -> None:
+        self._batches.answer(answered, line)
+        _write(1, self._batches.take_output())
 
 
 def _new_key() -> str:
     return os.urandom(8).hex()
-
-
-def _parse(line: bytes) -> dict[str, object]:
-    """The JSON object of a line. Anything else passes through as it is, for the server to refuse."""
-    try:
-        message = json.loads(line)
-    except (ValueError, RecursionError):
-        return {}
-    return message if isinstance(message, dict) else {}
-
-
-def _identifier(message: object, field: str) -> str | int | None:
-    found = message.get(field) if isinstance(message, dict) else None
-    return found if isinstance(found, str | int) else None
-
-
-def _fail(identifier: str | int | None, code: int, text: str) -> None:
-    answer = {"jsonrpc": "2.0", "id": identifier, "error": {"code": code, "message": text}}
-    _write(1, json.dumps(answer).encode() + b"\n")
 
 
 def _write(descriptor: int, data: bytes) -> None:
