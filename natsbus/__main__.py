@@ -25,11 +25,18 @@ def _in_node(call: Call) -> int | None:
     command = call.arguments[0] if call.arguments else ""
     if command in COMMANDS:
         return call.in_node()
-    if command == "mcp" and not {"-h", "--help"} & set(call.arguments):
+    if command == "mcp" and not {"-h", "--help"} & set(call.arguments) and not _serves_chat(call.arguments):
         from natsbus.client.relay import Relay
 
         return Relay(call.arguments).run()
     return None
+
+
+def _serves_chat(arguments: list[str]) -> bool:
+    """The chat tools go without the relay. Only the process at the client's pipe can see whether an answer was read."""
+    _, _, after_the_option = " ".join(arguments).partition("--tools")
+    tool_sets, _, _ = after_the_option.partition("--")
+    return "chat" in tool_sets.lower()
 
 
 def _in_this_process(call: Call) -> None:

@@ -2,13 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from natsbus.bus.channels import chat, swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
+from natsbus.errors import BusError
+from natsbus.mcp import answers
+from natsbus.mcp.answers import Answer
 from natsbus.mcp.chat_lines import LONGEST, Lines
 from natsbus.mcp.results import BUDGET
-from natsbus.mcp.tool import unless_abandoned
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 
@@ -19,8 +22,8 @@ class Handle:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._turn = asyncio.Lock()
-        self._undelivered: list[str] = []
-        """Lines whose messages are marked read, and which no call has returned yet."""
+        self._on_its_way: dict[Entry, Answer] = {}
+        """The unconfirmed mail that this server has put in an answer. Any other unconfirmed mail is shown again."""
 
     @property
     def lines(self) -> Lines:
@@ -34,29 +37,33 @@ class Handle:
         """Take up to `limit` unread messages, as lines. If there are none, wait for up to `wait_sec`."""
         loop = asyncio.get_running_loop()
         end = loop.time() + wait_sec
-        has_waited = False
         while True:
-            # The shield lets a call that is cancelled finish marking, and leave its lines for the next call.
-            await asyncio.shield(self._collect(selected, limit, has_waited))
+            async with self._turn:
+                lines = await self._take(selected, limit)
             remaining = end - loop.time()
-            if self._undelivered or remaining <= 0:
-                lines = self._undelivered
-                self._undelivered = []
+            if lines or remaining <= 0:
                 return lines
-            await unless_abandoned(chat.unread(self.session, selected, remaining))
-            has_waited = True
+            await answers.current().unless_abandoned(chat.unread(self.session, selected, remaining))
 
-    async def _collect(self, selected: Callable[[Entry], bool], limit: int, has_waited: bool) -> None:
+    async def _take(self, selected: Callable[[Entry], bool], limit: int) -> list[str]:
+        self._on_its_way = {entry: answer for entry, answer in self._on_its_way.items() if not answer.is_lost}
+        due = await chat.due(self.session, selected, but={entry.id for entry in self._on_its_way})
+        fitting = await self._lines_that_fit(due[:limit])
+        taken = await chat.take(self.session, list(fitting))
+        self._on_its_way |= dict.fromkeys(fitting, answers.current())
+        lines = [fitting[entry] for entry in taken]
+        left = len(due) - len(fitting)
+        if fitting and left:
+            lines.append(f"+{left} more unread")
+        return lines
+
+    async def confirm(self) -> None:
+        """Record which mail the client has got."""
         async with self._turn:
-            if self._undelivered:
-                return
-            unread = await chat.unread(self.session, selected, wait_sec=0, just_asked=has_waited)
-            fitting = await self._lines_that_fit(unread[:limit])
-            taken = await chat.take(self.session, list(fitting))
-            self._undelivered = [fitting[entry] for entry in taken]
-            left = len(unread) - len(fitting)
-            if fitting and left:
-                self._undelivered.append(f"+{left} more unread")
+            arrived = [entry for entry, answer in self._on_its_way.items() if answer.has_arrived]
+            await chat.confirm(self.session, arrived)
+            for entry in arrived:
+                del self._on_its_way[entry]
 
     async def _lines_that_fit(self, entries: list[Entry]) -> dict[Entry, str]:
         """The lines of as many entries as one result has room for, and always of the first."""
@@ -81,7 +88,7 @@ class Handles:
         self._by_last_use: dict[Address, Handle] = {}
 
     async def use(self, agent: str, swarm: str | None) -> Handle:
-        """The handle that a call names. The call counts as its heartbeat."""
+        """The handle that a call names. The call counts as its heartbeat, and confirms its earlier answers."""
         host = await self._connect()
         await host.ready()
         address = await swarms.address_of(host, agent, swarm)
@@ -92,4 +99,11 @@ class Handles:
             oldest = next(iter(self._by_last_use))
             await self._by_last_use.pop(oldest).session.forget()
         await swarms.arrive(handle.session)
+        await handle.confirm()
         return handle
+
+    async def confirm_all(self) -> None:
+        """Call this when the client leaves, so that the next one does not get its last answers again."""
+        with suppress(BusError):  # Their mail then comes again, which is better than a loss.
+            for handle in list(self._by_last_use.values()):
+                await handle.confirm()

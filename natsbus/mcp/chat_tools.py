@@ -1,6 +1,5 @@
 """The `chat` tools. Each call names its handle, so one server does for any number of agents."""
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -8,7 +7,6 @@ from pydantic import Field, WithJsonSchema
 
 from natsbus.bus import attempts
 from natsbus.bus.channels import chat, membership, swarms
-from natsbus.bus.host import Host
 from natsbus.bus.session import check_wait
 from natsbus.errors import NothingSent, Refused, Unreachable
 from natsbus.mcp.chat_handles import Handles
@@ -26,9 +24,8 @@ Channels = Annotated[list[str] | str, WithJsonSchema({"type": "array", "items": 
 _LIMIT = 20
 
 
-def tools(connect: Callable[[], Awaitable[Host]]) -> list[TextTool]:
+def tools(handles: Handles) -> list[TextTool]:
     """Make the tools. Their names, signatures and docstrings are what a model reads."""
-    handles = Handles(connect)
 
     async def who(agent: str, role: str | None = None, model: str | None = None, swarm: str | None = None) -> str:
         """Who is here, and the channels. role and model describe you."""

@@ -1,24 +1,29 @@
 """The chat tools over HTTP, as an ASGI app. It keeps no MCP session, so clients outlast its restart."""
 
 import asyncio
-import json
 import os
 import secrets
-from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE, RequestBodyLimitMiddleware
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
+from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.mcp import chat_tools
-from natsbus.mcp.tool import ABANDONED, server
+from natsbus.client import jsonrpc
+from natsbus.mcp import answers, chat_tools
+from natsbus.mcp.answers import Answer
+from natsbus.mcp.chat_handles import Handles
+from natsbus.mcp.tool import server
+from natsbus.node.http_connection import STATE_KEY, HttpConnection
 from natsbus.surroundings import own_home
 
 _SESSION = "mcp-session-id"
-_PEEK_BYTES = 65_536
+_REVISION_WITH_BATCHES = "2025-03-26"
 
 
 class ChatApp:
@@ -51,7 +56,7 @@ class ChatApp:
             raise ValueError("ChatApp needs a bearer token.")
         self._expected = f"bearer {token}".encode()
         self._host = host or Host(own_home(home))
-        mcp_server = server(chat_tools.tools(self._connect), chat_tools.INSTRUCTIONS)
+        mcp_server = server(chat_tools.tools(Handles(self._connect)), chat_tools.INSTRUCTIONS)
         self._app = mcp_server.http_app(
             path="/mcp",
             stateless_http=True,
@@ -62,8 +67,8 @@ class ChatApp:
         )
         self._lifespan: asyncio.Task[None] | None = None
         self._started = asyncio.Event()
-        self._calls: dict[tuple[str, str], asyncio.Event] = {}
-        """The tool calls in progress, by client and call id. Setting the event tells a call that it was abandoned."""
+        self._answers: WeakValueDictionary[tuple[str, jsonrpc.Identifier], Answer] = WeakValueDictionary()
+        """The answers that a call or a chat handle still cares about, by client and call id."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serve one request. An ASGI server calls this.
@@ -88,7 +93,7 @@ class ChatApp:
         if self._lifespan is None:
             self._lifespan = asyncio.create_task(self._run_lifespan())
         await self._started.wait()
-        await self._exchange(scope, receive, send, client=headers.get(_SESSION, ""))
+        await RequestBodyLimitMiddleware(self._serve, DEFAULT_MAX_REQUEST_BODY_SIZE)(scope, receive, send)
 
     def _has_token(self, headers: Headers) -> bool:
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -103,56 +108,106 @@ class ChatApp:
             self._started.set()
             await asyncio.Future()
 
-    async def _exchange(self, scope: Scope, receive: Receive, send: Send, client: str) -> None:
-        """Serve one request, and tell the tool if its caller gives up: by hanging up, or by a notification."""
-        first_parts = await _first_parts(receive)
-        method, call_id = _peek(first_parts)
-        key = (client, call_id)
-        request = _WatchedRequest(first_parts, receive)
-        if method == "initialize":
-            send = _naming_the_client(send)
-        elif method == "tools/call":
-            self._calls[key] = request.abandoned
-        elif method == "notifications/cancelled" and key in self._calls:
-            self._calls[key].set()
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
         try:
-            await self._app({**scope, ABANDONED: request.abandoned}, request.receive, send)
+            body = await request.body()
+        except ClientDisconnect:
+            return
+        exchange = _Exchange(request, send)
+        members = jsonrpc.members_of(body)
+        # A client of the revision with batches need not name it. The inner app refuses any other batch.
+        revision = request.headers.get("mcp-protocol-version", _REVISION_WITH_BATCHES)
+        try:
+            if members and revision == _REVISION_WITH_BATCHES:
+                await self._serve_batch(exchange, members)
+            else:
+                await self._serve_message(exchange, body, exchange.send)
         finally:
-            request.stop_watching()
-            if self._calls.get(key) is request.abandoned:
-                del self._calls[key]
+            exchange.hang_up.cancel()
 
+    async def _serve_batch(self, exchange: "_Exchange", members: list[bytes]) -> None:
+        async def response_to(member: bytes) -> Response:
+            response = Response()
 
-class _WatchedRequest:
-    """Hands a request's body to the inner app, and then watches for the client to hang up."""
+            async def keep(part: Message) -> None:
+                response.status_code = part.get("status", response.status_code)
+                response.body = bytes(response.body) + part.get("body", b"")
 
-    def __init__(self, first_parts: list[Message], receive: Receive) -> None:
-        self.abandoned = asyncio.Event()
-        self._read_ahead = deque(first_parts)
-        self._receive = receive
-        self._body_ended = asyncio.Event()
-        self._hang_up = asyncio.create_task(self._watch())
+            await self._serve_message(exchange, member, keep)
+            return response
 
-    async def receive(self) -> Message:
-        if self._body_ended.is_set():
-            await self._hang_up
-            return {"type": "http.disconnect"}
-        if self._read_ahead:
-            part = self._read_ahead.popleft()
+        responses = await each(response_to, members)
+        bodies = [bytes(response.body) for response in responses if response.body]
+        if responses[0].status_code > 400:  # The request itself is refused, for its origin or its headers.
+            whole = Response(responses[0].body, responses[0].status_code)
+        elif bodies:
+            whole = Response(jsonrpc.joined(bodies), media_type="application/json")
         else:
-            part = await self._receive()
-        if not part.get("more_body"):
-            self._body_ended.set()
-        return part
+            whole = Response(status_code=202)
+        await whole(exchange.request.scope, exchange.request.receive, exchange.send)
+
+    async def _serve_message(self, exchange: "_Exchange", body: bytes, send: Send) -> None:
+        """Have the inner app serve one message, and tell a tool if its caller gives up by a notification."""
+        message = jsonrpc.parse(body)
+        client = exchange.request.headers.get(_SESSION, "")
+        if message.get("method") == "initialize":
+            send = _naming_the_client(send)
+        elif message.get("method") == "tools/call":
+            answer = exchange.new_answer()
+            self._answers[client, jsonrpc.identifier_of(message)] = answer
+            answers.begin(answer)
+        elif cancelled := self._answers.get((client, jsonrpc.cancelled_by(message))):
+            cancelled.abandoned.set()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            if unread:
+                return unread.pop()
+            await asyncio.wait([exchange.hang_up])
+            return {"type": "http.disconnect"}
+
+        await self._app(dict(exchange.request.scope), receive, send)
+
+
+class _Exchange:
+    """A request whose body has been read. It tells the answers in its response what becomes of them."""
+
+    def __init__(self, request: Request, send: Send) -> None:
+        self.request = request
+        self.hang_up = asyncio.create_task(self._watch())
+        self._send = send
+        self._answers: list[Answer] = []
+        # Only the node's own server gives the connection.
+        self._connection: HttpConnection | None = request.scope.get("state", {}).get(STATE_KEY)
+
+    def new_answer(self) -> Answer:
+        answer = Answer()
+        if connection := self._connection:
+            answer.was_dropped = lambda: connection.was_reset
+        if self.hang_up.done():
+            answer.abandoned.set()
+        self._answers.append(answer)
+        return answer
 
     async def _watch(self) -> None:
-        await self._body_ended.wait()
         # After the body, the only thing left to receive is the disconnection.
-        await self._receive()
-        self.abandoned.set()
+        await self.request.receive()
+        self._abandon()
 
-    def stop_watching(self) -> None:
-        self._hang_up.cancel()
+    def _abandon(self) -> None:
+        for answer in self._answers:
+            answer.abandoned.set()
+
+    async def send(self, part: Message) -> None:
+        if part["type"] == "http.response.body" and not part.get("more_body"):
+            # The end of a response also counts as a disconnection, so the watch has to stop first.
+            self.hang_up.cancel()
+            if self._connection and self._connection.transport.is_closing():
+                self._abandon()
+            for answer in self._answers:
+                answer.is_sent = True
+        await self._send(part)
 
 
 def _naming_the_client(send: Send) -> Send:
@@ -165,32 +220,3 @@ def _naming_the_client(send: Send) -> Send:
         await send(message)
 
     return send_with_name
-
-
-async def _first_parts(receive: Receive) -> list[Message]:
-    """Read a request's body, or the start of a long one."""
-    parts = []
-    size = 0
-    while True:
-        part = await receive()
-        parts.append(part)
-        size += len(part.get("body", b""))
-        if not part.get("more_body") or size >= _PEEK_BYTES:
-            return parts
-
-
-class _Peeked(NamedTuple):
-    method: str = ""
-    call_id: str = ""
-    """The id of the call that the request makes or cancels."""
-
-
-def _peek(parts: list[Message]) -> _Peeked:
-    """Look into a JSON-RPC request. One that cannot be read is left for the inner app to judge."""
-    body = b"".join(part.get("body", b"") for part in parts)
-    try:
-        request = json.loads(body)
-        call_id = request["id"] if "id" in request else request["params"]["requestId"]
-        return _Peeked(request["method"], str(call_id))
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return _Peeked()

@@ -11,7 +11,9 @@ from natsbus.bus import attempts
 from natsbus.errors import BusError
 from natsbus.invocation import Lines
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
+from natsbus.mcp.chat_handles import Handles
 from natsbus.mcp.server_session import ServerSession
+from natsbus.mcp.streams import StandardStreams
 from natsbus.mcp.tool import server
 
 
@@ -19,7 +21,8 @@ async def serve(
     served: ServerSession, tool_sets: Collection[str], lines: Lines | None, remark: Callable[[str], None]
 ) -> None:
     """Serve the named sets of tools (`bus`, `legacy`, `chat`) until the client leaves."""
-    mcp_server = _server_with(served, tool_sets)
+    handles = Handles(served.host)
+    mcp_server = _server_with(served, handles, tool_sets)
     arriving = None
     # The chat tools do not use the server's own session, because each call names its handle.
     if "bus" in tool_sets or "legacy" in tool_sets:
@@ -28,11 +31,13 @@ async def serve(
         if lines:
             await _run_on(mcp_server, lines)
         else:
-            # A thread reads standard input, so a cancellation would wait for the client's next line.
-            await asyncio.shield(mcp_server.run_stdio_async(show_banner=False, log_level="ERROR"))
+            streams = StandardStreams()
+            await _run_on(mcp_server, Lines(streams.incoming(), streams.write))
+            await streams.flush(is_last=True)
     finally:
         if arriving:
             arriving.cancel()
+        await handles.confirm_all()
         await served.close()
 
 
@@ -58,7 +63,7 @@ async def _run_on(mcp_server: FastMCP, lines: Lines) -> None:
         await protocol.run(incoming, outgoing, protocol.create_initialization_options())
 
 
-def _server_with(served: ServerSession, tool_sets: Collection[str]) -> FastMCP:
+def _server_with(served: ServerSession, handles: Handles, tool_sets: Collection[str]) -> FastMCP:
     tools = []
     instructions = []
     if "bus" in tool_sets:
@@ -67,7 +72,7 @@ def _server_with(served: ServerSession, tool_sets: Collection[str]) -> FastMCP:
     if "legacy" in tool_sets:
         tools += legacy_tools.tools(served)
     if "chat" in tool_sets:
-        tools += chat_tools.tools(served.host)
+        tools += chat_tools.tools(handles)
         instructions.append(chat_tools.INSTRUCTIONS)
     return server(tools, " ".join(instructions))
 

@@ -4,13 +4,13 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from enum import Enum
 from typing import Any
 
 from fastmcp import FastMCP
-from fastmcp.server.dependencies import get_context, get_http_request
+from fastmcp.server.dependencies import get_context
 from fastmcp.tools import Tool, ToolResult
 from mcp.types import TextContent, ToolAnnotations
 from mcp.types import Tool as Listed
@@ -18,12 +18,11 @@ from pydantic import PrivateAttr, TypeAdapter, ValidationError
 
 from natsbus import __version__
 from natsbus.bus import attempts
-from natsbus.errors import BusError, Refused
+from natsbus.errors import BusError
 from natsbus.model.text import cut, one_line
 
 log = logging.getLogger(__name__)
 
-ABANDONED = "natsbus.abandoned"
 _FIRST_PROGRESS_SEC = 0.5
 _PROGRESS_SEC = 10
 _UNTOLD = ("title", "default", "additionalProperties")
@@ -129,25 +128,6 @@ def calling_conversation() -> str:
     if not conversation and isinstance(turn, dict):
         conversation = turn.get("session_id")
     return conversation if isinstance(conversation, str) else ""
-
-
-async def unless_abandoned(waiting: Coroutine[Any, Any, object]) -> None:
-    """Wait, unless the HTTP caller gives up. With no MCP session, nothing else would cancel the call."""
-    try:
-        abandoned: asyncio.Event = get_http_request().scope[ABANDONED]
-    except RuntimeError:  # on stdio
-        await waiting
-        return
-    work = asyncio.create_task(waiting)
-    giving_up = asyncio.create_task(abandoned.wait())
-    try:
-        await asyncio.wait((work, giving_up), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        work.cancel()
-        giving_up.cancel()
-    if abandoned.is_set():
-        raise Refused("The call was cancelled. Nothing was read.")
-    work.result()
 
 
 def _result(text: str, *, failed: bool = False) -> ToolResult:

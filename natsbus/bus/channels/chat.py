@@ -1,14 +1,18 @@
-"""Chat. A message counts as read once it is shown, and it goes by its number in the stream in place of its id."""
+"""Chat. A message counts as read once it is shown, and it goes by its number in the stream in place of its id.
+
+The answer that shows a message can be lost. So the message is listed as unconfirmed until the client is known to
+have it, and only then is direct chat closed.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from natsbus.bus.channels import membership, swarms
 from natsbus.bus.concurrency import each
-from natsbus.bus.mail import listing, reading, sending
+from natsbus.bus.mail import listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks.claims import Held
+from natsbus.bus.tasks import claims, executing
 from natsbus.errors import NotFound, Refused
 from natsbus.model.address import Address
 from natsbus.model.channel import fits, parse_channel
@@ -48,37 +52,77 @@ def _parse_source(session: Session, source: str | None) -> Address | None:
     return Address.parse(typed)
 
 
-async def unread(
-    session: Session, selected: Callable[[Entry], bool], wait_sec: float, *, just_asked: bool = False
-) -> list[Entry]:
-    """The unread entries that the filter selects. If there are none, it waits for up to `wait_sec`.
-
-    `just_asked` is as for `Session.glance`, and does not go with a wait.
-    """
+async def unread(session: Session, selected: Callable[[Entry], bool], wait_sec: float) -> list[Entry]:
+    """The unread entries that the filter selects. If there are none, it waits for up to `wait_sec`."""
 
     async def look() -> list[Entry]:
-        entries = await listing.unread(session.host, await session.glance(just_asked=just_asked), session.me)
+        entries = await listing.unread(session.host, await session.glance(), session.me)
         return list(filter(selected, entries))
 
     return await session.block(look, session.subjects, wait_sec)
 
 
+async def due(session: Session, selected: Callable[[Entry], bool], but: Collection[str]) -> list[Entry]:
+    """The unread and the unconfirmed entries that the filter selects, oldest first, without the ids in `but`."""
+    host = session.host
+    unconfirmed = await host.store.state.get(_unconfirmed_key(session)) or {}
+    entries = await session.glance(just_asked=True)
+    found = {entry.id: entry for entry in await listing.unread(host, entries, session.me)}
+    open_ids = {entry.id for entry in entries}
+    obsolete = []
+    for message_id in unconfirmed.keys() - found.keys() - set(but):
+        message = await host.mail.find(message_id)
+        if message and (message_id in open_ids or message.to in session.seats.channels):
+            found[message_id] = Entry.of(message)._replace(mentioned=unconfirmed[message_id])
+        else:  # It has been closed or removed since, or the handle has left its channel.
+            obsolete.append(message_id)
+    await _strike_off(session, obsolete)
+    return sorted(entry for entry in found.values() if entry.id not in but and selected(entry))
+
+
 async def take(session: Session, entries: list[Entry]) -> list[Entry]:
     """Mark the entries read. Gives them back, less any delegation that another session has just claimed."""
+    if not entries:
+        return []
+    # The list comes first, so that a crash after any mark leads to a repeat and not to a loss.
+    mentioned_by_id = {entry.id: entry.mentioned for entry in entries}
+    await session.host.store.state.update(_unconfirmed_key(session), lambda old: old | mentioned_by_id, {})
 
     async def taken(entry: Entry) -> bool:
         if entry.post:
             return True
+        await executing.hear_answer(session, entry)
         try:
-            return bool(await reading.mark_read(session, entry))
-        except Held:
+            await claims.take(session, entry)
+        except claims.Held:
             return False
+        return True
 
     kept = await each(taken, entries)
     posts = [entry for entry in entries if entry.post]
     if posts:
         await session.seats.mark_read(posts)
     return [entry for entry, ours in zip(entries, kept, strict=True) if ours]
+
+
+async def confirm(session: Session, entries: list[Entry]) -> None:
+    """Record that the client has these entries. Reading is all that direct chat needs, so this closes it."""
+    direct_chat = [entry for entry in entries if entry.type == "chat" and not (entry.post or entry.delegation)]
+    await each(lambda entry: executing.file(session, entry, "read"), direct_chat)
+    await _strike_off(session, [entry.id for entry in entries])
+
+
+def _unconfirmed_key(session: Session) -> str:
+    """The document under this key has the id of each unconfirmed message, and whether it mentions the session."""
+    return f"unconfirmed.{session.me.key}"
+
+
+async def _strike_off(session: Session, message_ids: list[str]) -> None:
+    def without_them(unconfirmed: dict[str, bool]) -> dict[str, bool]:
+        return {key: mentioned for key, mentioned in unconfirmed.items() if key not in message_ids}
+
+    if message_ids:
+        await session.host.store.state.update(_unconfirmed_key(session), without_them, {})
 
 
 async def _find_parent(session: Session, typed: str) -> Envelope:

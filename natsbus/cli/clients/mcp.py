@@ -36,8 +36,6 @@ async def mcp(
     if home.caller.variable("NATSBUS_JOB"):
         # A job's agent reads the project's files, and with their --as it would take a live session's mail.
         as_ = None
-    if "chat" in tool_sets:  # A chat `read` takes what it returns, so a second attempt would find nothing.
-        invocation().needs_own_process()
     lines = invocation().lines(home)
 
     # The node starts in a thread while fastmcp is imported. A first download of the server then delays no handshake.
