@@ -4,7 +4,10 @@ import json
 import re
 import shlex
 import stat
+import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -181,7 +184,9 @@ VALUES = st.recursive(
 
 @given(st.dictionaries(KEYS, VALUES), st.dictionaries(KEYS, VALUES), st.sampled_from([" ", "\n", " // c\n", "/* , */"]))
 def test_an_edited_text_means_the_new_document(old, new, gap):
-    edited = jsonc.edit(json.dumps(old, indent=0).replace("\n", gap), new)
+    text = json.dumps(old, indent=0).replace("\n", gap)
+    edited = jsonc.edit(text, new)
+    assert [edited.count(comment) for comment in ("// c", "/* , */")] == [text.count("// c"), text.count("/* , */")]
     assert json.dumps(jsonc.loads(edited), sort_keys=True) == json.dumps(new, sort_keys=True)
 
 
@@ -256,7 +261,7 @@ def test_each_way_of_writing_a_toml_table_keeps_its_meaning(wishes, text):
     assert document["mcp_servers"].pop("natsbus") == entries.server(CLIENTS["codex"], wishes)
     assert document == {"mcp_servers": {}} | tomllib.loads(text)
     run("codex", wishes, remove=True)
-    assert load(path) == tomllib.loads(text)
+    assert path.read_text() == text
 
 
 def test_a_linked_file_stays_a_link(wishes, tmp_path):
@@ -266,6 +271,105 @@ def test_a_linked_file_stays_a_link(wishes, tmp_path):
     assert link.is_symlink() and "natsbus" in load(target)["mcpServers"]
     run("claude", wishes, remove=True)
     assert link.is_symlink() and target.read_text() == "{}\n"
+
+
+async def test_the_users_comments_in_and_around_our_toml_table_stay(cold):
+    theirs = '[mcp_servers.other]\r\ncommand = "#x"\n\n# about the theme\n[tui]\ntheme = "dark"\n'
+    save(path := cold.cwd / ".codex/config.toml", theirs)
+    await cold.cli("setup", "codex")
+    assert "# about the theme\n[tui]" in path.read_text()
+    ours, after = path.read_bytes().decode().split("# about")
+    ours = (
+        ours.replace("natsbus]", "natsbus] # header").replace('["-P"', '[ # array\n"-P"').replace(" 660", " 660 # why")
+    )
+    ours = ours.replace("NATSBUS_HOME =", "# variable\nNATSBUS_HOME =")
+    save(path, f"{ours}# after\n\n# about{after}")
+    comments = re.findall(r"# [a-z ]+", path.read_text())
+    assert len(comments) >= 5
+
+    await cold.up()
+    for flags in (["--tools", "chat"], ["--http"], [], ["--remove"]):
+        await cold.cli("setup", "codex", *flags)
+        assert sorted(re.findall(r"# [a-z ]+", path.read_text())) == sorted(comments)
+    assert load(path) == tomllib.loads(theirs)
+    assert path.read_bytes().startswith(b'[mcp_servers.other]\r\ncommand = "#x"\n')
+    assert path.read_text().endswith('# after\n\n# about the theme\n[tui]\ntheme = "dark"\n')
+
+    save(path, 'model = "o3"\n')
+    await cold.cli("setup", "codex")
+    save(path, path.read_text() + "\n# [mcp_servers.old]\n# command = 1\n")
+    await cold.cli("setup", "codex", "--remove")
+    assert path.read_text() == 'model = "o3"\n\n# [mcp_servers.old]\n# command = 1\n'
+
+
+async def test_what_the_user_added_to_our_entries_stays_or_is_kept_in_a_copy(cold):
+    def copies(done):
+        paths = [Path(path) for path in re.findall(r"as it was is at (\S+)\.\n", done.stderr)]
+        assert all(stat.S_IMODE(path.stat().st_mode) == 0o600 for path in paths)
+        return [path.read_text() for path in paths]
+
+    await cold.cli("setup", "codex")
+    config = cold.cwd / ".codex/config.toml"
+    hooks = cold.cwd / ".codex/hooks.json"
+    save(config, config.read_text().replace("env_vars = [", 'env_vars = ["MINE", ') + 'KEY = "hunter2"\n')
+    save(hooks, edited_hooks := re.sub(r'(hook stop [^"]*)', r"\1 && say done", hooks.read_text()))
+    assert copies(await cold.cli("setup", "codex", "--tools", "chat")) == [edited_hooks]
+    server = load(config)["mcp_servers"]["natsbus"]
+    assert "MINE" in server["env_vars"] and server["env"]["KEY"] == "hunter2"
+
+    edited_config = config.read_text()
+    done = await cold.cli("setup", "codex", "--remove")
+    assert copies(done) == [edited_config] and tree(cold.cwd) == {}
+    assert "env.KEY" in done.stderr and "hunter2" not in done.stderr
+
+
+def cut_at(size, *, crash):
+    """A natsbus that cannot write beyond a file's first `size` bytes, and that fails there or dies."""
+    steps = [
+        "import resource, signal",
+        "from natsbus.__main__ import main",
+        f"signal.signal(signal.SIGXFSZ, signal.{'SIG_DFL' if crash else 'SIG_IGN'})",
+        "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))",
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))",
+        "main()",
+    ]
+    return [sys.executable, "-B", "-c", "; ".join(steps)]
+
+
+async def test_a_hard_link_stays_and_a_write_that_is_cut_short_loses_nothing(cold, tmp_path):
+    save(dotfile := tmp_path / "dotfiles/codex.toml", THEIR_TOML)
+    dotfile.chmod(0o664)
+    (path := cold.cwd / ".codex/config.toml").parent.mkdir()
+    path.hardlink_to(dotfile)
+    size = len(THEIR_TOML) + 10
+    await cold.cli("setup", "codex", program=cut_at(size, crash=False), code=1)
+    assert tree(path.parent) == {path: THEIR_TOML.encode()}
+
+    await cold.cli("setup", "codex", program=cut_at(size, crash=True), code=None)
+    refusal = await cold.cli("setup", "codex", code=1)
+    assert dotfile.read_text() != THEIR_TOML
+    subprocess.run(re.search("`(cp .*?)`", refusal.stderr)[1], shell=True, check=True)
+
+    await cold.cli("setup", "codex")
+    assert "natsbus" in load(dotfile)["mcp_servers"]
+    await cold.cli("setup", "codex", "--remove")
+    assert path.samefile(dotfile) and tree(path.parent) == {path: THEIR_TOML.encode()}
+
+    save(dotfile, "")
+    await cold.cli("setup", "codex")
+    await cold.cli("setup", "codex", "--remove")
+    assert path.samefile(dotfile) and dotfile.read_text() == ""
+    dotfile.unlink()
+    await cold.cli("setup", "codex", umask=0o077)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o664
+
+
+def test_a_file_that_its_client_saves_meanwhile_is_left_alone(wishes):
+    changes = plan(CLIENTS["claude"], wishes)
+    save(wishes.project / ".mcp.json", '{"saved": "meanwhile"}')
+    before = tree(wishes.project)
+    assert [change.action for change in apply(changes, wishes)] == ["skipped", "unchanged", "unchanged"]
+    assert tree(wishes.project) == before
 
 
 @given(st.text(st.characters(exclude_characters="\x00/", codec="utf-8"), min_size=1))

@@ -1,6 +1,7 @@
 """A client's JSON or TOML file, edited so that all else in it stays."""
 
 import re
+import shlex
 import tomllib
 from collections.abc import MutableMapping
 from pathlib import Path
@@ -10,7 +11,8 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from natsbus.errors import Refused
-from natsbus.setup import jsonc
+from natsbus.model.caller import Tells, variables_that_tell
+from natsbus.setup import jsonc, toml_layout
 from natsbus.setup.clients import CLIENTS, Client
 from natsbus.setup.clients.client import Rule
 from natsbus.setup.entries import hook_words
@@ -18,7 +20,10 @@ from natsbus.setup.entries import hook_words
 SERVER = "natsbus"
 
 _BOM = "\ufeff"
-_OUR_VARIABLES = ("NATSBUS_HOME", "AB_CWD")
+_OUR_NAMES = ("NATSBUS_HOME", "AB_CWD", "Authorization")
+"""What `setup` puts among a server's variables or headers."""
+_FORWARDED = "env_vars"
+_OUR_HOOK_KEYS = {"type", "command", "args", "timeout", "asyncRewake"}
 
 # The keys that say how the server is reached belong to `setup`, in whichever client's spelling they stand.
 _TRANSPORT = {"command", "args"} | {
@@ -67,16 +72,10 @@ class Config:
         return text
 
     def _as_toml(self) -> str:
-        text = tomlkit.dumps(self._document).rstrip("\n")
+        text = toml_layout.with_code_of(tomlkit.dumps(self._document), self._source)
         if not _means(text, self._document):
             raise Refused("its tables cannot be edited safely, so give each server a [header] of its own")
-        if not text:
-            return ""
-        if self.before.endswith("\n") or not self.before:
-            text += "\n"
-        if "\r\n" in self.before:
-            text = text.replace("\n", "\r\n")
-        return text
+        return text if text.strip() else ""
 
     def _as_json(self) -> str:
         try:
@@ -98,18 +97,34 @@ class Config:
             del self._document[key]
 
     def set_server(self, client: Client, entry: dict[str, Any]) -> None:
-        """Add or update our entry. Keys and variables that the user has put in it stay."""
+        """Add or update our entry. Keys, variables and headers that the user has put in it stay."""
         key = client.servers_key
         old = self.server(key)
-        if client.variables_key in entry:
-            variables = _table(old, client.variables_key)
-            users_own = {name: value for name, value in variables.items() if name not in _OUR_VARIABLES}
-            entry = entry | {client.variables_key: users_own | entry[client.variables_key]}
+        entry = dict(entry)
+        for name, users_own in _added_to_transport(old, client).items():
+            if name == _FORWARDED and name in entry:
+                entry[name] = [*entry[name], *users_own]
+            elif name in entry:
+                entry[name] = users_own | entry[name]
         entry = {name: value for name, value in entry.items() if value}
         if old:
             _update_server(old, entry)
         else:
             self._add_server(key, entry)
+
+    def additions(self, client: Client) -> set[str]:
+        """The names of what the user has added to our server and our hooks."""
+        server = self.server(client.servers_key)
+        ours = {*_TRANSPORT, *client.server_timeouts()}
+        if client.trust and server.get(client.trust[0]) == client.trust[1]:
+            ours.add(client.trust[0])
+        found = set(server) - ours
+        for key, users_own in _added_to_transport(server, client).items():
+            found |= {f"{key}.{name}" for name in users_own}
+        for event, groups in _table(self._document, "hooks").items():
+            if isinstance(groups, list) and any(map(_is_edited, groups)):
+                found.add(f"hooks.{event}")
+        return found
 
     def _add_server(self, key: str, entry: dict[str, Any]) -> None:
         if self._document.get(key) is None:
@@ -246,6 +261,17 @@ def _table(parent: Table, key: str) -> Table:
     return value
 
 
+def _added_to_transport(server: Table, client: Client) -> dict[str, Any]:
+    """The user's own variables, headers and forwarded variables in our entry, under the key of each."""
+    added: dict[str, Any] = {}
+    for key in (client.variables_key, client.headers_key):
+        added[key] = {name: value for name, value in _table(server, key).items() if name not in _OUR_NAMES}
+    if isinstance(server.get(_FORWARDED), list):
+        ours = variables_that_tell(Tells.BUS, Tells.SESSION)
+        added[_FORWARDED] = [name for name in server[_FORWARDED] if name not in ours]
+    return added
+
+
 def _update_server(old: Table, entry: dict[str, Any]) -> None:
     """Replace the transport, and add what is missing. A timeout that the user has changed stays."""
     for name in list(old):
@@ -261,6 +287,18 @@ def _members(group: object) -> list[Any]:
     if isinstance(group, dict) and isinstance(group.get("hooks"), list):
         return list(group["hooks"])
     return []
+
+
+def _is_edited(group: Any) -> bool:
+    """Whether a group has a hook of ours that the user has given a matcher, another key or more to run."""
+    for hook in _members(group):
+        words = hook_words(hook)
+        if not words:
+            continue
+        is_plain_command = hook["command"] in (words[0], shlex.join(words))
+        if not is_plain_command or hook.keys() - _OUR_HOOK_KEYS or group.keys() - {"hooks"}:
+            return True
+    return False
 
 
 def _without_ours(groups: list[Any]) -> list[Any]:

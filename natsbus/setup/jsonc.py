@@ -52,6 +52,10 @@ def edit(text: str, document: dict[str, Any]) -> str:
     return text[:start] + _edited(text[start:end], document, style) + text[end:]
 
 
+def _comments(text: str) -> list[str]:
+    return [comment for comment in _STRING_OR_COMMENT.findall(text) if comment]
+
+
 def _without_comments(text: str) -> str:
     return _blanked(text, _STRING_OR_COMMENT)
 
@@ -78,7 +82,8 @@ def _edited(source: str, new: object, style: _Style) -> str:
         return _edited_object(source, old, new, style)
     if isinstance(old, list) and isinstance(new, list):
         return _edited_list(source, old, new, style)
-    return _written(new, style)
+    comments = [comment + style.newline + style.margin for comment in _comments(source)]
+    return "".join(comments) + _written(new, style)
 
 
 def _edited_object(source: str, old: dict[str, Any], new: dict[str, Any], style: _Style) -> str:
@@ -193,9 +198,8 @@ def _remove(source: str, position: int, style: _Style) -> str:
         head = head[:comma] + head[comma + 1 :]
 
     line_break = style.newline + _style_of(source, member, style).margin
-    for found in _STRING_OR_COMMENT.finditer(source, member.start, end):
-        if found[1]:
-            head += line_break + found[1]
+    for comment in _comments(source[member.start : end]):
+        head += line_break + comment
     would_be_commented_out = _without_comments(head + "x").endswith(" ") and not re.match(r"[ \t]*\r?\n", tail)
     if would_be_commented_out:
         head += line_break

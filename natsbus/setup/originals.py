@@ -53,5 +53,10 @@ def restored(home: Home, path: Path, stripped: str) -> str:
         return stripped
 
 
+def copy_path(home: Home, path: Path, text: str) -> Path:
+    """Where a file's text is kept when something that the user has added to natsbus's entries has to go."""
+    return home.path / "setup" / f"{digest(text, 10)}-{path.name}"
+
+
 def _record(home: Home, path: Path) -> Path:
     return home.path / "setup" / f"{digest(str(path), 20)}.json"

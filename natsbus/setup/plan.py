@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from natsbus.errors import Refused
 from natsbus.home.folder import write_file
-from natsbus.setup import entries, originals
+from natsbus.setup import entries, originals, saving
 from natsbus.setup.clients import CLIENTS, Client
 from natsbus.setup.config import Config, read_exactly
 from natsbus.setup.originals import Original
@@ -34,6 +34,8 @@ class Change(NamedTuple):
     """Why the file is left alone."""
     original: Original | None = None
     """What `--remove` will need in order to give back the text from before."""
+    dropped: tuple[str, ...] = ()
+    """What the user had added to natsbus's entries, and cannot stay. The text from before is then kept in the home."""
 
     @property
     def action(self) -> str:
@@ -68,6 +70,7 @@ def plan(client: Client, wishes: Wishes, *, remove: bool = False, together: Coll
     changes = []
     for path in paths:
         try:
+            saving.require_whole(path)
             if path == files.skill:
                 wanted = not remove and not _borrows_skill(client, wishes, together)
                 change = _plan_own_file(path, MARK, skill(client, wishes) if wanted else "")
@@ -75,6 +78,7 @@ def plan(client: Client, wishes: Wishes, *, remove: bool = False, together: Coll
                 change = _plan_own_file(path, entries.PLUGIN_MARK, "" if remove else entries.plugin(client, wishes))
             else:
                 change = _plan_config(path, client, wishes, remove)
+                change = change._replace(dropped=_dropped(change, client))
         except Refused as error:
             change = Change(path, fault=str(error))
         changes.append(change)
@@ -118,6 +122,14 @@ def _plan_config(path: Path, client: Client, wishes: Wishes, remove: bool) -> Ch
         original = originals.difference(_without_natsbus(path, after, client, wishes), before)
     secret = wishes.http is not None and path == files.server
     return Change(path, before, after, secret=secret, private=private, original=original)
+
+
+def _dropped(change: Change, client: Client) -> tuple[str, ...]:
+    if not change.alters_file:
+        return ()
+    before = Config(change.path, change.before).additions(client)
+    after = Config(change.path, change.after).additions(client)
+    return tuple(sorted(before - after))
 
 
 def _without_natsbus(path: Path, text: str, client: Client, wishes: Wishes) -> str:
@@ -178,12 +190,12 @@ def _plan_borrowers(client: Client, wishes: Wishes, remove: bool, together: Coll
 
 def apply(changes: list[Change], wishes: Wishes, *, remove: bool = False) -> list[Change]:
     """Make all of a client's changes, or none. The one that failed comes back with its fault."""
-    root = wishes.project or wishes.home.caller.user_folder
+    changes = _all_or_nothing(list(map(_unless_outdated, changes)))
     for position, change in enumerate(changes):
-        made = _apply(change, root)
+        made = _apply(change, wishes)
         if made.fault and not change.fault:
             for earlier in reversed(changes[:position]):
-                _apply(Change(earlier.path, earlier.after, earlier.before), root)
+                _apply(Change(earlier.path, earlier.after, earlier.before), wishes)
             return _all_or_nothing([*changes[:position], made, *changes[position + 1 :]])
 
     for change in changes:
@@ -195,16 +207,28 @@ def apply(changes: list[Change], wishes: Wishes, *, remove: bool = False) -> lis
     return changes
 
 
-def _apply(change: Change, root: Path) -> Change:
-    """Make a change, and give it back with a fault if it failed. Folders under `root` that it empties go too."""
+def _unless_outdated(change: Change) -> Change:
+    """A client that is running saves its own files, and what it has just saved must not be overwritten."""
+    with suppress(Refused):
+        if not change.alters_file or read_exactly(change.path) == change.before:
+            return change
+    return change._replace(fault="another program is changing it")
+
+
+def _apply(change: Change, wishes: Wishes) -> Change:
+    """Make a change, and give it back with a fault if it failed. The folders that it empties go too."""
+    root = wishes.project or wishes.home.caller.user_folder
     path = change.path
     try:
+        if change.dropped:
+            wishes.home.create()
+            write_file(originals.copy_path(wishes.home, path, change.before), change.before)
         if not change.alters_file:
             if change.secret and not change.fault:
                 path.chmod(_OWNER_ONLY)
         elif path.exists() and not os.access(path, os.W_OK):
             return change._replace(fault="it is read-only")
-        elif change.after or path.is_symlink():
+        elif change.after or saving.is_linked(path):
             _write(change)
         else:
             path.unlink()
@@ -217,7 +241,7 @@ def _apply(change: Change, root: Path) -> Change:
 def _write(change: Change) -> None:
     path = change.path
     text = change.after
-    # A link's target is in somebody's dotfiles. It is never deleted, so it must stay a valid file.
+    # A linked file is never deleted, so it must stay a valid file.
     if not text and path.suffix in (".json", ".jsonc"):
         text = "{}\n"
 
@@ -227,8 +251,7 @@ def _write(change: Change) -> None:
         mode = stat.S_IMODE(path.stat().st_mode)
     else:
         mode = 0o644
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_file(path, text.encode(errors="backslashreplace"), mode)
+    saving.save(path, text.encode(errors="backslashreplace"), mode)
 
 
 def _remove_empty_folders(folder: Path, root: Path) -> None:

@@ -14,6 +14,7 @@ from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.model.address import Address
+from natsbus.setup import originals
 from natsbus.setup.clients import CLIENTS, DEFAULT_CLIENT, NAMES, Client
 from natsbus.setup.plan import Change, apply, plan
 from natsbus.setup.wishes import Wishes, http_endpoint, is_user_folder, project_folder
@@ -68,6 +69,7 @@ def setup(
         changes[one] = plan(one, wishes, remove=remove, together=together)
         if not dry_run:
             changes[one] = apply(changes[one], wishes, remove=remove)
+            _tell_what_was_dropped(changes[one], home)
 
     if as_json:
         files = [_fields(one, change, dry_run) for one in clients for change in changes[one]]
@@ -110,6 +112,14 @@ def _own_script() -> Path | None:
     """The `natsbus` script that is running, or None under `python -m natsbus`."""
     script = Path(sys.argv[0]).absolute()
     return script if script.name == "natsbus" else None
+
+
+def _tell_what_was_dropped(changes: list[Change], home: Home) -> None:
+    for change in changes:
+        if change.dropped:
+            copy = originals.copy_path(home, change.path, change.before)
+            remark(f"What you had added to natsbus's entries in {change.path} is gone: {', '.join(change.dropped)}.")
+            remark(f"The file as it was is at {copy}.")
 
 
 def _diff(change: Change) -> str:
