@@ -8,8 +8,9 @@ import pytest
 from natsbus.errors import Refused
 from natsbus.importing.files import stamp
 from natsbus.importing.importer import Importer
-from natsbus.importing.source import format_of, read_messages, renumbered
-from tests.rig import SAMPLES, texts, woken
+from natsbus.importing.source import format_of, read_contents, renumbered
+from tests.hosts import another_host, link
+from tests.rig import PATIENCE, SAMPLES, texts, woken
 from tests.test_upkeep import sweep
 
 TASK = "msg-20261020T081500Z-a1b2c3d4"
@@ -35,7 +36,8 @@ def read(folder):
     def skip(path, reason):
         skipped[path.name] = reason
 
-    return [old[1:] for _, old in renumbered(read_messages(folder, format_of(folder), skip), skip)], skipped
+    contents = read_contents(folder, format_of(folder), skip)
+    return [old[1:] for _, old in renumbered(contents.messages, skip)], skipped
 
 
 def write(path, **fields):
@@ -138,6 +140,85 @@ async def test_a_delegation_from_the_other_machine_is_answered_there(team, kai):
     assert (await bring(kai, team)).waits == 1
     result = await kai.reply("far", "done")
     assert (result.to, result.queued) == ("alita@mini/night", True)
+
+
+def write_wait(team, task_id, **fields):
+    path = team / f"waits/alita/@work-hub/{task_id}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    wait = {"v": 1, "task_id": task_id, "description": f"about {task_id}", "created_at": "2026-10-01T10:00:00Z"}
+    path.write_text(json.dumps(wait | {"deadline": None, "state": "expected"} | fields))
+
+
+async def waits_of(bus):
+    return {wait.task_id: wait.state for wait in (await bus.waits(include_closed=True)).waits}
+
+
+async def test_mail_in_transit_reaches_its_host_once_and_can_be_answered(rig, team, alita, tmp_path):
+    task = {"from": "alita", "from_session": "alita/work-hub", "type": "request", "kind": "delega", "task_id": "t-far"}
+    write(team / "outbox/mini/nora/@night/far.json", **task, payload="to the session", context={"host": "laptop"})
+    write(team / "outbox/mini/zoe/note.json", payload="to the agent")
+    write_wait(team, "t-far", delegated_to="nora@mini/night")
+    assert (await rig.json("import", team))["imported"] == 5
+    assert "zoe" not in rig.home.roster().agents
+
+    mini = (await link(rig, await another_host(rig, "mini"))).mini
+    nora = await mini.bus("nora/night")
+    assert await texts(await mini.bus("zoe/any"), wait_sec=PATIENCE) == ["to the agent"]
+    # The older tool had delivered this one, and was stopped before it emptied its outbox.
+    write(tmp_path / "minis/inboxes/zoe/note.json", payload="to the agent")
+    assert (await mini.json("import", tmp_path / "minis"))["imported"] == 0
+    assert (await rig.json("import", team))["imported"] == 0
+
+    (row,) = (await nora.inbox()).messages
+    result = await nora.reply(row.id, "done")
+    assert [one.id for one in await alita.watch(PATIENCE)] == [result.id]
+    assert (await alita.close(result.id)).wait == "closed"
+
+
+async def test_each_old_wait_comes_in_once_as_it_stood(rig, team, alita, kai):
+    write_wait(team, "t-fuso01", state="closed")  # Its delegation is still open.
+    write_wait(team, "t-outside", delegated_to="a contractor", deadline="2099-01-01T00:00:00Z")
+    write_wait(team, "t-late", deadline="2020-01-01T00:00:00Z")
+    write_wait(team, "t-expired", state="expired")
+    write_wait(team, "t-cancelled", state="cancelled")
+    write_wait(team, "t-answered")
+    write(team / "inboxes/alita/result.json", type="response", payload={"summary": "ok", "task_id": "t-answered"})
+    write_wait(team, "t-odd", state="puzzled")
+    report = await rig.json("import", team, code=1)
+    (skipped,) = report["skipped"]
+    assert report["waits"] == 6 and "puzzled" in skipped["reason"]
+    ended = {"t-fuso01": "closed", "t-cancelled": "closed", "t-expired": "expired"}
+    assert await waits_of(alita) == ended | {"t-outside": "open", "t-late": "open", "t-answered": "open"}
+    (outside,) = [wait for wait in (await alita.waits()).waits if wait.task_id == "t-outside"]
+    assert (outside.description, outside.delegated_to) == ("about t-outside", "a contractor")
+    assert outside.deadline.startswith("2099")
+    assert await woken(alita, everything=True) == []
+
+    result = await kai.send(alita.address, "signed", type="response", task_id="t-outside")
+    assert await woken(alita) == [result.id]
+    assert [(await alita.close(one)).wait for one in (result.id, "result")] == ["closed", "closed"]
+    await sweep(alita)
+    assert "t-outside" not in await waits_of(alita)
+
+    write_wait(team, "t-late", state="closed")
+    assert (await rig.json("import", team, code=1))["waits"] == 0
+    assert await waits_of(alita) == {"t-fuso01": "closed", "t-late": "closed"}
+
+
+async def test_all_that_an_import_leaves_behind_is_named(rig, team, projects):
+    left_out = {
+        team: ["centralino.db", "inboxes/kai/.half.json.tmp", "outbox/kai.jsonl", "threads/a/b.jsonl"],
+        projects: ["pending/old.json~", "triage_logs/a.json", "webhooks.json"],
+    }
+    write(team / "outbox/mini/nora/far.json")
+    (team / "inboxes/kai/.read").mkdir()
+    (team / ".DS_Store").touch()
+    for home, names in left_out.items():
+        for name in names:
+            write(home / name)
+    named = ["centralino.db", "inboxes/kai/.half.json.tmp", "outbox/kai.jsonl", "threads/"]
+    assert (await rig.json("import", team))["left_out"] == named
+    assert "pending/old.json~, triage_logs/, webhooks.json" in (await rig.cli("import", projects)).stderr
 
 
 async def test_each_unreadable_file_is_named_and_the_rest_comes_in(rig, team, kai):

@@ -58,4 +58,4 @@ def _roster(projects: dict[str, Any]) -> dict[str, Any]:
     return {"rules": rules}
 
 
-FORMAT = Format("Agent Inbox", ("pending", "done"), _read, "projects.json", _roster)
+FORMAT = Format("Agent Inbox", {"pending": _read, "done": _read}, "projects.json", _roster)

@@ -43,6 +43,23 @@ def walk(folder: Path, skip: Skip) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
+def all_but(folder: Path, paths: set[Path]) -> list[str]:
+    """Name what else is in a folder. A subfolder that has none of these paths is named as a whole."""
+    partly_read = {parent for path in paths for parent in path.parents}
+    names = []
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        for name in [*folders, *files]:
+            path = Path(parent, name)
+            if path in paths or path in partly_read or name == ".DS_Store":
+                continue
+            if name in files:
+                names.append(str(path.relative_to(folder)))
+            elif any(inner_files for _, _, inner_files in os.walk(path)):
+                names.append(f"{path.relative_to(folder)}/")
+        folders[:] = [name for name in folders if Path(parent, name) in partly_read]
+    return sorted(names)
+
+
 def read_object(path: Path) -> dict[str, Any]:
     """Read a file that holds one JSON object, or raise `Refused` with the reason."""
     try:

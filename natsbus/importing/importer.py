@@ -1,6 +1,5 @@
-"""Storing an older home's roster and messages. Every step can be repeated, so an import can be interrupted."""
+"""Storing an older home's roster, messages and waits. Any step can be repeated, so an import can be interrupted."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,18 +8,16 @@ from natsbus.bus.host import Host
 from natsbus.bus.tasks import executing, ledger
 from natsbus.errors import Refused
 from natsbus.home.folder import read_text
-from natsbus.importing.files import find, read_object
+from natsbus.importing.files import all_but, find, read_object
 from natsbus.importing.old import Format, OldMessage
 from natsbus.importing.roster import merge_roster
-from natsbus.importing.source import format_of, read_messages, renumbered
+from natsbus.importing.source import format_of, read_contents, renumbered
+from natsbus.importing.waits import import_wait, open_afresh
 from natsbus.model import times
 from natsbus.model.address import Address, fold
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
 from natsbus.model.roster import Roster
-from natsbus.model.wait import Wait
-
-_NOTE = 2000
 
 
 @dataclass
@@ -35,6 +32,8 @@ class Report:
     known: int = 0
     """Messages that an earlier import brought."""
     skipped: list[dict[str, str]] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """The files and folders of the older home that natsbus has no place for."""
     warnings: list[str] = field(default_factory=list)
 
     def skip(self, path: Path, reason: str) -> None:
@@ -55,9 +54,10 @@ class Importer:
         """Import the folder. `progress` hears how many messages are done, and how many there are."""
         report = self._report
         self._import_roster()
-        old_messages = read_messages(self._folder, self._format, report.skip)
-        messages = renumbered(old_messages, report.skip)
-        self._add_unknown_agents({old.message.to.agent for _, old in messages})
+        contents = read_contents(self._folder, self._format, report.skip)
+        messages = renumbered(contents.messages, report.skip)
+        recipients = {old.message.to.agent for _, old in messages if not old.in_transit}
+        self._add_unknown_agents(recipients | {wait.agent for wait in contents.waits})
         # They are stored one at a time, because the order in the stream is the order of a thread.
         for done, (old_id, old) in enumerate(messages, 1):
             try:
@@ -65,8 +65,17 @@ class Importer:
             except Refused as error:
                 report.skip(old.path, str(error))
             progress(done, len(messages))
+        # The wait of an open delegation has come with its message by now, and so follows that.
+        for wait in contents.waits:
+            report.waits += await import_wait(self._host, wait)
         await self._host.inboxes.catch_up(save=True)
+        report.left_out = self._left_out(contents.paths)
         return report
+
+    def _left_out(self, read: set[Path]) -> list[str]:
+        skipped = {Path(one["path"]) for one in self._report.skipped}
+        settings = {find(self._folder, name) for name in (self._format.roster_file, "HOST")}
+        return all_but(self._folder, read | skipped | set(filter(None, settings)))
 
     def _import_roster(self) -> None:
         report = self._report
@@ -115,15 +124,20 @@ class Importer:
             return sender._replace(host=host)
         return self._host.site.here(sender)
 
-    def _addressed_here(self, message: Envelope) -> Envelope:
+    def _addressed(self, old: OldMessage) -> Envelope:
         site = self._host.site
-        if message.to.host not in ("", self._own_name, site.host):
-            raise Refused(f"It is for {message.to}. Import it on {message.to.host}.")
-        return message._replace(sender=self._sender(message.sender), to=site.here(message.to))
+        to = old.message.to
+        if to.host in ("", self._own_name, site.host):
+            to = site.here(to)
+        elif old.in_transit:
+            to = site.on(to.host, to)
+        else:
+            raise Refused(f"It is for {to}. Import it on {to.host}.")
+        return old.message._replace(sender=self._sender(old.message.sender), to=to)
 
     async def _import_message(self, old_id: str, old: OldMessage) -> None:
         mail = self._host.mail
-        message = self._addressed_here(old.message)
+        message = self._addressed(old)
         data = message.encode()
         mark = await mail.peek_mark(message.to, message.id)
         earlier = await mail.find(message.id)
@@ -171,13 +185,5 @@ class Importer:
         sender = message.sender
         if sender.shared or sender.host in self._other_hosts:
             return False
-        if await self._host.waits.find(sender, str(message.task_id), ended=True):
-            return False
-        return await ledger.register(self._host, _wait_for(message, time.time()))
-
-
-def _wait_for(message: Envelope, now: float) -> Wait:
-    """The wait starts afresh. Its old quiet hours, or a deadline that has passed, would end it on arrival."""
-    wait = ledger.wait_for(message)
-    deadline = 0 if wait.overdue(now) else wait.deadline
-    return wait._replace(created=min(times.unstamp(message.ts), now), deadline=deadline)
+        wait = ledger.wait_for(message)._replace(created=times.unstamp(message.ts))
+        return await open_afresh(self._host, wait)

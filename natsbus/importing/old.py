@@ -9,6 +9,7 @@ from natsbus.importing.files import Fields, stamp
 from natsbus.model import times
 from natsbus.model.address import Address
 from natsbus.model.message import Envelope
+from natsbus.model.wait import Wait
 
 
 class OldMessage(NamedTuple):
@@ -19,19 +20,25 @@ class OldMessage(NamedTuple):
     """Empty while it is open."""
     status: str = ""
     note: str = ""
+    in_transit: bool = False
+    """The older tool had yet to take it to its recipient's host."""
+
+
+Reader = Callable[[Path, tuple[str, ...], Fields], OldMessage | Wait]
+"""Given a file, the folders between the home and it, and its fields."""
 
 
 class Format(NamedTuple):
     """How to read the home of one older tool."""
 
     tool: str
-    folders: tuple[str, ...]
-    """The folders of the home that hold messages."""
-    read_message: Callable[[Path, tuple[str, ...], Fields], OldMessage]
-    """Given the file, the folders between the home and it, and its fields."""
+    readers: dict[str, Reader]
+    """The folders of the home that are imported, each with what reads its files."""
     roster_file: str
     read_roster: Callable[[dict[str, Any]], dict[str, Any]]
     """Turns the roster file's content into the form of `AGENT_MAP.json`."""
+    logs: tuple[str, ...] = ()
+    """Patterns for the files in those folders that only list what was sent."""
 
 
 def address(typed: str, field: str) -> Address:

@@ -1,52 +1,74 @@
-"""An older home: which tool wrote it, and its messages with the ids that they get here."""
+"""An older home: which tool wrote it, what it holds, and its messages with the ids that they get here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from natsbus.errors import NotFound, Refused
 from natsbus.importing import agent_inbox, team_os
 from natsbus.importing.files import Fields, Skip, find, read_object, walk
-from natsbus.importing.old import Format, OldMessage
+from natsbus.importing.old import Format, OldMessage, Reader
 from natsbus.model import ids
 from natsbus.model.message import Envelope, label
 from natsbus.model.text import quoted
+from natsbus.model.wait import Wait
 
 
 def format_of(folder: Path) -> Format:
     if not folder.is_dir():
         raise NotFound(f"{quoted(folder)} is not a folder. Give the older tool's home, such as ~/.agent-team-os.")
-    for known in (team_os.FORMAT, agent_inbox.FORMAT):
-        if any(find(folder, name) for name in (known.roster_file, *known.folders)):
-            return known
+
+    def signs(known: Format) -> int:
+        return sum(find(folder, name) is not None for name in (known.roster_file, *known.readers))
+
+    likeliest = max(team_os.FORMAT, agent_inbox.FORMAT, key=signs)
+    if signs(likeliest):
+        return likeliest
     raise Refused(
         f"{folder} is not the home of agent-bus-mcp (AGENT_MAP.json, inboxes/) or of Agent Inbox "
         "(projects.json, pending/). Give the folder that holds those."
     )
 
 
-def read_messages(folder: Path, known: Format, skip: Skip) -> Iterator[OldMessage]:
-    """Yield each message of an older home. A file that cannot be read goes to `skip`."""
-    for name in known.folders:
+class Contents(NamedTuple):
+    messages: list[OldMessage]
+    waits: list[Wait]
+    paths: set[Path]
+    """The files that these were read from."""
+
+
+def read_contents(folder: Path, known: Format, skip: Skip) -> Contents:
+    """Read the messages and the waits of an older home. A file that cannot be read goes to `skip`."""
+    contents = Contents([], [], set())
+    for name, reader in known.readers.items():
         top = find(folder, name)
         if top is None:
             continue
         for path in walk(top, skip):
+            if any(map(path.match, known.logs)):
+                continue
             try:
-                old = _read_message(folder, known, path)
+                found = _read_file(folder, reader, path)
             except (Refused, ValueError, RecursionError) as error:  # Values that are no JSON raise the last two.
                 skip(path, str(error))
+                continue
+            contents.paths.add(path)
+            if isinstance(found, Wait):
+                contents.waits.append(found)
             else:
-                yield old
+                contents.messages.append(found)
+    return contents
 
 
-def _read_message(folder: Path, known: Format, path: Path) -> OldMessage:
+def _read_file(folder: Path, reader: Reader, path: Path) -> OldMessage | Wait:
     if path.suffix.lower() != ".json":
         raise Refused("It is not a .json file.")
     folders_between = path.relative_to(folder).parts[:-1]
-    old = known.read_message(path, folders_between, Fields(read_object(path)))
-    for old_id in (old.message.id, old.message.thread_id, old.message.in_reply_to):
-        label(old_id, "id")  # It refuses what cannot serve as an id.
-    return old
+    found = reader(path, folders_between, Fields(read_object(path)))
+    if isinstance(found, OldMessage):
+        for old_id in (found.message.id, found.message.thread_id, found.message.in_reply_to):
+            label(old_id, "id")  # It refuses what cannot serve as an id.
+    return found
 
 
 def renumbered(messages: Iterable[OldMessage], skip: Skip) -> list[tuple[str, OldMessage]]:
@@ -94,6 +116,8 @@ def _distinct(messages: Iterable[OldMessage], skip: Skip) -> Iterable[OldMessage
         twin = kept.setdefault(key, old)
         if twin.message.summary != old.message.summary:
             skip(old.path, f"{twin.path.name} has the same id and another text. Give it an id of its own.")
+        elif twin.message.to != old.message.to:
+            skip(old.path, f"{twin.path} has the same id and is for another host. Give it an id of its own.")
         elif old.outcome:
             kept[key] = old
     return kept.values()

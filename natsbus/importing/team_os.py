@@ -1,28 +1,91 @@
-"""The home of agent-bus-mcp: `inboxes/<agent>/[@<session>/][.read/|.done/]*.json`."""
+"""The home of agent-bus-mcp, which it shares with agent-team-os.
+
+- `inboxes/<agent>/[@<session>/][.read/|.done/]*.json` is mail.
+- `outbox/<host>/<agent>/[@<session>/]*.json` is mail that has yet to reach that host.
+- `waits/<agent>/@<session>/*.json` is what that session waits for.
+"""
 
 from pathlib import Path
 from typing import Any
 
 from natsbus.errors import Refused
 from natsbus.importing.files import Fields, stamp
-from natsbus.importing.old import Format, OldMessage, address, details, sent_at
+from natsbus.importing.old import Format, OldMessage, Reader, address, details, sent_at
+from natsbus.model import times
 from natsbus.model.address import Address, fold, name
 from natsbus.model.message import Envelope, label
 from natsbus.model.records import compact_json
-from natsbus.model.terms import KINDS, PRIORITIES, TYPES
+from natsbus.model.task import Reason, Status
+from natsbus.model.terms import KINDS, PRIORITIES, TYPES, Terms
+from natsbus.model.text import cut
+from natsbus.model.wait import DESCRIPTION, Wait
 
 _FILED = {".read": "read", ".done": "done"}
+# Early versions ended a wait when its result came, and named the state after what had become of the wake.
+_WAIT_STATES = Terms(
+    "state", "expected closed cancelled expired", dict.fromkeys(("woken", "seen", "blocked"), "closed")
+)
 
 
-def _read(path: Path, folders: tuple[str, ...], fields: Fields) -> OldMessage:
+def _read_delivered(path: Path, folders: tuple[str, ...], fields: Fields) -> OldMessage:
     box, outcome = _place(folders[1:])
+    return OldMessage(path, _message(path, box, fields), outcome)
+
+
+def _read_in_transit(path: Path, folders: tuple[str, ...], fields: Fields) -> OldMessage:
+    match folders:
+        case [_, host, agent]:
+            box = address(agent, "to")
+        case [_, host, agent, session] if session.startswith("@"):
+            box = _session(agent, session)
+        case _:
+            raise Refused("Its folder names no recipient. Move it to outbox/<host>/<agent>/.")
+    box = box._replace(host=name(host, "host"))
+    return OldMessage(path, _message(path, box, fields), in_transit=True)
+
+
+def _read_wait(path: Path, folders: tuple[str, ...], fields: Fields) -> Wait:
+    match folders:
+        case [_, agent, session] if session.startswith("@"):
+            owner = _session(agent, session)
+        case _:
+            raise Refused("It belongs to no session. Move it to waits/<agent>/@<session>/.")
+    task_id = label(fields.word("task_id"), "task id") or label(path.stem, "task id")
+    created = times.unstamp(sent_at(path, fields.word("created_at")))
+    deadline = fields.word("deadline")
+    wait = Wait(
+        task_id=str(task_id),
+        agent=owner.agent,
+        slug=owner.slug,
+        description=cut(fields.word("description"), DESCRIPTION),
+        delegated_to=label(fields.word("delegated_to"), "name for the executor") or "",
+        created=created,
+        touched=created,
+        deadline=times.unstamp(stamp(deadline)) if deadline else 0,
+        note=cut(fields.word("note"), DESCRIPTION),
+    )
+    match _WAIT_STATES.parse(fields.word("state") or "expected"):
+        case "closed":
+            return wait._replace(state="closed", verdict=Status.DONE)
+        case "cancelled":
+            return wait._replace(state="closed", verdict=Status.CANCELLED)
+        case "expired":
+            return wait._replace(state="expired", reason=Reason.OVERDUE if deadline else Reason.IDLE)
+    return wait
+
+
+def _session(agent: str, folder: str) -> Address:
+    return address(agent, "to")._replace(slug=name(folder.removeprefix("@"), "session"))
+
+
+def _message(path: Path, box: Address, fields: Fields) -> Envelope:
     fields.take("to")  # The older tool went by the folder, not by this field.
     fields.take("version")
     old_id = fields.word("id") or path.stem
     sender = _sender(fields)
     text, own = _payload(fields)
     message_type = fields.known("type", TYPES.get) or "info"
-    task_id = label(fields.word("task_id"), "task id")
+    task_id = label(fields.word("task_id") or Fields(own).word("task_id"), "task id")
     intent = label(fields.word("intent"), "intent")
     requires_response = fields.flag("requires_response")
     kind = _kind(fields.known("kind", KINDS.get), message_type, task_id, requires_response)
@@ -46,8 +109,7 @@ def _read(path: Path, folders: tuple[str, ...], fields: Fields) -> OldMessage:
         requires_response=requires_response,
         response_by=fields.known("response_by", stamp),
     )
-    message = message._replace(details=details(own, old_id, fields))
-    return OldMessage(path, message, outcome)
+    return message._replace(details=details(own, old_id, fields))
 
 
 def _kind(stated: str | None, message_type: str, task_id: str | None, requires_response: bool) -> str:
@@ -76,7 +138,7 @@ def _place(folders: tuple[str, ...]) -> tuple[Address, str]:
     outcome = next((_FILED[folder.lower()] for folder in folders if folder.lower() in _FILED), "")
     match folders:
         case [agent, session, *rest] if session.startswith("@") and (outcome or not rest):
-            return address(agent, "to")._replace(slug=name(session[1:], "session")), outcome
+            return _session(agent, session), outcome
         case [agent, *rest] if outcome or not rest:
             return address(agent, "to"), outcome
     raise Refused("It is in no inbox. Move it to inboxes/<agent>/, or to that folder's .done/.")
@@ -106,4 +168,6 @@ def _payload(fields: Fields) -> tuple[str, dict[str, Any]]:
     return text, payload.rest
 
 
-FORMAT = Format("agent-bus-mcp", ("inboxes",), _read, "AGENT_MAP.json", lambda document: document)
+_READERS: dict[str, Reader] = {"inboxes": _read_delivered, "outbox": _read_in_transit, "waits": _read_wait}
+
+FORMAT = Format("agent-bus-mcp", _READERS, "AGENT_MAP.json", lambda document: document, logs=("outbox/*.jsonl",))

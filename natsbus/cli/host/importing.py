@@ -43,6 +43,8 @@ def _show(report: Report) -> None:
     say(summary)
     for warning in report.warnings:
         remark(f"warning: {warning}")
+    if report.left_out:
+        remark(one_line(f"Not imported, as natsbus has no place for them: {', '.join(report.left_out)}"))
     for skipped in report.skipped:
         remark(one_line(f"skipped {skipped['path']}: {skipped['reason']}"))
 
