@@ -44,6 +44,8 @@ async def test_the_owner_follows_a_delegation_and_steps_in_across_a_restart(rig,
     await expect(row).to_contain_text("in progress")
     await kai.reply(task.id, "UTC or local?", type="question")
     await expect(row).to_contain_text("asked a question")
+    await message(page, "UTC or local?", "#thread").hover()
+    await press(message(page, "UTC or local?", "#thread"), "Answer")
     await expect(page.locator("#reply option:checked")).to_have_text("Answer kai/noi-calendar: “UTC or local?”")
     reply = page.get_by_label("Reply", exact=True)
     await reply.fill("UTC, please.")

@@ -93,6 +93,8 @@ async def a_thread_holds_still_and_each_answer_finds_its_question(page, team):
     await visit(page, thread=first.id)
     await expect(page.locator("#thread").get_by_text("Which branch?")).to_be_in_viewport()
     form = page.locator("#reply")
+    await press(message(page, "Which branch?", "#thread"), "Answer")
+    await expect(form.locator("textarea")).to_be_focused()
     await form.locator("textarea").fill("Use main.")
     await page.evaluate("thread.scrollTop = 500")
     line = page.locator("#thread").get_by_text("Paragraph 20.")

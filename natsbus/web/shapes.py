@@ -109,7 +109,7 @@ class ThreadPage(Page):
     later: int | None
     """The `before` of the next page, unless that is the last."""
     ways: list[Way]
-    """The likeliest comes first."""
+    """The one to suggest comes first."""
 
 
 class Figure(View):

@@ -13,7 +13,7 @@ _QUOTED = 48
 
 
 async def ways(owner: Session, thread: list[Envelope], chosen: Envelope) -> list[Way]:
-    """The first is about the chosen message or the oldest open one, and never ends another's delegation."""
+    """The first is the one to suggest: the answer to the chosen message if that is the owner's, or else a remark."""
     host = owner.host
     open_mail = {entry.id: entry for entry in [*await host.inboxes.entries(), *await host.owner_mail.entries()]}
     from_others = [message for message in thread if message.id in open_mail and _can_be_written_to(message.answer_to)]
@@ -33,7 +33,9 @@ async def ways(owner: Session, thread: list[Envelope], chosen: Envelope) -> list
     # The owner's own open mail is closed by any message that names it, and a remark must close nothing.
     is_own_and_open = chosen.id in open_mail and open_mail[chosen.id].visible_to(owner.me)
     remarks = [_remark(to, chosen, refers_to_it=not is_own_and_open) for to in recipients[:_MOST]]
-    return [*answers, *remarks, *endings]
+    if is_own_and_open and _can_be_written_to(chosen.answer_to):
+        return [*answers, *remarks, *endings]
+    return [*remarks, *answers, *endings]
 
 
 def _can_be_written_to(address: Address) -> bool:
@@ -48,7 +50,7 @@ def _recipients(messages: list[Envelope], open_mail: dict[str, Entry]) -> list[A
             found.append(message.to)
             continue
         holder = open_mail[message.id].holder if message.id in open_mail else None
-        found += [message.sender, Address.exact(holder) if holder else message.to]
+        found += [message.sender, Address.exact(holder) if holder else message.to, message.answer_to]
     return list(filter(_can_be_written_to, dict.fromkeys(found)))
 
 

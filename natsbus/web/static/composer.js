@@ -27,7 +27,7 @@ export class Composer {
    * @param {object} owner
    * @param {() => Target} owner.target Where the form says that its text goes.
    * @param {(draft: Draft<Target>) => Promise<Sent>} owner.send
-   * @param {() => void} owner.onSent
+   * @param {() => void} owner.onSent Not called if the owner has chosen another target meanwhile.
    */
   constructor(form, owner) {
     this.owner = owner;
@@ -93,16 +93,17 @@ export class Composer {
   /** The owner may have gone elsewhere by the time the node answers, and the form then holds another draft. */
   async #submit() {
     const { place } = this;
+    const draft = this.#draft();
     if (this.#sending.has(place)) return;
     this.#sending.add(place);
     this.#lockWhileSending();
     try {
-      const outcome = receipt(await this.owner.send(this.#draft()));
+      const outcome = receipt(await this.owner.send(draft));
       localStorage.removeItem(`draft ${place}`);
       if (place !== this.place) return toast(outcome);
+      if (draft.key === this.#key) this.owner.onSent();
       this.moveTo(place);
       morph(this.receipt, describe(outcome));
-      this.owner.onSent();
     } catch (error) {
       if (place === this.place) showFault(this.fault, Fault.from(error));
       else toastFault(Fault.from(error));

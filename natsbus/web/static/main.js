@@ -6,8 +6,8 @@ import { clearOutages } from "./feedback.js";
 import { fillSearch, listen } from "./input.js";
 import { mainPane, sidePane } from "./pane.js";
 import { empty, withCode } from "./parts.js";
-import { hideReplying } from "./reply.js";
-import { here, href, mainPlace, route } from "./route.js";
+import { awaitMessage, hideReplying } from "./reply.js";
+import { here, mainPlace, route } from "./route.js";
 import { drawSidebar } from "./sidebar.js";
 import { loadTask } from "./task.js";
 import { loadThread } from "./thread.js";
@@ -74,8 +74,27 @@ function drawMain(view, place) {
   $("filters").hidden = place.view !== "search";
   morph($("heading"), [h("h1", null, view.title), view.about && h("p", null, view.about)]);
   morph($("above"), view.above);
-  offerWriting(href({ view: place.view, name: place.name }), view.to);
   mainPane.show(mainPlace(place), view.content, view.page);
+}
+
+/**
+ * Move the forms and the focus to where the address says. This never waits for the node,
+ * whose answer may come when the owner is in the middle of a sentence.
+ */
+function followAddress() {
+  const place = route();
+  const hasPanel = Boolean(place.thread || place.task);
+  const opens = hasPanel && $("panel").hidden;
+  const closes = !hasPanel && $("panel").contains(document.activeElement);
+  const opener = $("content").querySelector("article:focus-within, article[aria-current]");
+  $("panel").hidden = !hasPanel;
+  offerWriting(place);
+  awaitMessage(place.thread);
+  if (opens) $("thread").focus();
+  if (closes) (opener instanceof HTMLElement ? opener : $("content")).focus();
+  if (hasPanel) return;
+  morph($("panel-heading"), null);
+  sidePane.show("", null);
 }
 
 /** @param {Overview} overview */
@@ -85,20 +104,14 @@ async function draw(overview) {
   const [view, drawPanel] = await Promise.all([loadMain(place, overview), loadPanel(place, overview)]);
   if (turn !== drawings) return;
 
-  const opens = drawPanel && $("panel").hidden;
-  const closes = !drawPanel && $("panel").contains(document.activeElement);
-  const opener = $("content").querySelector("article:focus-within, article[aria-current]");
   $("locked").hidden = true;
   $("offline").hidden = true;
   $("app").hidden = false;
-  $("panel").hidden = !drawPanel;
+  followAddress();
   drawSidebar(overview);
   drawMain(view, place);
   drawTitle(overview);
-  if (opens) $("thread").focus();
-  if (drawPanel) drawPanel();
-  else sidePane.show("", null);
-  if (closes) (opener instanceof HTMLElement && opener.isConnected ? opener : $("content")).focus();
+  drawPanel?.();
 }
 
 /** @param {unknown} error */
@@ -108,6 +121,13 @@ function reportOutage(error) {
   $("app").hidden = fault.locked;
   $("offline").hidden = false;
   morph($("offline"), [h("b", null, "Disconnected. "), withCode(fault.message), " This page reconnects by itself."]);
+
+  // The messages of the place that the owner has left must not stand above the form of the new one.
+  const place = route();
+  if (!overview || mainPlace(place) === mainPane.place) return;
+  const content = empty("alert", "Not loaded yet", "It appears when the node is back.");
+  drawSidebar(overview);
+  drawMain({ title: place.name ?? "natsbus", content }, place);
 }
 
 /** @param {number} ms */
@@ -155,7 +175,9 @@ async function follow() {
 }
 
 function redraw() {
-  if (overview) draw(overview).catch(reportOutage);
+  if (!overview) return;
+  followAddress();
+  draw(overview).catch(reportOutage);
 }
 
 /** Take in a new address, which may be a link from `natsbus ui`. */

@@ -1,4 +1,4 @@
-// The form under a thread. Once the owner has turned to it, only the owner changes who gets the text.
+// The form under a thread. Only what the owner does changes who gets the text, and never what arrives.
 
 import { post } from "./api.js";
 import { Composer } from "./composer.js";
@@ -13,13 +13,15 @@ const form = find("#reply", HTMLFormElement);
 const select = find("select", HTMLSelectElement, form);
 const effect = find(".effect", HTMLElement, form);
 
-/** The ways to reply that the thread has now, the likeliest first. @type {Way[]} */
+/** The ways to reply that the thread has now, the one to suggest first. @type {Way[]} */
 let offered = [];
+/** The ways that the menu holds. @type {Way[]} */
+let listed = [];
 /** The one that the form shows. @type {Way} */
 let shown;
-/** Whether the owner picked that one. */
+/** Whether the owner picked that one, in the menu or with an Answer button. */
 let picked = false;
-/** The message that was open when the form was last drawn. */
+/** The message that the form has been set up for. */
 let openMessage = "";
 /** A question whose Answer button was pressed, until its thread is drawn. */
 let toAnswer = "";
@@ -32,56 +34,86 @@ const composer = new Composer(form, {
   },
   onSent() {
     // An answer is given once. An afterthought goes to the same session, as a remark.
-    picked = true;
+    picked = false;
     show(offered.find((way) => way.call === "send" && way.to === shown.to) ?? shown);
     sidePane.turnTo("end");
   },
 });
 
+// No line of the menu may move while it is open. So while it has the focus, only a press on it fills it anew.
+select.addEventListener("pointerdown", () => show(shown));
+
 // This runs before the composer's own listener on the form, which stores the draft with its new target.
 select.addEventListener("input", () => {
   picked = true;
-  show(offered.find((way) => way.key === select.value) ?? shown);
+  shown = listed[select.selectedIndex];
+  explain();
 });
 
 /** @param {Way} way */
+const asOffered = (way) => offered.find((one) => one.key === way.key);
+
+/** @param {Way} way */
 function show(way) {
-  const isStale = !offered.some((one) => one.key === way.key);
-  const options = isStale ? [way, ...offered] : offered;
   shown = way;
-  morph(select, options.map(({ key, label }) => h("option", { value: key, "data-key": key }, label)));
+  listed = asOffered(way) ? offered : [way, ...offered];
+  morph(select, listed.map(({ key, label }) => h("option", { value: key, "data-key": key }, label)));
   select.value = way.key;
-  const warning = `That message has been closed meanwhile. Your text would still go to ${way.to}.`;
-  morph(effect, isStale ? warning : withCode(way.effect));
+  explain();
+}
+
+function explain() {
+  const isStale = !asOffered(shown);
+  const warning = `That message has been closed meanwhile. Your text would still go to ${shown.to}.`;
+  morph(effect, isStale ? warning : withCode(shown.effect));
   effect.classList.toggle("warning", isStale);
 }
 
-/** The way that the owner has settled on, if any. @param {string} thread @param {string} message */
-function settledWay(thread, message) {
+/** The way for a message that the owner has just opened. A draft or a pick stands. @param {string} thread */
+function wayOnOpening(thread) {
   const place = `thread ${thread}`;
-  const hasMoved = message !== openMessage;
-  if (hasMoved) picked = false;
-  if (place !== composer.place) return composer.moveTo(place);
+  if (place !== composer.place) {
+    picked = false;
+    return composer.moveTo(place) ?? offered.at(0);
+  }
   if (composer.text.value) return shown;
-  const isAttended = picked || form.contains(document.activeElement);
-  return isAttended && !hasMoved ? shown : undefined;
+  return picked ? asOffered(shown) ?? shown : offered.at(0);
+}
+
+/** If the question has been closed meanwhile, what is left is a remark to the session that asked it. */
+function showAnswer() {
+  show(offered.find((way) => way.call === "reply" && way.id === toAnswer) ?? offered[0]);
+  picked = true;
+  toAnswer = "";
+  composer.edited();
+  // The thread may have come late, when the owner is in the middle of a sentence elsewhere.
+  if (!document.activeElement?.matches("input, textarea")) composer.text.focus();
 }
 
 /** @param {string} thread @param {string} message The one that is open. @param {Way[]} ways */
 export function offerReplying(thread, message, ways) {
-  const asked = ways.find((way) => way.call === "reply" && way.id === toAnswer);
-  const settled = settledWay(thread, message);
-  const way = asked ?? settled ?? ways.at(0);
   offered = ways;
-  openMessage = message;
-  if (message === toAnswer) toAnswer = "";
+  const way = message === openMessage ? shown : wayOnOpening(thread);
   form.hidden = !way;
-  if (way) show(way);
-  if (asked) {
-    picked = true;
-    composer.edited();
-    composer.text.focus();
+  form.inert = false;
+  if (!way) {
+    openMessage = "";
+    return;
   }
+  if (message === toAnswer) showAnswer();
+  else if (message === openMessage && select.matches(":focus")) explain();
+  else show(way);
+  openMessage = message;
+}
+
+/** Lock the form until the message that the owner has turned to is drawn. It is still set up for another. */
+export function awaitMessage(message = "") {
+  if (message !== toAnswer) toAnswer = "";
+  form.inert = message !== openMessage || toAnswer !== "";
+  if (message) return;
+  hideReplying();
+  openMessage = "";
+  picked = false;
 }
 
 export function hideReplying() {

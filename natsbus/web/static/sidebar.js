@@ -94,5 +94,6 @@ export function drawSidebar(overview) {
     ),
   ]);
   morph($("hosts"), [h("h2", null, "Hosts"), overview.hosts.map((host) => hostItem(host, overview))]);
-  morph($("addresses"), suggestions(overview));
+  // A suggestion must not turn into another while the owner is picking one.
+  if (!document.activeElement?.matches("[list]")) morph($("addresses"), suggestions(overview));
 }

@@ -4,7 +4,6 @@ import { get } from "./api.js";
 import { $, h, morph } from "./dom.js";
 import { sidePane } from "./pane.js";
 import { clock, day, facts, link, party, statusChip, tone, withCode, words } from "./parts.js";
-import { hideReplying } from "./reply.js";
 import { taskHref, threadHref } from "./route.js";
 import { cancelButton, finishButton, handOverButton } from "./steering.js";
 
@@ -81,7 +80,6 @@ export async function loadTask(id, waiter, me) {
   const task = await get("task", { id, waiter });
   return () => {
     morph($("panel-heading"), [h("h2", null, "Task"), h("p", null, h("code", null, task.task_id))]);
-    hideReplying();
     sidePane.show(`task ${task.task_id}`, report(task, me));
   };
 }

@@ -4,6 +4,9 @@ import { post } from "./api.js";
 import { Composer } from "./composer.js";
 import { find } from "./dom.js";
 import { mainPane } from "./pane.js";
+import { href } from "./route.js";
+
+/** @import { Place } from "./route.js" */
 
 const form = find("#write", HTMLFormElement);
 const to = find("[name=to]", HTMLInputElement, form);
@@ -14,17 +17,24 @@ const isPost = () => to.value.trim().startsWith("#");
 const composer = new Composer(form, {
   target: () => ({ to: to.value, type: isPost() ? "chat" : type.value }),
   send: ({ text, target, key }) => post("send", { ...target, text, key }),
-  onSent: () => mainPane.turnTo("end"),
+  onSent() {
+    // A kind is chosen for one message. An afterthought must not become a second delegation.
+    type.value = "chat";
+    mainPane.turnTo("end");
+  },
 });
 
 to.addEventListener("input", () => (type.hidden = isPost()));
 
-/** @param {string} place @param {string} [recipient] Left out for a view from which one cannot write. */
-export function offerWriting(place, recipient) {
-  form.hidden = recipient === undefined;
-  if (recipient === undefined || place === composer.place) return;
+/** The address alone says whom to suggest, so the form need not wait for the node. @param {Place} place */
+export function offerWriting({ view = "", name }) {
+  const place = href({ view, name });
+  if (place === composer.place) return;
+  const isAddressed = ["session", "channel"].includes(view);
+  const suggested = isAddressed ? name : "";
   const target = composer.moveTo(place);
-  to.value = target?.to ?? recipient;
+  form.hidden = !isAddressed && !["traffic", "inbox"].includes(view);
+  to.value = target?.to ?? suggested ?? "";
   type.value = target?.type ?? "chat";
   type.hidden = isPost();
 }

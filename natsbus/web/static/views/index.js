@@ -18,7 +18,6 @@ import { waits } from "./waits.js";
  * @property {Children} [above] What stays in place while the content scrolls.
  * @property {Children} content
  * @property {Page} [page] The messages, if it is a timeline.
- * @property {string} [to] The recipient that its form suggests. Without it there is no form.
  *
  * @typedef {(place: Place, overview: Overview) => Promise<View>} Loader
  */

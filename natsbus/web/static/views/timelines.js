@@ -45,7 +45,6 @@ export async function traffic(place) {
     about: "Everything said on the bus. Looking marks nothing as read.",
     content: timeline(place, page, empty("traffic", "Nothing has been said yet", help)),
     page,
-    to: "",
   };
 }
 
@@ -58,7 +57,6 @@ export async function inbox(place, overview) {
     about: "Agents reach you as owner.",
     content: timeline(place, page, empty("inbox", "Nothing waits for you", help)),
     page,
-    to: "",
   };
 }
 
@@ -74,7 +72,6 @@ export async function channel(place, overview) {
     above: page.pin && h("a.attention", { href: threadHref(page.pin.id) }, chip("pinned"), withCode(page.pin.text)),
     content: timeline(place, page, empty("channel", "No posts yet", "What you write here goes to every member.")),
     page,
-    to: name,
   };
 }
 
@@ -112,6 +109,5 @@ export async function session(place, overview) {
     above: [known && sessionFacts(known, overview), h("div.tabs", null, tabs)],
     content: timeline(place, page, ifEmpty),
     page,
-    to: address,
   };
 }
