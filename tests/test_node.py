@@ -160,3 +160,18 @@ def test_a_download_that_fails_its_checksum_is_not_kept(release, scratch_home):
     with pytest.raises(Refused, match="SHA256SUMS"):
         binary.find_server(this_process(), print)
     assert not list(scratch_home.rglob("nats-server"))
+
+
+@pytest.mark.parametrize("response", [b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\nhalf", b"no HTTP\r\n", b""])
+async def test_a_download_that_is_cut_says_what_to_do(cold, scratch_home, response):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(response)
+        writer.close()
+
+    port = free_port()
+    variables = {"NATSBUS_RELEASES_URL": f"http://127.0.0.1:{port}", "NATSBUS_SERVER": "", "PATH": "/nowhere"}
+    async with await asyncio.start_server(answer, "127.0.0.1", port):
+        done = await cold.cli("up", *ports(), env=variables, code=1)
+    assert "the download broke off" in done.stderr and "run `natsbus up` again" in done.stderr
+    assert not list(scratch_home.rglob("nats-server"))

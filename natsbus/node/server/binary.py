@@ -12,6 +12,7 @@ import tempfile
 import urllib.request
 from collections.abc import Callable
 from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 
 from natsbus.errors import Refused
@@ -24,7 +25,10 @@ RELEASES = "https://github.com/nats-io/nats-server/releases/download"
 _SUITE = "forky"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm7", "i686": "386"}
-_BY_HAND = "Install nats-server 2.15 or newer yourself, on the PATH or named by NATSBUS_SERVER."
+_REMEDY = (
+    "Check the network and run `natsbus up` again, "
+    "or install nats-server 2.15 or newer yourself, on the PATH or named by NATSBUS_SERVER."
+)
 
 
 def version_of(binary: str | Path) -> tuple[int, ...] | None:
@@ -93,9 +97,11 @@ def _fetch(caller: Caller, target: Path) -> None:
             faults.append("the download does not run here, or is too old")
         except subprocess.CalledProcessError as error:
             faults.append(f"{error.cmd[0]}: {error.stderr.strip()[-300:]}")
+        except (HTTPException, ConnectionError, TimeoutError):
+            faults.append("the download broke off")
         except (OSError, ValueError, tarfile.TarError, subprocess.SubprocessError) as error:
             faults.append(str(error))
-    raise Refused(f"Could not fetch nats-server ({'; '.join(faults)}). {_BY_HAND}")
+    raise Refused(f"Could not fetch nats-server ({'; '.join(faults)}). {_REMEDY}")
 
 
 def _sources(caller: Caller) -> list[Callable[[], bytes]]:
