@@ -6,6 +6,7 @@ node, and finishes a delivery even if the node dies. The errand comes on standar
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,9 @@ _ANSWER_SEC = 30
 """Apprise would give up after 4 seconds. A service that is merely slower than that would get every retry too."""
 _NAMED_SERVERS = ("json", "jsons", "xml", "xmls", "form", "forms", "ntfy", "ntfys")
 """In the URLs of other services, a token may stand in the place of the host."""
+_WITHOUT_MENTIONS = (*_NAMED_SERVERS, "mailto", "mailtos")
+_START_OF_MENTION = re.compile(r"[@<!](?=\S)")
+"""Every service's mentions have one of these, as `@here` and `<at>` do. Apprise takes even `!channel>` for one."""
 
 
 def run() -> Outcome:
@@ -37,9 +41,17 @@ def run() -> Outcome:
     if "body" not in errand:
         print(json.dumps(_describe(errand["url"], service)))
         return Outcome.DONE
+    body = errand["body"]
+    if _scheme(errand["url"]) not in _WITHOUT_MENTIONS:
+        # The text looks the same with this character in it, and no service reads a mention there any more.
+        body = _START_OF_MENTION.sub("\\g<0>\N{ZERO WIDTH SPACE}", body)
     # Naming the format has Apprise escape the text for a service that takes markup.
-    result = Apprise(service).notify(errand["body"], errand["title"], body_format=NotifyFormat.TEXT)
+    result = Apprise(service).notify(body, errand["title"], body_format=NotifyFormat.TEXT)
     return _sign(errand) if result else Outcome.NOT_TAKEN
+
+
+def _scheme(url: str) -> str:
+    return url.partition("://")[0].lower()
 
 
 def _sign(errand: dict[str, Any]) -> Outcome:
@@ -63,7 +75,7 @@ def _service(url: str, options: dict[str, str]) -> NotifyBase | None:
 
 def _describe(url: str, service: NotifyBase) -> dict[str, Any]:
     """What may be shown of a URL, and for ntfy the parts that answers need."""
-    scheme = url.partition("://")[0].lower()
+    scheme = _scheme(url)
     port = f":{service.port}" if service.port else ""
     label = f"{scheme}://****"
     if scheme in _NAMED_SERVERS and service.host:
