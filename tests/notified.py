@@ -18,7 +18,7 @@ def ask(bus, text, **options):
 
 
 class Service:
-    """Takes Apprise's JSON. Its `status` is the answer, and while that is None it holds each request."""
+    """Takes the JSON of a webhook. Its `status` is the answer, and while that is None it holds each request."""
 
     def __init__(self, status):
         self.status = status
@@ -43,7 +43,7 @@ class Service:
             while self.status is None:
                 await asyncio.sleep(0.1)
             if self.status == 200:
-                self.taken.append(note["message"])
+                self.taken.append(note.get("message") or json.dumps(note, ensure_ascii=False))
             writer.write(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % self.status)
         finally:
             writer.close()

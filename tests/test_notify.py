@@ -1,6 +1,8 @@
 """Telling the owner, against services on loopback, stand-ins for the desktop's programs, and a real ntfy server."""
 
+import json
 import os
+import re
 import signal
 import stat
 import sys
@@ -12,6 +14,7 @@ from natsbus.bus.waking.activity import Activity
 from natsbus.model.views import Need
 from natsbus.outbound.notify import notes, targets
 from natsbus.outbound.notify.notifications import Notifications
+from tests.hosts import another_host, link
 from tests.notified import SECRET, Phone, Service, ask
 from tests.rig import texts, until
 from tests.tasks import delegate, wake
@@ -86,6 +89,80 @@ async def test_on_the_desktop_a_text_stays_text(cold, monkeypatch, program, show
 
     stand_in.write_text("#!/bin/sh\nexit 1\n")
     assert [one.fault for one in await notifications.test()] == ["sending failed: the desktop did not show it"]
+
+
+def desktop_program(folder, name):
+    """A stand-in for a program that shows notifications, and the file in which it notes their texts."""
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text('#!/bin/sh\necho "$@" >> "$0.log"\n')
+    (folder / name).chmod(0o755)
+    return folder / f"{name}.log"
+
+
+async def test_a_test_is_sent_by_the_node_with_its_own_variables(cold, monkeypatch, tmp_path):
+    shown = desktop_program(tmp_path / "callers", "notify-send")
+    callers = {"PATH": str(shown.parent)}
+    monkeypatch.setenv("PATH", str(tmp_path / "nodes"))
+    rig = await cold.up()
+    await rig.cli("notify", "add", "desktop", env=callers)
+    done = await rig.cli("notify", "test", env=callers, code=1)
+    assert "neither notify-send nor osascript" in done.stdout and "natsbus down" in done.stderr
+    assert not shown.exists()
+    assert "neither notify-send" in (await rig.cli("doctor", env=callers, code=1)).stdout
+
+    shown = desktop_program(tmp_path / "nodes", "notify-send")
+    assert (await rig.cli("notify", "test", env={"PATH": "/nowhere"})).stdout == "1 (desktop): sent\n"
+    assert shown.read_text().count("This is a test") == 1
+
+
+@pytest.mark.long
+async def test_a_banner_that_macos_may_have_hidden_does_not_count_as_seen(cold, monkeypatch, tmp_path):
+    handed_over = desktop_program(tmp_path / "bin", "osascript")
+    monkeypatch.setenv("PATH", str(handed_over.parent))
+    rig = await cold.up()
+    for command in (["notify", "add", "desktop"], ["notify", "test"], ["notify", "list"]):
+        done = await rig.cli(*command)
+        assert "Script Editor" in done.stdout + done.stderr and ": sent" not in done.stdout
+    (check,) = [check for check in (await rig.json("doctor"))["checks"] if check["name"] == "notify"]
+    assert check["status"] == "warn"
+
+    # A linked host with a target of its own does not leave the telling to the banner.
+    pair = await link(rig, await another_host(rig, "mini"))
+    await ask(await rig.bus("kai/one"), "on the laptop")
+    await until(lambda: "on the laptop" in handed_over.read_text())
+    phone = await Service.start(rig)
+    await pair.mini.cli("notify", "add", phone.url)
+    await phone.hears("on the laptop")
+
+
+MENTIONS = "@everyone @here x@everyone <@123> <@&456> <!channel> <!subteam^S1|ops> <at>all</at> <users/all> @**all**"
+ON_LOOPBACK = """
+import sys
+from apprise.plugins import discord, slack
+from natsbus.__main__ import main
+discord.NotifyDiscord.notify_url = slack.NotifySlack.webhook_url = sys.argv.pop(1)
+main()
+"""
+
+
+async def test_an_agents_text_mentions_nobody(rig, kai):
+    chat = await Service.start(rig)
+    webhook = await Service.start(rig)
+    await rig.cli("notify", "add", f"mmost://127.0.0.1:{chat.port}/{SECRET}")
+    await rig.cli("notify", "add", webhook.url)
+    await ask(kai, MENTIONS)
+    await until(lambda: chat.taken)
+    await webhook.hears(MENTIONS)
+
+    # These two have fixed addresses, so only a courier that is started by hand can reach a stand-in.
+    for url in (f"discord://{'1' * 18}/{'t' * 64}", "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"):
+        errand = json.dumps({"url": url, "title": "natsbus", "body": MENTIONS, "receipt": ""})
+        program = [sys.executable, "-c", ON_LOOPBACK, f"http://127.0.0.1:{chat.port}"]
+        await rig.cli("courier", program=program, stdin=errand.encode(), code=None)
+    assert len(chat.taken) == 3
+    for request in chat.taken:
+        assert not re.search(r"@(everyone|here|123|&|\\?\*)|<(!|at|users)", request), request
+        assert "@everyone @here x@everyone" in request.replace("\N{ZERO WIDTH SPACE}", "")
 
 
 @pytest.mark.long

@@ -383,6 +383,8 @@ class NotifyTarget(View):
     replies: bool = False
     fault: str | None = None
     """Why its last try failed."""
+    caveat: str | None = None
+    """Why a try may have failed without a `fault`."""
 
     def __str__(self) -> str:
         return f"{self.number} ({self.url})"

@@ -217,6 +217,9 @@ def _notifications(home: Home) -> Iterator[Check]:
         if fault:
             fix = f"Check the service and its URL, and run `natsbus notify test {target.number}`."
             yield Check("notify", "fail", f"{target}: {fault}.", fix)
+        elif caveat := faults.caveat(home, target):
+            fix = f"Run `natsbus notify test {target.number}`, and watch for it. For one that is confirmed, add a URL."
+            yield Check("notify", "warn", f"{target}: {caveat}", fix)
         else:
             yield Check("notify", "ok", str(target))
 

@@ -54,6 +54,8 @@ def add(
         remark(f"The first {notes.TEXT} characters of a text go to that service. --no-text keeps them here.")
     if replies:
         remark("Whoever can read that topic can answer your agents' questions.")
+    if target.caveat:
+        remark(target.caveat)
     remark("Try it with `natsbus notify test`.")
 
 
@@ -66,7 +68,7 @@ def list_(context: typer.Context, as_json: Json = False) -> None:
     if as_json:
         _print_all(found)
         return
-    rows = [(one.number, one.url, _options(one), one.fault) for one in found]
+    rows = [(one.number, one.url, _options(one), one.fault or one.caveat) for one in found]
     table(("number", "target", "options", "fault"), rows, NONE_YET)
 
 
@@ -88,17 +90,28 @@ def test(
     which: Annotated[str | None, typer.Argument(metavar="[NUMBER]", help=f"{_WHICH} All by default.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Send a notification now. It exits with 1 if a target does not take it."""
+    """Have the node send a notification now. It exits with 1 if a target does not take it."""
     tried = asyncio.run(_notifications().test(which and _given(context, which)))
     if as_json:
         _print_all(tried)
     else:
         for target in tried:
-            say(f"{target}: {target.fault or 'sent'}")
+            say(f"{target}: {_outcome(target)}")
+    has_failed = any(target.fault for target in tried)
     if not callers_home().node.held():
-        remark("warning: The node sends the real ones, and is not running. Start it with `natsbus up`.")
-    if any(target.fault for target in tried):
+        remark("warning: The node sends the real ones, and is not running. Run `natsbus up`, and test again.")
+    elif has_failed:
+        remark("The node has the variables of its start. To give it yours, run `natsbus down` and `natsbus up`.")
+    if has_failed:
         raise typer.Exit(1)
+
+
+def _outcome(target: NotifyTarget) -> str:
+    if target.fault:
+        return target.fault
+    if target.caveat:
+        return f"not confirmed. {target.caveat}"
+    return "sent"
 
 
 def courier() -> None:

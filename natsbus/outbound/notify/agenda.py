@@ -83,7 +83,7 @@ class Agenda:
             self._looking.notify_all()
 
             self._record.forget_past({need.id for need in listed})
-            await self._record.post(tells=True)
+            await self._record.post()
         return min((at for at in due_at.values() if at > now), default=math.inf)
 
     def _due_at(self, need: Need, now: float) -> float:

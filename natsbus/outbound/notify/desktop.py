@@ -10,12 +10,22 @@ from natsbus.model.caller import Caller
 _SCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 
 
+def uses_osascript(caller: Caller) -> bool:
+    """Of the two programs, the system's own comes first."""
+    if sys.platform == "darwin":
+        return True
+    return bool(_find(caller, "osascript")) and not _find(caller, "notify-send")
+
+
+def _find(caller: Caller, program: str) -> str | None:
+    return shutil.which(program, path=caller.variable("PATH"))
+
+
 def command(caller: Caller, title: str, body: str) -> list[str]:
-    """The command line for the first of the two programs that is there, with the system's own first."""
-    path = caller.variable("PATH")
-    osascript = shutil.which("osascript", path=path)
-    notify_send = shutil.which("notify-send", path=path)
-    if osascript and (sys.platform == "darwin" or not notify_send):
+    """The command line for the first of the two programs that is there."""
+    osascript = _find(caller, "osascript")
+    notify_send = _find(caller, "notify-send")
+    if osascript and uses_osascript(caller):
         script = [word for line in _SCRIPT for word in ("-e", line)]
         return [osascript, *script, "--", title, body]
     if notify_send:

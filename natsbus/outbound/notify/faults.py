@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from natsbus.home.folder import Home, read_text, write_file
-from natsbus.outbound.notify.targets import Target, records_folder
+from natsbus.outbound.notify import desktop
+from natsbus.outbound.notify.targets import DESKTOP, Target, records_folder
 
 log = logging.getLogger(__name__)
 
@@ -37,3 +38,13 @@ def of(home: Home, target: Target) -> str | None:
     parts = get_args(Part) if target.replies else ("sending",)
     found = (read_text(_file(home, target, part)) for part in parts)
     return next(filter(None, found), None)
+
+
+def caveat(home: Home, target: Target) -> str | None:
+    """Why a target can fail with no fault to show for it. osascript succeeds even if its banner is suppressed."""
+    if target.url == DESKTOP and desktop.uses_osascript(home.caller):
+        return (
+            "macOS does not say whether it shows a banner. "
+            "If you see none, allow Script Editor in System Settings > Notifications, and check Focus."
+        )
+    return None

@@ -7,12 +7,10 @@ from typing import Any
 from natsbus.errors import NotFound, Refused
 from natsbus.home.folder import Home
 from natsbus.model.views import NotifyTarget
-from natsbus.outbound.http import DeliveryFailed
-from natsbus.outbound.notify import desktop, errands, faults, notes, ntfy, targets
+from natsbus.outbound.notify import desktop, errands, faults, ntfy, targets, trials
 from natsbus.outbound.notify.targets import DESKTOP, Target
 
 NONE_YET = "Nothing notifies you yet. Run `natsbus notify add desktop`, or add a URL."
-_TEST = notes.Note("natsbus", "This is a test. You are told here when you are needed.")
 
 
 class Notifications:
@@ -67,16 +65,17 @@ class Notifications:
         return self._view(targets.remove(self._home, _tidy(which)))
 
     async def test(self, which: int | str | None = None) -> builtins.list[NotifyTarget]:
-        """Send a notification now, from this process.
+        """Have the node send a notification now. While no node runs, this process sends it.
 
         Args:
             which: A target's number or URL. By default all get one.
 
         Returns:
-            The targets. Those that have failed have a `fault`.
+            The targets. Those that have failed have a `fault`, and those that cannot say so have a `caveat`.
 
         Raises:
             NotFound: There is no such target, or none at all.
+            Unreachable: The node runs, and did not finish the test.
         """
         chosen = targets.load(self._home) if which is None else [targets.find(self._home, _tidy(which))]
         if not chosen:
@@ -84,18 +83,11 @@ class Notifications:
         return await asyncio.gather(*map(self._try, chosen))
 
     async def _try(self, target: Target) -> NotifyTarget:
-        part: faults.Part = "sending"
-        try:
-            await notes.deliver(self._home, target, _TEST)
-            faults.clear(self._home, target, part)
-            if target.replies:
-                part = "answers"
-                await ntfy.check(target.replies)
-                faults.clear(self._home, target, part)
-        except DeliveryFailed as error:
-            fault = faults.note(self._home, target, part, error)
-            return self._view(target).model_copy(update={"fault": fault})
-        return self._view(target)
+        if self._home.node.held():
+            fault = await trials.ask_node(self._home, target)
+        else:
+            fault = await trials.run(self._home, target)
+        return self._view(target).model_copy(update={"fault": fault})
 
     def _view(self, target: Target) -> NotifyTarget:
         return NotifyTarget(
@@ -104,6 +96,7 @@ class Notifications:
             text=target.text,
             replies=target.replies is not None,
             fault=faults.of(self._home, target),
+            caveat=faults.caveat(self._home, target),
         )
 
 

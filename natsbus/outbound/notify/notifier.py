@@ -12,7 +12,7 @@ from natsbus.bus.oversight.clock import AwakeClock
 from natsbus.errors import BusError
 from natsbus.node.node import Duty, every
 from natsbus.outbound.http import DeliveryFailed
-from natsbus.outbound.notify import answers, faults, notes, targets
+from natsbus.outbound.notify import answers, faults, notes, targets, trials
 from natsbus.outbound.notify.agenda import Agenda
 from natsbus.outbound.notify.targets import Target
 from natsbus.outbound.notify.told import Record
@@ -38,6 +38,7 @@ class Notifier:
         self._clock = AwakeClock()
         self._agenda = Agenda(host, self._record, self._clock)
         self._tasks: dict[object, asyncio.Task[None]] = {}
+        self._tests: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
         try:
@@ -52,6 +53,7 @@ class Notifier:
         self._clock.now()  # It takes a long gap between two readings for a sleep.
         wanted: dict[object, Duty] = {}
         for target in targets.load(self._host.home):
+            self._start_tests(target)
             wanted["look"] = self._agenda.keep_looking
             wanted["tell", target] = partial(self._keep_telling, target)
             if target.replies:
@@ -61,7 +63,13 @@ class Notifier:
         for new in wanted.keys() - self._tasks.keys():
             self._tasks[new] = asyncio.create_task(every(1, wanted[new]))
         if not wanted:
-            await self._record.post(tells=False)
+            await self._record.post()
+
+    def _start_tests(self, target: Target) -> None:
+        for request in trials.take_requests(self._host.home, target):
+            test = asyncio.create_task(trials.answer(self._host.home, target, request))
+            self._tests.add(test)
+            test.add_done_callback(self._tests.discard)
 
     async def _keep_telling(self, target: Target) -> None:
         sent_at: deque[float] = deque(maxlen=_PER_MINUTE)
@@ -100,4 +108,4 @@ class Notifier:
         self._record.add(note.about, target, receipts)
         faults.clear(self._host.home, target, "sending")
         with suppress(BusError):  # The next look posts it.
-            await self._record.post(tells=True)
+            await self._record.post()

@@ -15,6 +15,7 @@ from natsbus.bus.host import Host
 from natsbus.errors import StoreFull
 from natsbus.home.folder import write_file
 from natsbus.model.views import Need
+from natsbus.outbound.notify import faults, targets
 from natsbus.outbound.notify.targets import Target, records_folder
 
 _MOST_PAST = 1000
@@ -87,11 +88,19 @@ class Record:
     def _save(self) -> None:
         write_file(self._file, json.dumps(self._told))
 
-    async def post(self, *, tells: bool) -> None:
-        """Let linked hosts know whether this one has a target, and what it has told."""
+    async def post(self) -> None:
+        """Let linked hosts know whether this one has a target, and what it has told.
+
+        A target that can fail unnoticed does not count, so that no other host keeps quiet because of it.
+        """
         host = self._host
-        bulletin = {"tells": tells, "told": list(self._told)}
-        if not host.site.linked or bulletin == self._posted:
+        if not host.site.linked:
+            return
+        found = targets.load(host.home)
+        unsure = {target.key for target in found if faults.caveat(host.home, target)}
+        surely_told = [one for one, keys in self._told.items() if not unsure.issuperset(keys)]
+        bulletin = {"tells": len(found) > len(unsure), "told": surely_told}
+        if bulletin == self._posted:
             return
         key = _bulletin_key(host.site.host)
         with suppress(StoreFull):
