@@ -32,7 +32,8 @@ async def serve(
             await _run_on(mcp_server, lines)
         else:
             streams = StandardStreams()
-            await _run_on(mcp_server, Lines(streams.incoming(), streams.write))
+            # The MCP library fails if a signal cancels it in the middle of a line, so it is left to the exit.
+            await asyncio.shield(_run_on(mcp_server, Lines(streams.incoming(), streams.write)))
             await streams.flush(is_last=True)
     finally:
         if arriving:
