@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from natsbus.bus.channels import chat, swarms
 from natsbus.bus.host import Host
@@ -18,12 +19,17 @@ from natsbus.model.inbox import Entry
 _KEPT_HANDLES = 5000
 
 
+class _Shown(NamedTuple):
+    entry: Entry
+    answer: Answer
+
+
 class Handle:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._turn = asyncio.Lock()
-        self._on_its_way: dict[Entry, Answer] = {}
-        """The unconfirmed mail that this server has put in an answer. Any other unconfirmed mail is shown again."""
+        self._on_its_way: dict[str, _Shown] = {}
+        """By id, the unconfirmed mail that this server has put in an answer. Any other is shown again."""
 
     @property
     def lines(self) -> Lines:
@@ -37,20 +43,24 @@ class Handle:
         """Take up to `limit` unread messages, as lines. If there are none, wait for up to `wait_sec`."""
         loop = asyncio.get_running_loop()
         end = loop.time() + wait_sec
+
+        def is_wanted(entry: Entry) -> bool:
+            return selected(entry) and entry.id not in self._on_its_way
+
         while True:
             async with self._turn:
-                lines = await self._take(selected, limit)
+                lines = await self._take(is_wanted, limit)
             remaining = end - loop.time()
             if lines or remaining <= 0:
                 return lines
-            await answers.current().unless_abandoned(chat.unread(self.session, selected, remaining))
+            await answers.current().unless_abandoned(chat.unread(self.session, is_wanted, remaining))
 
     async def _take(self, selected: Callable[[Entry], bool], limit: int) -> list[str]:
-        self._on_its_way = {entry: answer for entry, answer in self._on_its_way.items() if not answer.is_lost}
-        due = await chat.due(self.session, selected, but={entry.id for entry in self._on_its_way})
+        self._on_its_way = {key: shown for key, shown in self._on_its_way.items() if not shown.answer.is_lost}
+        due = await chat.due(self.session, selected)
         fitting = await self._lines_that_fit(due[:limit])
         taken = await chat.take(self.session, list(fitting))
-        self._on_its_way |= dict.fromkeys(fitting, answers.current())
+        self._on_its_way |= {entry.id: _Shown(entry, answers.current()) for entry in taken}
         lines = [fitting[entry] for entry in taken]
         left = len(due) - len(fitting)
         if fitting and left:
@@ -60,10 +70,10 @@ class Handle:
     async def confirm(self) -> None:
         """Record which mail the client has got."""
         async with self._turn:
-            arrived = [entry for entry, answer in self._on_its_way.items() if answer.has_arrived]
+            arrived = [entry for entry, answer in self._on_its_way.values() if answer.has_arrived]
             await chat.confirm(self.session, arrived)
             for entry in arrived:
-                del self._on_its_way[entry]
+                del self._on_its_way[entry.id]
 
     async def _lines_that_fit(self, entries: list[Entry]) -> dict[Entry, str]:
         """The lines of as many entries as one result has room for, and always of the first."""

@@ -5,7 +5,7 @@ have it, and only then is direct chat closed.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from natsbus.bus.channels import membership, swarms
 from natsbus.bus.concurrency import each
@@ -62,22 +62,22 @@ async def unread(session: Session, selected: Callable[[Entry], bool], wait_sec: 
     return await session.block(look, session.subjects, wait_sec)
 
 
-async def due(session: Session, selected: Callable[[Entry], bool], but: Collection[str]) -> list[Entry]:
-    """The unread and the unconfirmed entries that the filter selects, oldest first, without the ids in `but`."""
+async def due(session: Session, selected: Callable[[Entry], bool]) -> list[Entry]:
+    """The unread and the unconfirmed entries that the filter selects, oldest first."""
     host = session.host
     unconfirmed = await host.store.state.get(_unconfirmed_key(session)) or {}
     entries = await session.glance(just_asked=True)
     found = {entry.id: entry for entry in await listing.unread(host, entries, session.me)}
     open_ids = {entry.id for entry in entries}
     obsolete = []
-    for message_id in unconfirmed.keys() - found.keys() - set(but):
+    for message_id in unconfirmed.keys() - found.keys():
         message = await host.mail.find(message_id)
         if message and (message_id in open_ids or message.to in session.seats.channels):
             found[message_id] = Entry.of(message)._replace(mentioned=unconfirmed[message_id])
         else:  # It has been closed or removed since, or the handle has left its channel.
             obsolete.append(message_id)
     await _strike_off(session, obsolete)
-    return sorted(entry for entry in found.values() if entry.id not in but and selected(entry))
+    return sorted(filter(selected, found.values()))
 
 
 async def take(session: Session, entries: list[Entry]) -> list[Entry]:
@@ -95,6 +95,7 @@ async def take(session: Session, entries: list[Entry]) -> list[Entry]:
         try:
             await claims.take(session, entry)
         except claims.Held:
+            await _strike_off(session, [entry.id])
             return False
         return True
 
