@@ -58,3 +58,8 @@ def message(page, text, within="#content"):
 
 async def press(within, name):
     await within.get_by_role("button", name=name, exact=True).click()
+
+
+async def press_by_key(within, name):
+    """A button that has just appeared may ignore clicks for a second. It takes a key at once."""
+    await within.get_by_role("button", name=name, exact=True).press("Enter")

@@ -1,12 +1,13 @@
 """The page sends only what the owner chose, and only to whom the owner chose."""
 
 import asyncio
+import time
 
 import pytest
 from playwright.async_api import expect
 
 from tests.browser import CHROMIUM, browser, enter, message, press, visit, watched_page
-from tests.rig import texts
+from tests.rig import texts, until
 from tests.tasks import delegate
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
@@ -24,13 +25,23 @@ async def page(rig):
         yield page
 
 
+@pytest.fixture
+async def phone(rig):
+    """A page whose clock moves only when the test moves it, so that a busy machine cannot make a tap late."""
+    async with browser() as chromium, watched_page(chromium, "phone") as page:
+        await page.clock.install()
+        await enter(page, rig)
+        await page.clock.pause_at(time.time() + 600)
+        yield page
+
+
 def way(page):
     return page.locator("#reply option:checked")
 
 
-async def open_message(page, sent):
+async def open_message(page, text):
     """Click a message of the open thread, and wait until its trace shows."""
-    row = message(page, sent, "#thread")
+    row = message(page, text, "#thread")
     await row.locator(".prose").click()
     await expect(row.locator(".trace")).to_be_visible()
 
@@ -185,3 +196,101 @@ async def test_a_kind_lasts_for_one_message_and_a_changed_recipient_for_one_visi
     await expect(way(page)).to_contain_text(f"Send {alita.address} the result")
     await send(page, "#reply", "Signed.")
     await expect(way(page)).to_have_text(f"Write to {alita.address}")
+
+
+async def test_choices_stand_only_under_a_question_that_is_shown_whole(page, kai):
+    steps = "".join(f"Step {number}\n" for number in range(12))
+    await kai.send("owner", f"Tidy up?\n{steps}This deletes the backups.", choices=["yes, delete", "no"])
+    long = await kai.send("owner", f"Migrate? {'Some detail. ' * 150}This is final.", choices=["yes, migrate"])
+    shown = message(page, "Tidy up?").locator("p")
+    await expect(shown).to_contain_text("This deletes the backups.")
+    assert await shown.evaluate("text => text.scrollHeight <= text.clientHeight")
+
+    await expect(message(page, "Migrate?")).to_be_visible()
+    await expect(page.locator("#content .choice")).to_have_text(["yes, delete", "no"])
+    await message(page, "Migrate?").get_by_role("link", name="Read all of it").click()
+    await expect(message(page, "This is final.", "#thread").locator(".choice")).to_have_text("yes, migrate")
+
+    for place in ({"view": "inbox"}, {"view": "search", "query": "migrate"}):
+        await visit(page, **place)
+        await expect(page.locator("#heading")).to_contain_text(place["view"], ignore_case=True)
+        await expect(page.locator(f"#content .message[data-key='{long.id}']")).to_be_visible()
+        await expect(message(page, "Migrate?").locator(".choice")).to_have_count(0)
+
+
+async def run_clock_until(page, locator, count):
+    async def is_drawn():
+        await page.clock.run_for(50)
+        return await locator.count() == count
+
+    await until(is_drawn)
+
+
+async def tap(page, button):
+    """Tap where a button is, as a finger does, whether or not it is ready. Gives the calls that this made."""
+    calls = []
+
+    def note(request):
+        if request.method == "POST":
+            calls.append(request.url.rpartition("/")[2])
+
+    box = await button.bounding_box()
+    page.on("request", note)
+    # The browser would count quick touches as a double tap, whatever the page's clock says.
+    await page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    # The browser reports requests in order, so any that the tap made come before this one.
+    async with page.expect_request("**/icon.svg?last"):
+        await page.evaluate("fetch('/static/icon.svg?last').then(() => {})")
+    page.remove_listener("request", note)
+    return calls
+
+
+async def test_a_button_that_has_just_come_under_the_finger_ignores_the_tap(phone, rig, kai):
+    owner = await rig.bus("owner/page")
+    asked = []
+    for thing in ("cache", "logs", "backups", "tables", "keys"):
+        asked.append(await kai.send("owner", f"Delete the {thing}?", choices=["yes, delete"]))
+    asked.append(await kai.send("owner", "Delete these?" + "\nA file" * 40, choices=["yes, delete"]))
+    choices = phone.locator(".choice")
+    await run_clock_until(phone, choices, 6)
+    await phone.clock.run_for(1000)
+
+    # The next question slides into the place of one that is answered.
+    assert await tap(phone, choices.nth(3)) == ["answer"]
+    await run_clock_until(phone, choices, 5)
+    await phone.clock.run_for(600)
+    assert await tap(phone, choices.nth(3)) == []
+
+    # The receipt has covered the first question.
+    await phone.clock.run_for(1000)
+    await press(phone, "Dismiss")
+    assert await tap(phone, choices.first) == []
+
+    # A question that is settled elsewhere makes way too.
+    await phone.clock.run_for(1000)
+    await owner.close(asked[0].id)
+    await run_clock_until(phone, choices, 4)
+    await phone.clock.run_for(600)
+    assert await tap(phone, choices.first) == []
+
+    # A dialog puts its button under the finger, and uncovers others as it closes.
+    await press(message(phone, "backups"), "Close")
+    assert await tap(phone, phone.get_by_role("button", name="Close it")) == []
+    await phone.clock.run_for(1000)
+    await press(phone, "Keep it")
+    assert await tap(phone, choices.first) == []
+
+    # The owner's own scrolling delays nothing.
+    await phone.clock.run_for(1000)
+    await choices.last.evaluate(SCROLL_TO_IT)
+    await phone.locator("#theme").dispatch_event("click")  # Any change makes the page look at its buttons again.
+    assert await tap(phone, choices.last) == ["answer"]
+    await run_clock_until(phone, choices, 3)
+    answered = [(await kai.read(row.id)).in_reply_to for row in (await kai.inbox()).messages]
+    assert answered == [asked[3].id, asked[5].id]
+
+
+SCROLL_TO_IT = """button => new Promise((resolve) => {
+  content.addEventListener("scroll", () => resolve());
+  button.scrollIntoView();
+})"""

@@ -19,7 +19,7 @@ from natsbus.bus.waking.activity import Activity
 from natsbus.home import projects
 from natsbus.jobs import config, control
 from natsbus.web.queries import ROWS
-from tests.browser import CHROMIUM, SCREENS, browser, enter, message, press, visit, watched_page
+from tests.browser import CHROMIUM, SCREENS, browser, enter, message, press, press_by_key, visit, watched_page
 from tests.rig import texts, until, woken
 from tests.tasks import arrived, delegate, reaches, rows, status_of, wake
 
@@ -136,7 +136,7 @@ async def a_remark_leaves_a_result_to_its_recipient(page, team):
     assert (await alita.waits()).count == 1
 
     await press(message(page, "There are 42.", "#thread"), "Close")
-    await press(page, "Close it")
+    await press_by_key(page, "Close it")
     await expect(page.locator("#toast")).to_contain_text("Closed.")
     assert (await texts(alita), (await alita.waits()).count, await team.woken()) == ([], 0, {})
     await team.tidy()
@@ -271,7 +271,7 @@ async def confirm(page, verb, outcome, **fields):
     dialog = page.locator("#confirm")
     for name, value in fields.items():
         await dialog.locator(f"[name={name}]").fill(value)
-    await press(dialog, verb)
+    await press_by_key(dialog, verb)
     await expect(dialog).to_be_hidden()
     await expect(page.locator("#toast")).to_contain_text(outcome)
     await page.evaluate("toast.querySelector('button')?.click()")  # It may have faded by now.
@@ -363,7 +363,7 @@ async def a_cancellation_that_comes_too_late_says_so(page, team):
     await visit(page, task=task.id)
     await press(page.locator("#panel"), "Cancel")
     await team.kai.reply(task.id, "Done already.")
-    await press(page, "Cancel the work")
+    await press_by_key(page, "Cancel the work")
     await expect(page.locator("#confirm .fault")).to_contain_text("has ended as done")
     await press(page, "Keep it")
     assert await team.woken() == {"alita": ["Done already."]}

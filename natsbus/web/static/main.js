@@ -9,6 +9,7 @@ import { empty, withCode } from "./parts.js";
 import { awaitMessage, hideReplying } from "./reply.js";
 import { here, mainPlace, route } from "./route.js";
 import { drawSidebar } from "./sidebar.js";
+import { guardFinalButtons } from "./steady.js";
 import { loadTask } from "./task.js";
 import { loadThread } from "./thread.js";
 import { loadView } from "./views/index.js";
@@ -192,6 +193,7 @@ async function arrive() {
 }
 
 listen();
+guardFinalButtons();
 addEventListener("redraw", redraw);
 addEventListener("hashchange", () => arrive().then(redraw));
 await arrive();

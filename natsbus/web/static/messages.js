@@ -81,7 +81,8 @@ function actions(message) {
 export function card(message, { body, details, opener = "Open" } = {}) {
   const { id } = message;
   const attachments = !details && message.attached > 0 && counted(message.attached, "attachment");
-  const offersChoices = message.answerable && message.choices.length > 0;
+  // A list offers no choices under a part of a question, since the rest may change what they mean.
+  const offersChoices = message.answerable && message.choices.length > 0 && (!message.cut || Boolean(details));
   return h(
     "article.message",
     {

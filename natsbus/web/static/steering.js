@@ -24,7 +24,7 @@ export function receipt(sent) {
 export function choiceButtons(id, choices) {
   /** @param {string} text */
   const choose = async (text) => toast(receipt(await post("answer", { id, text })));
-  return choices.map((choice) => button(choice, () => choose(choice), "small choice"));
+  return choices.map((choice) => button(choice, () => choose(choice), "small choice final"));
 }
 
 /** @param {TaskName} task */
@@ -91,7 +91,7 @@ export function closeButton(message) {
   }
 
   if (message.mine && !message.delegation && message.type !== "question") {
-    return button("Close", async () => toast(await act({ note: "" })));
+    return button("Close", async () => toast(await act({ note: "" })), "small final");
   }
   return button("Close", () =>
     confirm({

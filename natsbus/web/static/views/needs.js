@@ -76,6 +76,13 @@ function hint(need, overview) {
   return null;
 }
 
+/** The node ends a text that it has cut with "…", and the rest may change what a choice means. @param {Need} need */
+function choices({ message_id, text, choices }) {
+  const id = message_id ?? "";
+  if (text.endsWith("…")) return link("Read all of it to choose", threadHref(id));
+  return choiceButtons(id, choices);
+}
+
 /** @param {Need} need @param {Overview} overview */
 function row(need, overview) {
   const [name, tone] = KINDS[need.kind];
@@ -94,7 +101,7 @@ function row(need, overview) {
     h(
       "footer",
       null,
-      need.choices.length > 0 && h("span.choices", null, choiceButtons(need.message_id ?? "", need.choices)),
+      need.choices.length > 0 && h("span.choices", null, choices(need)),
       h("span.state", null, hint(need, overview)),
       h("span.buttons", null, opens && link("Open", opens), buttons(need, overview)),
     ),
