@@ -31,11 +31,15 @@ def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     if isinstance(content, str):
         content = content.encode()
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
-    with os.fdopen(descriptor, "wb") as file:
-        file.write(content)
-        file.flush()
-        sync(file.fileno())
-    draft.replace(path)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            sync(file.fileno())
+        draft.replace(path)
+    except OSError:  # On a full disk, a write that is tried each second would leave a draft each time.
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def sync(descriptor: int) -> None:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from natsbus.client.input import HOOK_BYTES
 from natsbus.errors import Refused
 from natsbus.home import arrivals, checkouts, processes
+from natsbus.home.client_identity import identify_client, identify_leaving
 from natsbus.home.folder import Home
-from natsbus.home.identity import Identity, identify, identify_client, identify_leaving
+from natsbus.home.identity import Identity, identify
 from natsbus.invocation import Invocation
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller

@@ -16,8 +16,9 @@ from natsbus.bus.session import Session
 from natsbus.bus.waking import activity
 from natsbus.errors import BusError, Unreachable
 from natsbus.home import arrivals, tenants
+from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
-from natsbus.home.identity import Identity, identify_client, of_tenant
+from natsbus.home.identity import Identity, of_tenant
 from natsbus.mcp.tool import calling_conversation
 from natsbus.model.address import Address
 from natsbus.model.records import compact_json

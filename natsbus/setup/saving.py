@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from natsbus.errors import Refused
-from natsbus.home.folder import write_file
+from natsbus.home.folder import sync, write_file
 
 
 def is_linked(path: Path) -> bool:
@@ -41,7 +41,8 @@ def _overwrite(path: Path, content: bytes) -> None:
     with path.open("r+b") as file:
         file.write(content)
         file.truncate()
-        os.fsync(file.fileno())
+        file.flush()
+        sync(file.fileno())
 
 
 def _safety_copy(path: Path) -> Path:

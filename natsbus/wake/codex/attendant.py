@@ -18,7 +18,7 @@ from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity, end_client
 from natsbus.errors import BusError
 from natsbus.home import processes, tenants
-from natsbus.home.identity import identify_client
+from natsbus.home.client_identity import identify_client
 from natsbus.model.address import Address
 from natsbus.model.presence import IDLE
 from natsbus.model.tenancy import Arrival, Process, Tenant

@@ -1,0 +1,109 @@
+"""Which session a hook or an MCP server acts as. Its client is entered in the list of clients when it first comes."""
+
+import time
+from pathlib import Path
+
+from natsbus.home import processes, tenants, workspaces
+from natsbus.home.folder import Home
+from natsbus.home.identity import Identity, first_identity, is_fixed, named_folder, of_tenant, workspace_of
+from natsbus.model.address import Address
+from natsbus.model.caller import SPAWN_VARIABLE, Caller
+from natsbus.model.tenancy import Arrival, Place, Tenancy, Tenant
+
+
+def identify_client(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None = None) -> Identity:
+    """Work out the session of a hook or an MCP server. A new client gets its workspace's first free name."""
+    is_server = arrival.server is not None
+    tenancy = tenants.read(home)
+    if is_fixed(home.caller, typed):
+        return _identify_fixed_client(home, typed, arrival, tenancy, folder)
+    tenant = tenancy.known(arrival)
+    if tenant:
+        return of_tenant(tenant)
+
+    # A server may have been started in any folder, but its client's hooks know better.
+    tenant = tenancy.find(arrival) if is_server and (arrival.alone or arrival.conversation) else None
+    if tenant and tenancy.lives(tenant):
+        place = Place(tenant.first, tenant.folder)
+    else:
+        first = first_identity(home, typed, folder=folder, server=is_server)
+        place = Place(_local(first.address), str(first.workspace))
+    return of_tenant(_admit(home, arrival, place))
+
+
+def _identify_fixed_client(
+    home: Home, typed: str | None, arrival: Arrival, tenancy: Tenancy, folder: Path | None
+) -> Identity:
+    """A client has the address that it was given, unless it has merely inherited that from another client."""
+    first = first_identity(home, typed, folder=folder, server=arrival.server is not None)
+    address = _local(first.address)
+    known = tenancy.known(arrival)
+    if known and known.address == address:
+        return first._replace(tenant=known)
+    if known and known.nested and known.first == address:
+        return of_tenant(known)
+    workspace = str(_known_workspace(home.caller, folder) or "")
+    if _is_nested(home, arrival, address, tenancy):
+        return of_tenant(_admit(home, arrival, Place(address, workspace, nested=True)))
+    if arrival.server:
+        return first
+    return first._replace(tenant=_admit(home, arrival, Place(address, workspace, fixed=True)))
+
+
+def _is_nested(home: Home, arrival: Arrival, address: str, tenancy: Tenancy) -> bool:
+    """Whether the client at this address has started the arrival's client, as with `claude -p` in its shell."""
+    earlier = tenancy.find(arrival)
+    if earlier and earlier.first == address:
+        return earlier.nested
+    spawned_app = _spawned_app(home, address)
+    if spawned_app and arrival.app not in ("", spawned_app):
+        return True
+    holder = tenancy.holder(address)
+    if holder is None or holder.process == arrival.process:
+        return False
+    is_below = holder.process in processes.ancestors(home.caller)
+    if spawned_app:
+        return is_below or bool(arrival.app)
+    return is_below and bool(arrival.app)  # Any other program may be a wrapper around the holder's own server.
+
+
+def _spawned_app(home: Home, address: str) -> str:
+    """The client of the worker at this address, if the caller stems from that worker."""
+    task_id = home.caller.variable(SPAWN_VARIABLE)
+    if not task_id:
+        return ""
+    from natsbus.home import workers  # Only now, since most hooks have no use for it.
+
+    worker = workers.find(home, address)
+    return worker.client if worker and worker.task_id == task_id else ""
+
+
+def identify_leaving(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None) -> Identity | None:
+    """The session that ends with a conversation. It is None if the client or its address has since moved on."""
+    tenancy = tenants.read(home)
+    tenant = tenancy.find(arrival)
+    if tenant and arrival.conversation in tenant.conversations[:-1]:
+        return None
+    if is_fixed(home.caller, typed) and not (tenant and tenant.nested):
+        first = first_identity(home, typed, folder=folder)
+        if _is_nested(home, arrival, _local(first.address), tenancy):
+            return None
+        return first._replace(tenant=tenant)
+    identity = of_tenant(tenant) if tenant else first_identity(home, typed, folder=folder)
+    if tenancy.holder(str(identity.address)) not in (None, tenant):
+        return None
+    return identity
+
+
+def _admit(home: Home, arrival: Arrival, place: Place) -> Tenant:
+    with tenants.changing(home) as tenancy:
+        return tenancy.admit(arrival, place, time.time(), lambda address: workspaces.exists(home, address))
+
+
+def _known_workspace(caller: Caller, folder: Path | None) -> Path | None:
+    folder = named_folder(caller) or folder or caller.folder
+    return workspace_of(folder) if folder else None
+
+
+def _local(address: Address) -> str:
+    return str(address._replace(host=""))
