@@ -59,7 +59,8 @@ def _is_nested(home: Home, arrival: Arrival, address: str, tenancy: Tenancy) -> 
     if spawned_app and arrival.app not in ("", spawned_app):
         return True
     holder = tenancy.holder(address)
-    if holder is None or holder.process == arrival.process:
+    # A holder with no conversation is known only from a variable, which may itself have been inherited.
+    if holder is None or not holder.conversation or holder.process == arrival.process:
         return False
     is_below = holder.process in processes.ancestors(home.caller)
     if spawned_app:
