@@ -70,7 +70,7 @@ def _is_launchd_domain(caller: Caller, domain: str) -> bool:
     """A user's `gui` domain exists only while they are logged in at the screen."""
     with suppress(FileNotFoundError):
         return subprocess.run(["launchctl", "print", domain], env=caller.variables, capture_output=True).returncode == 0
-    return False
+    return True  # Without launchctl on the PATH, the usual case is assumed.
 
 
 def unit(home: Home) -> Unit:
