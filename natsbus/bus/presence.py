@@ -11,6 +11,7 @@ from natsbus.home.machine import Machine, this_machine
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark
 from natsbus.model.presence import BLOCKED, Client, Presence
+from natsbus.model.sleep import Sleep
 from natsbus.store.bucket import Document
 from natsbus.store.cache import Cached
 from natsbus.store.store import Store
@@ -46,7 +47,9 @@ class Presences:
             if client.kind == "app":  # It sends no heartbeats.
                 return False
         patience_sec = max(self._ttl_sec, 3600)
-        return time.time() - client.seen > patience_sec and sleep.awake_since(self._home, client.seen) > patience_sec
+        if time.time() - client.seen <= patience_sec:  # This spares nearly every call a look at the sleeps.
+            return False
+        return sleep.awake_since(self._home, client.seen) > patience_sec
 
     def address(self, document: Document[Presence]) -> Address:
         host, agent, slug = document.key.split(".")
@@ -56,16 +59,17 @@ class Presences:
         """Here, without dead clients. Elsewhere, on this host's clock and as of the last contact."""
         site = self._store.site
         contacts = {} if all(map(site.holds, found)) else await self._peers.contacts()
+        sleeps = sleep.sleeps(self._home)
         checked = {}
         for address, presence in found.items():
             if site.holds(address):
-                checked[address] = self._as_it_is(presence)
+                checked[address] = self._as_it_is(presence, sleeps)
             elif contact := contacts.get(site.host_of(address)):
                 checked[address] = presence.from_afar(contact, time.time())
         return checked
 
-    def _as_it_is(self, stored: Presence) -> Presence:
-        return stored.burying(self.dead)._replace(sleeps=sleep.sleeps(self._home))
+    def _as_it_is(self, stored: Presence, sleeps: tuple[Sleep, ...]) -> Presence:
+        return stored.burying(self.dead)._replace(sleeps=sleeps)
 
     async def get(self, session: Address) -> Presence | None:
         presence = await self._store.presence.get(self._store.shared_key(session))
@@ -100,7 +104,7 @@ class Presences:
         """A session that comes back from gone begins a new life, unless it `stayed` and was merely frozen."""
 
         def apply(stored: Presence) -> Presence:
-            before = self._as_it_is(stored)
+            before = self._as_it_is(stored, sleep.sleeps(self._home))
             was_gone = not self.live(before)
             begins_anew = was_gone and not stayed
             after = change(before._replace(activity="") if begins_anew else before)

@@ -25,6 +25,11 @@ def identifier_of(message: object, field: str = "id") -> Identifier:
     return None
 
 
+def answered_by(message: dict[str, object]) -> Identifier:
+    """The id of the request that this message answers."""
+    return None if "method" in message else identifier_of(message)
+
+
 def cancelled_by(message: dict[str, object]) -> Identifier:
     """The id of the request that this message cancels."""
     if message.get("method") != CANCELLED:

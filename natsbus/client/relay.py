@@ -300,7 +300,7 @@ class Relay:
 
     def _on_server_line(self, line: bytes) -> None:
         message = jsonrpc.parse(line)
-        identifier = None if "method" in message else jsonrpc.identifier_of(message)
+        identifier = jsonrpc.answered_by(message)
         if identifier == _REPLAYED_ID:
             return
         call = self._unanswered.pop(identifier, None)

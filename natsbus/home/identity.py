@@ -180,13 +180,16 @@ def ruled_folder(caller: Caller, rule: Rule, path: Path) -> Path:
 
 def named_folder(caller: Caller) -> Path | None:
     """The folder that a variable names in place of the working directory, if it exists."""
-    for variable in ("AB_CWD", "CLAUDE_PROJECT_DIR"):
-        value = caller.variable(variable)
-        if not value:
-            continue
-        path = Path(value)
-        if path.is_absolute() and checkouts.exists(path) and path.is_dir():
-            return path.resolve()
+    return first_folder(caller.variable("AB_CWD"), caller.variable("CLAUDE_PROJECT_DIR"))
+
+
+def first_folder(*candidates: object) -> Path | None:
+    """The first candidate that is the absolute path of a folder."""
+    for candidate in candidates:
+        if isinstance(candidate, str):
+            path = Path(candidate)
+            if path.is_absolute() and checkouts.exists(path) and path.is_dir():
+                return path.resolve()
     return None
 
 

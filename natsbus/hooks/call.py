@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from natsbus.client.input import HOOK_BYTES
 from natsbus.errors import Refused
-from natsbus.home import arrivals, checkouts, processes
+from natsbus.home import arrivals, processes
 from natsbus.home.client_identity import identify_client, identify_leaving
 from natsbus.home.folder import Home
-from natsbus.home.identity import Identity, identify
+from natsbus.home.identity import Identity, first_folder, identify
 from natsbus.invocation import Invocation
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller
@@ -73,7 +73,7 @@ class Call(NamedTuple):
         event = EVENTS.parse(" ".join(words))
         client = CLIENTS[_CLIENTS_WITH_HOOKS.parse(flags.get("--client", DEFAULT_CLIENT.name))]
         home = Home(caller, flags.get("--home"))
-        folder = _first_folder(client.named_project(caller), payload.get("cwd"))
+        folder = first_folder(client.named_project(caller), payload.get("cwd"))
         typed = flags.get("--as")
         arrival = _arrival(client, caller, payload)
         identity: Identity | None
@@ -112,7 +112,7 @@ class Call(NamedTuple):
     @property
     def working_folder(self) -> Path | None:
         """Where the client is now, which need not be where it started."""
-        return _first_folder(self.payload.get("cwd")) or self.home.caller.folder
+        return first_folder(self.payload.get("cwd")) or self.home.caller.folder
 
     @property
     def route(self) -> str | None:
@@ -164,16 +164,6 @@ def _arrival(client: Client, caller: Caller, payload: dict[str, Any]) -> Arrival
     if arrival is None:
         return None
     return arrival._replace(app=client.name, shares_process=client.shares_process)
-
-
-def _first_folder(*candidates: object) -> Path | None:
-    """The first candidate that is the absolute path of a folder."""
-    for candidate in candidates:
-        if isinstance(candidate, str):
-            path = Path(candidate)
-            if path.is_absolute() and checkouts.exists(path) and path.is_dir():
-                return path.resolve()
-    return None
 
 
 def _payload(data: bytes) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class StandardStreams:
     async def write(self, line: str) -> None:
         data = line.encode(errors="replace")
         message = jsonrpc.parse(data)
-        identifier = None if "method" in message else jsonrpc.identifier_of(message)
+        identifier = jsonrpc.answered_by(message)
         self._batches.answer(identifier, data)
         if "result" in message and identifier in self._answers:
             self._answers[identifier].is_sent = True

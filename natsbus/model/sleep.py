@@ -25,9 +25,9 @@ class Checkpoint(NamedTuple):
         if awake_sec < 0:  # The machine has started again, and so has that clock.
             awake_sec = monotonic
         began = self.wall + awake_sec
-        earlier = list(self.sleeps)
         if wall - began < _SHORTEST_SLEEP_SEC:
             return Checkpoint(wall, monotonic, self.sleeps)
+        earlier = list(self.sleeps)
         if earlier and 0 <= began - earlier[-1][1] < _SHORTEST_WAKING_SEC:
             began, _ = earlier.pop()
         return Checkpoint(wall, monotonic, (*earlier[-_KEPT:], (began, wall)))

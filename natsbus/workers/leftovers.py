@@ -16,14 +16,22 @@ _GRACE_SEC = 5
 def end(caller: Caller, worker: Worker, window: Window) -> None:
     """End a worker's client and what it has started, also if the client itself has crashed."""
     leader = processes.find(window.pid)
+
+    def is_own(process: psutil.Process) -> bool:
+        # Once the client has ended, its pid may come to name a stranger's terminal.
+        in_terminal = leader in (None, window.process) and os.getsid(process.pid) == window.pid
+        if in_terminal and leader:
+            return True
+        # One sign is too few: a shared daemon stems from the worker too, and the user's shell may be in its folder.
+        in_worktree = worker.worktree is not None and _works_in(process, Path(worker.worktree.root))
+        if in_terminal and in_worktree:
+            return True
+        return (in_terminal or in_worktree) and _is_of(process, worker)
+
     own = []
     for process in _others(caller):
         with suppress(psutil.Error, OSError):
-            # Once the client has ended, its pid may come to name a stranger's terminal.
-            in_terminal = leader in (None, window.process) and os.getsid(process.pid) == window.pid
-            in_worktree = worker.worktree is not None and _works_in(process, Path(worker.worktree.root))
-            # One sign is too few: a shared daemon stems from the worker too, and the user's shell may be in its folder.
-            if (in_terminal and (leader or in_worktree)) or ((in_terminal or in_worktree) and _is_of(process, worker)):
+            if is_own(process):
                 own.append(process)
     watched = [found for found in (processes.find(process.pid) for process in own) if found]
     for signal in (psutil.Process.terminate, psutil.Process.kill):

@@ -1,25 +1,25 @@
 """Ending a wait at its deadline, or after a long silence."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import ledger
 from natsbus.home import sleep
-from natsbus.home.folder import Home
 from natsbus.model import ids, times
 from natsbus.model.address import SYSTEM
+from natsbus.model.sleep import Sleep, time_asleep
 from natsbus.model.task import Change, Event, Reason, Task
 from natsbus.model.wait import Wait
 
 
-def due_at(home: Home, task: Task, wait: Wait, quiet_sec: float) -> float | None:
+def due_at(task: Task, wait: Wait, quiet_sec: float, sleeps: Iterable[Sleep]) -> float | None:
     """When the wait expires unless something happens. A held task is allowed its silence."""
     if wait.deadline and not task.ending:
         return wait.deadline
     if wait.held:
         return None
-    quiet_until = wait.touched + quiet_sec + sleep.asleep_since(home, wait.touched)
+    quiet_until = wait.touched + quiet_sec + time_asleep(sleeps, wait.touched, time.time())
     return max(quiet_until, wait.deadline)
 
 
@@ -32,7 +32,7 @@ async def expire(host: Host, wait: Wait, mail: ledger.Mailbox, quiet_sec: float)
     def decide(task: Task) -> Iterator[Change]:
         now = time.time()
         current = task.wait or wait
-        due = due_at(host.home, task, current, quiet_sec)
+        due = due_at(task, current, quiet_sec, sleep.sleeps(host.home))
         if due is not None and due <= now:
             overdue = current.overdue(now) and not task.ending
             yield Change(Event.EXPIRED, reason=Reason.OVERDUE if overdue else Reason.IDLE)

@@ -21,6 +21,7 @@ from natsbus.bus.tasks import delegating, ledger, stopping
 from natsbus.errors import Refused, Unreachable
 from natsbus.home import sleep
 from natsbus.model.address import EXTERNAL
+from natsbus.model.sleep import Sleep
 from natsbus.model.stall import Patience, suspicions
 from natsbus.model.task import Change, Event, Reason, Task
 from natsbus.model.wait import ORPHAN_SEC, Wait
@@ -68,6 +69,8 @@ class Overseer:
         self._next_expiry = math.inf
         """On the wall clock, since a deadline passes during a sleep too."""
         self._now = 0.0
+        self._sleeps: tuple[Sleep, ...] = ()
+        """As of the present look."""
 
     async def run(self) -> None:
         async with Doorbell(self._host.store.connection) as doorbell:
@@ -111,6 +114,7 @@ class Overseer:
         await board.refresh()
         await stopping.obey_orders(self._host, board.entries)
         self._now = self._clock.now()
+        self._sleeps = sleep.sleeps(self._host.home)
         self._next_look = self._now + _LOOK_ANYWAY_SEC
         self._next_expiry = math.inf
         self._reachable_since = {name: self._reachable_since.get(name, self._now) for name in board.reachable}
@@ -186,7 +190,7 @@ class Overseer:
         return False
 
     async def _expire(self, task: Task, wait: Wait) -> bool:
-        due = expiry.due_at(self._host.home, task, wait, self._quiet_sec)
+        due = expiry.due_at(task, wait, self._quiet_sec, self._sleeps)
         if due is None:
             return False
         if due > time.time():
