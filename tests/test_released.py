@@ -89,6 +89,13 @@ async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, 
         waits = (await alita.waits(include_closed=True)).waits
         return {(wait.description, wait.delegated_to): wait.status for wait in waits}
 
+    # `down` handed the job back after the backup was made, and while the link was cut.
+    status_of_the_job = "sent" if form == "store" else "in_progress"
+
+    async def knows_of_the_job():
+        return (await tasks())["job-running work", "depot@mini"] == status_of_the_job
+
+    await until(knows_of_the_job)
     assert await tasks() == {
         ("unread work", "vera/docs"): "stalled",
         ("first work", "kai@mini/crew"): "in_progress",
@@ -105,7 +112,7 @@ async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, 
         ("queued work", "kai@mini/crew"): "sent",
         ("job-done work", "depot@mini"): "done",
         ("job-failed work", "depot@mini"): "failed",
-        ("job-running work", "depot@mini"): "sent" if form == "store" else "in_progress",  # `down` handed it back.
+        ("job-running work", "depot@mini"): status_of_the_job,
         ("job-cancelled work", "depot@mini"): "cancelled",
         ("job-queued work", "depot@mini"): "sent",
         ("worker's work", "alita/claude-1"): "in_progress",
