@@ -8,9 +8,10 @@ import pytest
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import ledger
 from natsbus.node import retention
-from natsbus.node.damage import blocks, report
+from natsbus.node.damage import blocks
 from natsbus.node.damage.survey import Survey
 from natsbus.node.damage.witness import Witness
+from natsbus.node.recovery import report
 from tests.rig import freeze, texts, until, woken
 from tests.workers import insist
 

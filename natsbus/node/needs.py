@@ -14,8 +14,8 @@ from natsbus.home.room import nearly_full
 from natsbus.model import times
 from natsbus.model.address import OWNER
 from natsbus.model.views import Attention, Need
-from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
 from natsbus.store.doorbell import Doorbell
 
 _SHOWN = 200

@@ -20,8 +20,8 @@ from natsbus.model.address import Address
 from natsbus.model.text import counted, listed
 from natsbus.model.views import Status
 from natsbus.node import renewal
-from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
 from natsbus.node.resident import unreadable
 from natsbus.node.server.floods import last_flood
 from natsbus.outbound.notify import faults, targets

@@ -9,8 +9,8 @@ from natsbus.cli.common import As, Json
 from natsbus.cli.output import print_json, say
 from natsbus.errors import Unreachable
 from natsbus.model.text import one_line
-from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
 from natsbus.setup.doctor import SERVER, Check, examine
 from natsbus.surroundings import own_home
 

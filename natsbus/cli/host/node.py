@@ -19,8 +19,8 @@ from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.node import control, renewal
-from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
 from natsbus.setup.proofreading import proofread
 from natsbus.surroundings import own_home
 

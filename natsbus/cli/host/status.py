@@ -14,8 +14,8 @@ from natsbus.home.identity import identify
 from natsbus.model.text import counted
 from natsbus.model.views import Attention, SessionView, Status
 from natsbus.node import needs, renewal
-from natsbus.node.damage import report
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
 from natsbus.setup.proofreading import proofread
 from natsbus.surroundings import own_home
 

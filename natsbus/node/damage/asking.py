@@ -16,8 +16,8 @@ from natsbus.model.inbox import Mark
 from natsbus.model.wire import Stored
 from natsbus.node.damage import marks
 from natsbus.node.damage.refilling import Returned, is_repeat
-from natsbus.node.damage.report import MAIL, Damage
 from natsbus.node.links.resuming import Place
+from natsbus.node.recovery.report import MAIL, Damage
 from natsbus.store import remote
 from natsbus.store.connection import Connection
 from natsbus.store.sources import Route

@@ -14,15 +14,15 @@ from natsbus.home import receipts
 from natsbus.home.links import read_links
 from natsbus.home.pidfile import PidFile
 from natsbus.node.archive import scratch_server
-from natsbus.node.damage import report, tasks
 from natsbus.node.damage.asking import Neighbour
 from natsbus.node.damage.mending import mend
 from natsbus.node.damage.refilling import Returned, refill
-from natsbus.node.damage.report import MAIL, Damage, Loss
 from natsbus.node.damage.survey import Survey
 from natsbus.node.damage.witness import Witness
 from natsbus.node.files import NodeFiles
 from natsbus.node.links.rehoming import finish_swap
+from natsbus.node.recovery import report, tasks
+from natsbus.node.recovery.report import MAIL, Damage, Loss
 from natsbus.store import layout
 from natsbus.store.store import Store
 from natsbus.store.stream import Stream

@@ -13,11 +13,12 @@ from natsbus.home.folder import sync_folder, write_file
 from natsbus.home.links import read_links
 from natsbus.model import records
 from natsbus.node.archive import scratch_server
-from natsbus.node.damage import blocks, marks, report
-from natsbus.node.damage.report import MAIL, Damage, Loss
+from natsbus.node.damage import blocks, marks
 from natsbus.node.damage.survey import Flaw
 from natsbus.node.damage.witness import Witness
 from natsbus.node.files import NodeFiles
+from natsbus.node.recovery import report
+from natsbus.node.recovery.report import MAIL, Damage, Loss
 from natsbus.store import layout
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
 from natsbus.store.stream import Stream

@@ -15,10 +15,11 @@ from natsbus.model.inbox import Mark
 from natsbus.model.wire import Stored
 from natsbus.node import archive
 from natsbus.node.archive import Record, scratch_server
-from natsbus.node.damage import marks, report
-from natsbus.node.damage.report import Damage
+from natsbus.node.damage import marks
 from natsbus.node.files import NodeFiles
 from natsbus.node.links.rehoming import swap_in_draft
+from natsbus.node.recovery import report
+from natsbus.node.recovery.report import Damage
 from natsbus.store.store import META_KEY, Store
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from natsbus.home import receipts
 from natsbus.node.damage import blocks
 from natsbus.node.damage.blocks import Record
-from natsbus.node.damage.report import Loss
 from natsbus.node.damage.witness import NOTHING_SEEN, SeenBlock, SeenStream, Witness
+from natsbus.node.recovery.report import Loss
 
 _REREAD_BYTES = 32 * 1024 * 1024
 """This much of each stream's end is compared with the witness even if the files look untouched."""

@@ -13,8 +13,8 @@ from natsbus.model.address import EXTERNAL, SYSTEM
 from natsbus.model.message import Envelope
 from natsbus.model.task import Change, Event, Status, Task
 from natsbus.model.wait import Wait
-from natsbus.node.damage import report
-from natsbus.node.damage.report import Damage
+from natsbus.node.recovery import report
+from natsbus.node.recovery.report import Damage
 
 _DELEGATION_LOST = "its delegation was lost when the store was damaged. Send it again if it is still wanted."
 _RESULT_LOST = "its executor had finished, and the result was lost when the store was damaged. Ask for it again."

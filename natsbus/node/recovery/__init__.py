@@ -1,0 +1,1 @@
+"""Noticing what a damaged store has lost, and setting the rest right."""
