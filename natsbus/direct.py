@@ -24,8 +24,8 @@ class Direct(Invocation):
         self.columns = terminal_columns()
         self.began = call.began
         self._input = call.input
-        if call.repeats:
-            attempts.begin(attempts.Attempt(call.key, repeats=True))
+        self.attempt = attempts.Attempt(call.key, repeats=True) if call.repeats else attempts.Attempt()
+        attempts.begin(self.attempt)
 
     def write(self, text: str) -> None:
         print(text, end="", flush=text.endswith("\n"))

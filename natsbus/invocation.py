@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple
 
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.home.folder import Home
 from natsbus.model.caller import Caller
@@ -28,6 +29,7 @@ class Lines(NamedTuple):
 class Invocation(ABC):
     in_node = False
     arguments: list[str]
+    attempt: Attempt
     caller: Caller
     columns: int | None
     """The width of the terminal, or None if standard output is no terminal."""

@@ -8,10 +8,9 @@ import signal
 import psutil
 import pytest
 
-from natsbus.bus import attempts
 from natsbus.client import protocol
 from tests.clients import recording
-from tests.rig import PATIENCE, finished, frozen, line, texts, until
+from tests.rig import finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer
 
 KAI = "kai/x"
@@ -109,23 +108,3 @@ async def test_a_cancelled_call_stops_and_bad_lines_are_refused(rig, alita):
     assert any("32 MiB" in answer.get("error", {}).get("message", "") for answer in answers)
     assert (done.returncode, done.stderr) == (0, "")
     await until(has)
-
-
-async def test_a_session_with_very_much_mail_is_served_outside_the_node(rig, alita):
-    count = attempts.MOST_MESSAGES + 1
-    async with rig.mcp("--as", KAI) as tools:
-        await tools.bus_status()
-        (server,) = (await presence_of(alita)).clients
-        plain = await rig.plain()
-        for number in range(count - 1):
-            await plain.publish("bus.kai.x", f"walrus {number}".encode())
-        await plain.request("bus.kai.x", f"walrus {count - 1}".encode(), timeout=PATIENCE * 2)
-        sent = await tools.bus_send(to=alita.address, summary="once", kind="notice")
-        assert psutil.Process(server.pid).children()
-        assert (await tools.bus_inbox())["count"] == count
-    assert [row.id for row in (await alita.inbox()).messages] == [sent["id"]]
-    assert (await rig.json("inbox", "--limit", 1, "--as", KAI))["count"] == count
-
-    async with rig.mcp("--as", "vera/x") as tools:  # The node leaves the indexing to another process.
-        assert f"walrus {count - 1}" in await tools.text("bus_read", query=f"walrus {count - 1}")
-    assert "Traceback" not in rig.files.node_log.read_text()

@@ -171,7 +171,7 @@ class Sending(Part):
         try:
             sent = await store(await self._ready())
         except Unreachable as error:
-            raise sending.failed_early(error, key) from None
+            raise sending.failed_early(self.session.attempt, error, key) from None
         if wait_sec is not None and not sent.dry_run:
             with suppress(Unreachable):  # The send stands, and must not be reported as failed.
                 return await listing.follow_up(self.session, sent, wait_sec)

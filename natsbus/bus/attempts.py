@@ -34,6 +34,15 @@ class Attempt:
     """Names whatever runs the caller's calls at present. It starts the ids that those put on a presence."""
     keys_made: int = field(default=0, init=False)
 
+    def new_key(self) -> str:
+        """A key for a message whose sender gave none. The first is the attempt's own."""
+        if not self.key:
+            return os.urandom(8).hex()
+        self.keys_made += 1
+        if self.keys_made == 1:
+            return self.key
+        return digest(f"{self.key} {self.keys_made}", 16)
+
 
 _ONLY_ATTEMPT = Attempt()
 _current: ContextVar[Attempt] = ContextVar("attempt")
@@ -46,17 +55,6 @@ def begin(attempt: Attempt) -> None:
 
 def current() -> Attempt:
     return _current.get(_ONLY_ATTEMPT)
-
-
-def new_key() -> str:
-    """A key for a message whose sender gave none. The first in an attempt is the attempt's own."""
-    attempt = current()
-    if not attempt.key:
-        return os.urandom(8).hex()
-    attempt.keys_made += 1
-    if attempt.keys_made == 1:
-        return attempt.key
-    return digest(f"{attempt.key} {attempt.keys_made}", 16)
 
 
 def move_if_in_node() -> None:

@@ -1,14 +1,16 @@
 """The caller: its address, its inbox and its heartbeat."""
 
 import asyncio
+import copy
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.bus.outages import look_until
 from natsbus.errors import BusError, NotFound, Refused, StoreFull
@@ -27,13 +29,33 @@ MAX_WAIT_SEC = 600
 _TICK_SEC = 10
 
 
+@dataclass
+class _Heartbeat:
+    """What the calls of one session share."""
+
+    clients: dict[str, str] = field(default_factory=dict)
+    """The kind of each client that it shows on the presence, by id."""
+    task: asyncio.Task[None] | None = None
+    at: float = 0
+    presence: Presence | None = None
+
+
 class Session:
-    def __init__(self, host: Host, address: Address, *, person: bool = False, caller: Caller | None = None) -> None:
+    def __init__(
+        self,
+        host: Host,
+        address: Address,
+        *,
+        person: bool = False,
+        caller: Caller | None = None,
+        attempt: Attempt | None = None,
+    ) -> None:
         """`person` marks what it sends as written by the owner, not by an agent.
 
-        `caller` is needed only by a process that acts for another one.
+        `caller` is needed only by a process that acts for another one, and `attempt` by a call that may be repeated.
         """
         self.host = host
+        self.attempt = attempt or Attempt()
         self.person = person
         self.caller = caller or host.home.caller
         job = self.caller.variable("NATSBUS_JOB")
@@ -42,16 +64,22 @@ class Session:
         self.mailbox = host.mailboxes.of(address, self.job)
         self.inbox = self.mailbox.inbox
         self.seats = self.mailbox.seats
-        self.presence: Presence | None = None
-        """As of the last beat."""
         self.of_tenant = False
         """Whether the caller belongs to the one client that holds this address."""
         self._address = address
-        self._clients: dict[str, str] = {}
-        self._heart: asyncio.Task[None] | None = None
-        self._attempt = attempts.current()
-        self._beat_at = 0.0
+        self._heartbeat = _Heartbeat()
         self._beat_sec = min(BEAT_SEC, host.home.settings.session_ttl_min * 60 / 3)
+
+    def in_attempt(self, attempt: Attempt) -> "Session":
+        """This session for one of the calls that it makes side by side."""
+        view = copy.copy(self)
+        view.attempt = attempt
+        return view
+
+    @property
+    def presence(self) -> Presence | None:
+        """As of the last beat."""
+        return self._heartbeat.presence
 
     @property
     def me(self) -> Address:
@@ -60,7 +88,7 @@ class Session:
     @property
     def fresh(self) -> bool:
         """Whether the last heartbeat is too recent to need another."""
-        return time.time() - self._beat_at < self._beat_sec / 3
+        return time.time() - self._heartbeat.at < self._beat_sec / 3
 
     async def everything(self) -> list[Entry]:
         return await self._with_owners_mail(await self.mailbox.everything())
@@ -116,20 +144,20 @@ class Session:
                 changed = change(presence)
                 if changed.ended:  # Looking is not living.
                     return changed
-            for client_id, kind in self._clients.items():
+            for client_id, kind in self._heartbeat.clients.items():
                 machine = self.host.presences.machine
                 client = Client(client_id, kind, self.caller.pid, machine.name, now, machine.id, self._started)
                 presence = presence.with_client(client._replace(of_tenant=self.of_tenant))
-            if self._attempt.key:
+            if self.attempt.key:
                 presence = presence.without(self._left_by_earlier_attempt)
             if now - presence.seen >= self._beat_sec / 3:
                 presence = presence._replace(seen=now)
             return change(presence)
 
-        stayed = self._heart is not None and self._beat_at > 0
-        self.presence = await self.host.presences.update(self.me, refresh, stayed=stayed)
-        self._beat_at = now
-        return self.presence
+        stayed = self._heartbeat.task is not None and self._heartbeat.at > 0
+        self._heartbeat.presence = await self.host.presences.update(self.me, refresh, stayed=stayed)
+        self._heartbeat.at = now
+        return self._heartbeat.presence
 
     @cached_property
     def _started(self) -> float:
@@ -138,11 +166,11 @@ class Session:
 
     def _left_by_earlier_attempt(self, client: Client) -> bool:
         """Whether a node that is gone, or that the caller has left, showed this caller on the presence."""
-        return client.pid == self.caller.pid and not client.id.startswith(self._attempt.runner)
+        return client.pid == self.caller.pid and not client.id.startswith(self.attempt.runner)
 
     @property
     def _only_looks(self) -> bool:
-        return all(kind == "read" for kind in self._clients.values())
+        return all(kind == "read" for kind in self._heartbeat.clients.values())
 
     async def arrive(self) -> None:
         """The heartbeat of something that has just started, which also revives a session that had ended."""
@@ -160,30 +188,30 @@ class Session:
 
         If `patient`, a bus that is down is no error: the first beat follows when it is up.
         """
-        client_id = self._attempt.runner + os.urandom(3).hex()
-        self._clients[client_id] = kind
+        client_id = self.attempt.runner + os.urandom(3).hex()
+        self._heartbeat.clients[client_id] = kind
         try:
             try:
                 await (self.look() if kind == "read" else self.arrive())
             except BusError:
                 if not patient:
                     raise
-            if self._heart is None:
-                self._heart = asyncio.create_task(self._keep_beating())
+            if self._heartbeat.task is None:
+                self._heartbeat.task = asyncio.create_task(self._keep_beating())
             yield client_id
         finally:
             await self._detach(client_id)
 
     async def _detach(self, client_id: str) -> None:
-        del self._clients[client_id]
-        if self._heart and not self._clients:
-            self._heart.cancel()
-            self._heart = None
+        del self._heartbeat.clients[client_id]
+        if self._heartbeat.task and not self._heartbeat.clients:
+            self._heartbeat.task.cancel()
+            self._heartbeat.task = None
 
         def goodbye(presence: Presence) -> Presence:
             return presence.after_goodbye(client_id, time.time())
 
-        if self._beat_at and self.host.store.connection.connected and not self._attempt.has_moved():
+        if self._heartbeat.at and self.host.store.connection.connected and not self.attempt.has_moved():
             with suppress(BusError):  # Without a goodbye, its dead pid or its silence says the same.
                 await self.host.presences.update(self.me, goodbye)
 
@@ -191,7 +219,7 @@ class Session:
         # Short ticks against the wall clock bring a heartbeat soon after a sleep.
         while True:
             await asyncio.sleep(min(_TICK_SEC, self._beat_sec / 2))
-            if time.time() - self._beat_at >= self._beat_sec:
+            if time.time() - self._heartbeat.at >= self._beat_sec:
                 with suppress(BusError):
                     await self.beat()
 
@@ -210,7 +238,7 @@ class Session:
             some = listed([entry.id for entry in matches], 5)
             raise Refused(f"{quoted(typed)} starts {len(matches)} ids ({some}). Give more of the id.")
         message = await self.host.mail.at(matches[0].seq) if matches else None
-        if message is None and typed and attempts.current().repeats:
+        if message is None and typed and self.attempt.repeats:
             message = await self.mailbox.lately_taken(typed.lower())
         if message:
             return message

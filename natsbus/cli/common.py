@@ -64,7 +64,7 @@ async def sending(address: str | None, key: str | None) -> AsyncIterator["Bus"]:
         async with acting(address) as bus:
             yield bus
     except Unreachable as error:
-        raise failed_early(error, key) from None
+        raise failed_early(invocation().attempt, error, key) from None
 
 
 @asynccontextmanager
@@ -74,7 +74,7 @@ async def _session_bus(address: str | None, beat: Callable[[Session], Awaitable[
     home = callers_home()
     identity = identify(home, address)
     async with connected(home) as host:
-        session = Session(host, identity.address, person=identity.person)
+        session = Session(host, identity.address, person=identity.person, attempt=invocation().attempt)
         await beat(session)
         yield Bus(session)
 

@@ -66,7 +66,7 @@ async def _ask_bus(call: Call, show: Show) -> None:
         await health.connect_at_once(host)  # nobody's prompt should wait for a server that is restarting
         try:
             async with asyncio.timeout(_WORK_SEC):
-                session = Session(host, call.address)
+                session = Session(host, call.address, attempt=call.invocation.attempt)
                 await session.ready()
                 await Answer(call, session, show).give()
         except TimeoutError:

@@ -24,7 +24,9 @@ async def listen(call: Call) -> int:
         await invocation.flush(earned=_WAKE)
 
     async with invocation.host(call.home) as host:
-        listener = rewake.Rewake(host, call.address, call.client_process(), announce, kind=route)
+        listener = rewake.Rewake(
+            host, call.address, call.client_process(), announce, kind=route, attempt=invocation.attempt
+        )
         await invocation.until_signal(listener.listen())
     return _WAKE if listener.announced else 0
 

@@ -76,7 +76,7 @@ def tools(handles: Handles) -> list[TextTool]:
         check_wait(wait_sec)
         try:
             handle = await handles.use(agent, swarm)
-            sent = await chat.send(handle.session, to, text, str(reply_to or ""), pin)
+            sent = await chat.send(handle.session.in_attempt(attempts.current()), to, text, str(reply_to or ""), pin)
         except Unreachable as error:
             if error.key or attempts.current().repeats:
                 raise Unreachable("The bus stopped answering, and the message may have been sent.") from None

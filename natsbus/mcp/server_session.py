@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from typing import Any
 
 from natsbus.api import Bus
+from natsbus.bus import attempts
 from natsbus.bus.host import Host
 from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
@@ -40,6 +41,7 @@ class ServerSession:
     ) -> None:
         self._open_host = open_host
         self._home = home
+        self._attempt = attempts.current()
         self._address = address
         self._started = started
         self._arrival = arrivals.of_server(home.caller)
@@ -68,7 +70,7 @@ class ServerSession:
             if was_attached and bus.session.presence is None:  # The first heartbeat failed, so no claim would hold.
                 with suppress(Unreachable):  # The call meets the same outage, and knows what to advise.
                     await bus.session.arrive()
-            return bus
+            return Bus(bus.session.in_attempt(attempts.current()))
 
     async def _callers_bus(self) -> Bus:
         arrival = arrivals.in_call(self._home, self._arrival, calling_conversation())
@@ -92,7 +94,7 @@ class ServerSession:
             tenant = identity.tenant
             if tenant and tenant.shares_process and tenant.folder:  # The server's folder may be another session's.
                 caller = caller._replace(variables={**caller.variables, "AB_CWD": tenant.folder})
-            session = Session(await self.host(), identity.address, caller=caller)
+            session = Session(await self.host(), identity.address, caller=caller, attempt=self._attempt)
             session.of_tenant = tenant is not None
             self._buses[identity.address] = Bus(session)
         return self._buses[identity.address]

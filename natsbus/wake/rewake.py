@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import IO, Any
 
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.errors import BusError
 from natsbus.home import processes
@@ -24,6 +24,7 @@ class Rewake:
     announce: Callable[[list[dict[str, Any]]], Awaitable[None]]
     _: KW_ONLY
     kind: str
+    attempt: Attempt
     announced: bool = False
 
     async def listen(self) -> None:
@@ -32,9 +33,9 @@ class Rewake:
         Every prompt and every stop starts a listener, and all but a client's first return at once.
         """
         own_pid = self.host.home.caller.pid
-        repeats = attempts.current().repeats
         file = _file(self.host.home, self.address, self.client.pid)
-        if repeats and file.recorded() == own_pid:  # A frozen node still holds the lock on this listener's behalf.
+        # A frozen node still holds the lock on this listener's behalf.
+        if self.attempt.repeats and file.recorded() == own_pid:
             file.path.unlink(missing_ok=True)
         lock = await asyncio.to_thread(_take, file, own_pid)
         if not lock:
@@ -45,7 +46,7 @@ class Rewake:
 
         with lock:
             try:
-                waking = one_wake(self.host, self.address, self.kind, self._hand_over)
+                waking = one_wake(self.host, self.address, self.kind, self._hand_over, self.attempt)
                 await while_running(self.client, waking)
             except Exception:
                 # A wake that is announced may be recorded already, so it must go out whatever fails afterwards.

@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from natsbus.bus import health
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
@@ -37,7 +38,9 @@ async def while_running(client: Process, work: Coroutine[Any, Any, None]) -> Non
         task.result()
 
 
-async def one_wake(host: Host, address: Address, kind: str, hand_over: HandOver) -> None:
+async def one_wake(
+    host: Host, address: Address, kind: str, hand_over: HandOver, attempt: Attempt | None = None
+) -> None:
     """Listen until the first wake, yielding to any `watch` of the same session.
 
     If the bus is down, it waits for that, since the client's MCP server may be starting it.
@@ -46,6 +49,6 @@ async def one_wake(host: Host, address: Address, kind: str, hand_over: HandOver)
     async def listen() -> None:
         await health.connect_at_once(host)
         await host.ready()
-        await Listener(Session(host, address), hand_over, kind=kind, standby=True).run()
+        await Listener(Session(host, address, attempt=attempt), hand_over, kind=kind, standby=True).run()
 
     await persist(listen, pause_sec=1)  # The bus may be down for days.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.channels import swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
@@ -23,6 +24,7 @@ _LOOK_SEC = 1
 @dataclass(frozen=True, kw_only=True)
 class Watch:
     host: Host
+    attempt: Attempt
     address: str | None
     """The session as it was typed. With neither this nor a handle, it is the caller's own."""
     handle: str | None
@@ -41,7 +43,7 @@ class Watch:
         await self.host.ready()
         finished = False
         while not finished:
-            session = Session(self.host, await self._address())
+            session = Session(self.host, await self._address(), attempt=self.attempt)
             finished = await self._listen(session, max(until - time.monotonic(), 0))
 
     async def _address(self) -> Address:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from natsbus.bus import attempts
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
@@ -49,7 +48,7 @@ async def spawn(
         branch=worktree if isinstance(worktree, str) else None,
     )
     # With a key, the trial and the send give the task the same id.
-    draft = Draft(text, "request", response_by=deadline, key=attempts.new_key(), made_up_key=True)
+    draft = Draft(text, "request", response_by=deadline, key=session.attempt.new_key(), made_up_key=True)
 
     await dismissing.clear_abandoned(session)
     names = await _names(host, request.agent)

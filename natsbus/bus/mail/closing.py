@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from natsbus.bus import attempts
 from natsbus.bus.mail.answering import open_to_caller, owes_result, send_closing_result
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
@@ -180,7 +179,7 @@ async def _file(session: Session, message: Envelope, how: How) -> _Filed:
 
 def _closed_before(session: Session, mark: Mark, how: How) -> _Filed:
     as_asked = (mark.finisher, mark.outcome) == (str(session.me), how.outcome)
-    if attempts.current().repeats and as_asked and mark.note == cut(how.note or mark.note, executing.NOTE):
+    if session.attempt.repeats and as_asked and mark.note == cut(how.note or mark.note, executing.NOTE):
         return _Filed(mark.reply_id or None)  # An earlier attempt at this very call closed it.
     unsent = " The note was not sent; a reply would be." if how.note else ""
     return _Filed(remark=f"It was closed before, as {mark.outcome}.{unsent}")

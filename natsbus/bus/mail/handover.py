@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from natsbus.bus import attempts
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.answering import open_to_caller
 from natsbus.bus.mail.drafts import Draft
@@ -31,7 +30,7 @@ async def hand_over(session: Session, typed: str, to: str, note: str, key: str |
     doubts = [] if target.channel else await host.directory.ambiguity(Address.parse(to), target)
     own = await _own_delegation(session, found)
     if own is None and found.wait and lookup.speaks_for_delegator(session, found):
-        attempt = attempts.current()
+        attempt = session.attempt
         key = label(key, "key") or (attempt.key if attempt.repeats else None)
         message, warnings = await _move(session, found.wait, target, note, key)
     elif own:
@@ -173,7 +172,7 @@ async def _move(
         await host.mail.discard_held(message.id)
         raise
     except Unreachable as error:
-        raise sending.failed(Unreachable(str(error), uncertain=True), key or message.id) from None
+        raise sending.failed(session.attempt, Unreachable(str(error), uncertain=True), key or message.id) from None
     with suppress(Unreachable):  # The task has moved, which must not be reported as a failure.
         await cancelling.clear_up(session, wait)
         return message, await cancelling.reach_warnings(session, delegation)

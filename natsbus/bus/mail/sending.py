@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.directory import Outlook, Urgency
 from natsbus.bus.host import Host
 from natsbus.bus.mail import filing, replies
@@ -49,7 +49,7 @@ async def send(
         return [await deliver(session, copies[0].to, draft._replace(plan=plan), parent)]
 
     given_key = label(draft.key, "key")
-    key = given_key or attempts.new_key()
+    key = given_key or session.attempt.new_key()
     drafts = {to: copy._replace(key=key, made_up_key=not given_key, plan=plan) for to, copy in copies}
     trials = [await deliver(session, to, copy._replace(dry_run=True), parent) for to, copy in drafts.items()]
     if gather:
@@ -94,7 +94,7 @@ async def deliver(
 ) -> Sent:
     """Check one message and store it. `outcome` is how it closes the mail that it answers."""
     began = time.time()
-    key = label(draft.key, "key") or attempts.new_key()
+    key = label(draft.key, "key") or session.attempt.new_key()
     message = await compose(session, to, draft, key, parent)
     relation = await replies.relate(session, message, parent, ends_task=bool(draft.status))
     relation = relation._replace(message=_with_status(relation.message, draft))
@@ -152,7 +152,7 @@ async def _store(session: Session, relation: Relation, draft: Draft, key: str, o
     message = relation.message
     earlier = await _sent_before(session, message, draft)
     # A sender that gave no key has asked once, however often its call was attempted.
-    asked_again = bool(draft.key) and not (draft.made_up_key and attempts.current().repeats)
+    asked_again = bool(draft.key) and not (draft.made_up_key and session.attempt.repeats)
     if earlier:
         if asked_again:
             _require_same_kind(earlier, message, key)
@@ -169,13 +169,13 @@ async def _store(session: Session, relation: Relation, draft: Draft, key: str, o
             return await _receipt(session, relation, draft, status=await delegating.hold(session, message, draft.plan))
         stored = await filing.store(session, relation, draft, data, outcome)
     except Unreachable as error:
-        raise failed(error, key) from None
+        raise failed(session.attempt, error, key) from None
     return await _receipt(session, relation, draft, duplicate=asked_again and not stored)
 
 
 async def _sent_before(session: Session, message: Envelope, draft: Draft) -> Envelope | None:
     """The message that was stored with this key, even if retention has removed it since."""
-    if not draft.key and not attempts.current().repeats:
+    if not draft.key and not session.attempt.repeats:
         return None
     mail = session.host.mail
     stored = await mail.find(message.id)
@@ -243,17 +243,16 @@ async def _goes_to_a_dispatcher(host: Host, message: Envelope) -> bool:
     return message.to.agent in await host.peers.job_projects(host.site.host_of(message.to))
 
 
-def failed_early(error: Unreachable, given_key: str | None = None) -> Unreachable:
+def failed_early(attempt: Attempt, error: Unreachable, given_key: str | None = None) -> Unreachable:
     """An outage outside the write itself. Nothing was sent, unless an earlier attempt at this call did."""
-    attempt = attempts.current()
     if error.key or not attempt.repeats:
         return NothingSent.unless_known(error)
-    return failed(error, given_key or attempt.key)
+    return failed(attempt, error, given_key or attempt.key)
 
 
-def failed(error: Unreachable, key: str) -> Unreachable:
+def failed(attempt: Attempt, error: Unreachable, key: str) -> Unreachable:
     """An outage during a send, with a word on whether it is safe to repeat."""
-    if not error.uncertain and not attempts.current().repeats:
+    if not error.uncertain and not attempt.repeats:
         return NothingSent.unless_known(error)
     advice = f"The message may have been stored. It is safe to repeat the send only with key {key} (--key)."
     return Unreachable(f"{error} {advice}", uncertain=True, key=key)

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from natsbus.bus import attempts
 from natsbus.bus.records.messages import Mail
 from natsbus.errors import Refused
 from natsbus.model import wire
@@ -22,7 +21,6 @@ WHOLE_HOST = "_host"
 _SNAPSHOT_WORK = 32
 _SNAPSHOT_LAG = 1000
 _BYTES_PER_WORK = 32_768
-_HEAVY_SEC = 60
 
 
 class _Logs(NamedTuple):
@@ -66,7 +64,6 @@ class InboxReader:
         self._has_heard_all = False
         """Whether every write since the inbox was last caught up is among the announcements."""
         self._mail_is_due = False
-        self._heavy_until = 0.0
 
     @property
     def cursor(self) -> int:
@@ -155,8 +152,6 @@ class InboxReader:
         return _Logs(mail, marks)
 
     async def _catch_up(self, logs: _Logs, *, save: bool) -> None:
-        if time.monotonic() < self._heavy_until:
-            attempts.move_if_in_node()
         await self._store.ready()
         me = self._session() if self._session else None
         key = me.key if me else WHOLE_HOST
@@ -202,15 +197,8 @@ class InboxReader:
         self._work = 0
         self._saved_at = self._inbox.cursor + self._inbox.marks_cursor
 
-    def _weigh(self, count: int) -> None:
-        """A session with this much mail is served outside the node. That is remembered, since finding out is costly."""
-        if self._session and count > attempts.MOST_MESSAGES:
-            self._heavy_until = time.monotonic() + _HEAVY_SEC
-            attempts.move_if_in_node()
-
     async def _load(self, key: str) -> None:
         snapshot = await self._store.inboxes.get(key)
-        self._weigh(len(snapshot["open"]) if snapshot else 0)
         self._inbox = Inbox.load(snapshot) if snapshot else Inbox()
         self._generation = self._store.generation
         self._count_from_here()
@@ -231,7 +219,6 @@ class InboxReader:
                     message = message.preview(0)
                 if self._belongs(entry, me):
                     entries.append(await self._with_answer_flag(entry, message))
-                    self._weigh(len(inbox.open) + len(entries))
 
         async def scan_marks(pattern: str) -> None:
             marks.extend(found.value for found in await store.marks.since(pattern, inbox.marks_cursor))

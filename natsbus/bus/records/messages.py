@@ -4,7 +4,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple
 
-from natsbus.bus import attempts
 from natsbus.bus.concurrency import each
 from natsbus.model import ids, records, wire
 from natsbus.model.address import Address
@@ -69,8 +68,6 @@ class Mail:
             return message.preview(length) if message else None
 
         entries = list(entries)
-        if len(entries) > attempts.MOST_MESSAGES:
-            attempts.move_if_in_node()
         messages = await each(preview, entries)
         return [(entry, message) for entry, message in zip(entries, messages, strict=True) if message]
 

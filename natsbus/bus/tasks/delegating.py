@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from natsbus.bus import attempts
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import ledger, lookup
@@ -142,7 +141,7 @@ async def expect(
     host = session.host
     now = time.time()
     wait = Wait(
-        task_id=label(task_id, "task id") or f"t-{attempts.new_key()[-8:]}",
+        task_id=label(task_id, "task id") or f"t-{session.attempt.new_key()[-8:]}",
         agent=session.me.agent,
         slug=session.me.slug,
         description=cut(require_text(description), DESCRIPTION),

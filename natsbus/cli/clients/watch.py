@@ -63,6 +63,7 @@ async def watch(
     async with invocation().host(home) as host:
         listening = Watch(
             host=host,
+            attempt=invocation().attempt,
             address=as_ or agent,
             handle=handle,
             swarm=swarm,

@@ -37,7 +37,9 @@ class _JobSession(Session):
     async def arrive(self) -> None:
         def arrived(presence: Presence) -> Presence:
             # After an upgrade, the entry of this process's earlier program would never leave.
-            presence = presence.without(lambda client: client.kind == "job" and client.id not in self._clients)
+            presence = presence.without(
+                lambda client: client.kind == "job" and client.id not in self._heartbeat.clients
+            )
             return presence._replace(ended=False, app="job")
 
         await self.beat(arrived)

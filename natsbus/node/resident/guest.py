@@ -43,9 +43,9 @@ class Guest(Invocation):
         self.began = time.monotonic()
         self.has_moved = False
         """Whether the caller goes on elsewhere, so that the end of this call is no sign of its own end."""
-        self._attempt = Attempt(request.key, request.repeats, lambda: self.has_moved)
+        self.attempt = Attempt(request.key, request.repeats, lambda: self.has_moved)
         if in_node:
-            self._attempt.hand_back = self._hand_back
+            self.attempt.hand_back = self._hand_back
         self._work: asyncio.Task[None] | None = None
         self._reader = reader
         self._writer = writer
@@ -70,7 +70,7 @@ class Guest(Invocation):
                 task.result()
 
     async def _run(self, face: Face) -> None:
-        attempts.begin(self._attempt)
+        attempts.begin(self.attempt)
         try:
             code = await face(self)
         except HandBack:
@@ -160,7 +160,7 @@ class Guest(Invocation):
         while True:
             key, repeats, line = (await self._receive()).decode(errors="replace").split(" ", 2)
             # The task that handles a line starts from the context of the task that has read it.
-            attempts.begin(replace(self._attempt, key=key, repeats=repeats == "1"))
+            attempts.begin(replace(self.attempt, key=key, repeats=repeats == "1"))
             yield line
 
     async def _write_line(self, line: str) -> None:
