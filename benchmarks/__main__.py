@@ -11,8 +11,8 @@ from pathlib import Path
 import benchmarks
 import natsbus
 from benchmarks.harness import Report
+from natsbus.home.surroundings import this_process
 from natsbus.node.server.binary import find_server, version_of
-from natsbus.surroundings import this_process
 from tests.rig import FOREIGN_VARIABLES
 
 

@@ -9,13 +9,13 @@ from natsbus import Bus
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
+from natsbus.home.surroundings import this_process
 from natsbus.model import ids, records, times, wire
 from natsbus.model.address import Address, Site
 from natsbus.model.inbox import Mark
 from natsbus.model.message import Envelope
 from natsbus.node import archive
 from natsbus.node.server.binary import find_server
-from natsbus.surroundings import this_process
 
 
 async def history(count):

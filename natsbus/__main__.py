@@ -3,7 +3,7 @@
 import os
 import sys
 
-from natsbus.client.call import COMMANDS, Call
+from natsbus.ipc.call import COMMANDS, Call
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def _in_node(call: Call) -> int | None:
     if command in COMMANDS:
         return call.in_node()
     if command == "mcp" and not {"-h", "--help"} & set(call.arguments) and not _serves_chat(call.arguments):
-        from natsbus.client.relay import Relay
+        from natsbus.ipc.relay import Relay
 
         return Relay(call.arguments).run()
     return None

@@ -5,8 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from natsbus.home.surroundings import this_process
 from natsbus.node.server.binary import find_server
-from natsbus.surroundings import this_process
 from real_clients import install, isolation
 
 _FOLDER = Path(__file__).parent

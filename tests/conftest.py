@@ -8,9 +8,9 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings, strategies
 
+from natsbus.home.surroundings import this_process
 from natsbus.node.server.binary import find_server
 from natsbus.store.layout import mapping
-from natsbus.surroundings import this_process
 from tests.hosts import another_host, link
 from tests.rig import FOREIGN_VARIABLES, Rig
 from tests.warm import warm_starts

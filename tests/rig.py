@@ -19,9 +19,9 @@ import nats
 
 from natsbus import Bus
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import this_process
 from natsbus.node import control
 from natsbus.node.files import NodeFiles
-from natsbus.surroundings import this_process
 from tests.warm import without_warm_starts
 
 PATIENCE = float(os.environ.get("NATSBUS_TEST_PATIENCE", 30))

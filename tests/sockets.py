@@ -4,8 +4,8 @@ import asyncio
 import socket
 from contextlib import asynccontextmanager
 
-from natsbus.client import protocol
-from natsbus.node.resident.guest import read_frame
+from natsbus.ipc import protocol
+from natsbus.ipc.remote_call import read_frame
 
 
 def socket_of(rig):

@@ -9,7 +9,7 @@ import natsbus
 from natsbus import Refused
 from natsbus.home import projects
 from natsbus.home.identity import first_identity, identify
-from natsbus.surroundings import own_home
+from natsbus.home.surroundings import own_home
 from tests.rig import SAMPLES
 
 ROSTER = (SAMPLES / "agent-team-os/AGENT_MAP.json").read_text()

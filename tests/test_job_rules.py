@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from natsbus.errors import Refused, Unreadable
 from natsbus.home.pidfile import PidFile
+from natsbus.home.surroundings import own_home, this_process
 from natsbus.jobs import admission, config, intake, words
 from natsbus.jobs.admission import Wishes
 from natsbus.jobs.config import Config
@@ -22,7 +23,6 @@ from natsbus.jobs.running.agent import Place
 from natsbus.jobs.running.program import CannotStart, end_survivors, output_of, running
 from natsbus.model.address import Address, Site
 from natsbus.setup.headless import lend_to_job
-from natsbus.surroundings import own_home, this_process
 from tests.rig import SAMPLES, until
 
 MINI = Site("mini", "laptop", linked=True)

@@ -21,9 +21,9 @@ import pytest
 
 import natsbus
 from natsbus.bus.host import Host
-from natsbus.client.protocol import ShortPath
 from natsbus.home.folder import write_file
 from natsbus.home.machine import this_machine
+from natsbus.ipc.protocol import ShortPath
 from natsbus.model.address import Address
 from natsbus.model.presence import Client
 from natsbus.node import login_unit
@@ -34,7 +34,7 @@ from tests.mac import Mac
 from tests.parents import Parent
 from tests.repositories import git, repository
 from tests.rig import finished, free_port, frozen, session_of
-from tests.test_resident import TRACING
+from tests.test_ipc import TRACING
 
 
 @pytest.fixture

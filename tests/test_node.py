@@ -15,8 +15,8 @@ import nats
 import pytest
 
 from natsbus import Refused, Unreachable
+from natsbus.home.surroundings import this_process
 from natsbus.node.server import binary
-from natsbus.surroundings import this_process
 from tests.rig import finished, free_port, freeze, line, texts, until
 
 

@@ -15,7 +15,7 @@ import os, pathlib, signal, subprocess, sys
 from natsbus.home.pidfile import PidFile
 from natsbus.node.server.binary import find_server
 from natsbus.node.server.process import spawn
-from natsbus.surroundings import own_home
+from natsbus.home.surroundings import own_home
 from natsbus.wake.pidfiles import start_once
 
 home = own_home()

@@ -4,11 +4,11 @@ import pytest
 
 from natsbus.home import spelling
 from natsbus.home.folder import write_file
+from natsbus.home.surroundings import own_home
 from natsbus.jobs.config import Allowance, Config
 from natsbus.node.retention import remove_old
 from natsbus.outbound.settings import Webhook
 from natsbus.setup.proofreading import proofread
-from natsbus.surroundings import own_home
 from tests.rig import SAMPLES, until
 from tests.test_upkeep import stored
 

@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from natsbus.client import protocol
+from natsbus.ipc import protocol
 from tests.clients import recording
 from tests.rig import finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer

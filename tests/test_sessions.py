@@ -10,9 +10,9 @@ from natsbus import NotFound, Refused
 from natsbus.home import processes, workspaces
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
+from natsbus.home.surroundings import own_home
 from natsbus.model.address import Address
 from natsbus.model.tenancy import Arrival, Place, Process, Tenancy, later_names
-from natsbus.surroundings import own_home
 from tests.parents import Parent
 from tests.rig import session_of, until
 

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import own_home
 from natsbus.setup import entries, jsonc
 from natsbus.setup.audit import audit
 from natsbus.setup.clients import CLIENTS
@@ -21,7 +22,6 @@ from natsbus.setup.doctor import examine
 from natsbus.setup.plan import apply, plan
 from natsbus.setup.skill import MARK
 from natsbus.setup.wishes import Endpoint, Wishes
-from natsbus.surroundings import own_home
 from tests.hosts import another_host, link
 from tests.rig import Tools, texts, until
 

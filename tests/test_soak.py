@@ -16,8 +16,8 @@ from benchmarks.soak.plan import Plan
 from benchmarks.soak.run import Collector
 from benchmarks.soak.stage import reserve_ports
 from benchmarks.soak.stores import Store, Stored, connection, scan
+from natsbus.home.surroundings import own_home
 from natsbus.node import control
-from natsbus.surroundings import own_home
 from tests.warm import without_warm_starts
 
 ALITA, KAI, VERA, OTHER_ALITA = (cast.SESSIONS[number] for number in (0, 1, 2, 6))

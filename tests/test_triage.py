@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus.errors import NotFound, Refused
+from natsbus.home.surroundings import own_home, this_process
 from natsbus.jobs import config
 from natsbus.jobs.triage import decisions
 from natsbus.jobs.triage.routing import route
 from natsbus.jobs.triage.severity import LEVELS, rate
 from natsbus.model.roster import Rule
-from natsbus.surroundings import own_home, this_process
 from tests.rig import DIRECT, SAMPLES
 
 REPORTS = [line.split(" ", 2) for line in (SAMPLES / "reports.txt").read_text("utf-8").splitlines()[1:]]

@@ -8,8 +8,8 @@ import pytest
 
 from natsbus.home import workspaces
 from natsbus.home.identity import identify
+from natsbus.home.surroundings import own_home
 from natsbus.model import ids
-from natsbus.surroundings import own_home
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 
 from natsbus import Refused
 from natsbus.home import worktrees
+from natsbus.home.surroundings import this_process
 from natsbus.home.worktrees import Removal
-from natsbus.surroundings import this_process
 from tests.repositories import branches, commit, git, repository, worktree_count
 
 

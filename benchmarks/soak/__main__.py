@@ -14,8 +14,8 @@ from benchmarks.soak.checker import check
 from benchmarks.soak.plan import Plan
 from benchmarks.soak.run import soak
 from benchmarks.soak.summary import summary
+from natsbus.home.surroundings import this_process
 from natsbus.node.server.binary import find_server
-from natsbus.surroundings import this_process
 from tests.rig import FOREIGN_VARIABLES
 
 _SHORTEST_RETENTION_SEC = 60

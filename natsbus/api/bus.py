@@ -14,7 +14,7 @@ from natsbus.api.tasks import Tasks
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.home.identity import identify
-from natsbus.surroundings import own_home
+from natsbus.home.surroundings import own_home
 
 
 class Bus(Sending, Reading, Tasks, Channels, Reserving, Sessions, Owner):

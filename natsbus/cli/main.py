@@ -15,9 +15,9 @@ from typer.core import TyperGroup
 from natsbus import __version__
 from natsbus.cli.free_text import TakesText, TakesTextAndBranch
 from natsbus.cli.output import invocation, remark, speak_to
-from natsbus.client.call import Call
-from natsbus.direct import Direct
 from natsbus.errors import BusError
+from natsbus.ipc.call import Call
+from natsbus.ipc.local_call import LocalCall
 
 # The headings of `natsbus --help`, the everyday ones first. Each command names the `module:attribute` under
 # `natsbus.cli` that is its function, or its group of subcommands.
@@ -99,7 +99,7 @@ UNLISTED = {
     "courier": "host.notify:courier",
     "node": "host.node:node",
     "reindex": "mail.search:reindex",
-    "stand-in": "clients.mcp:stand_in",
+    "stand-in": "clients.mcp:fallback_server",
 }
 
 # Commands that have free text as an argument. The value of an option, such as `--note`, needs no such care.
@@ -194,7 +194,7 @@ def run(call: Call) -> None:
     """Run the command line in this process."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    speak_to(Direct(call))
+    speak_to(LocalCall(call))
     first_word = call.arguments[0] if call.arguments else None
     try:
         build(first_word)(prog_name="natsbus")

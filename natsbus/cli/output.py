@@ -8,7 +8,7 @@ from io import StringIO
 from typing import TYPE_CHECKING
 
 from natsbus.bus import attempts
-from natsbus.invocation import Invocation
+from natsbus.ipc.invocation import Invocation
 from natsbus.model.text import in_pieces, one_line, printable
 
 if TYPE_CHECKING:

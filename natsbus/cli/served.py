@@ -9,10 +9,10 @@ import typer
 from natsbus.bus import attempts
 from natsbus.cli import output
 from natsbus.cli.main import command_named, parser_of, report
-from natsbus.client.call import COMMANDS
 from natsbus.hooks.main import run_hook
-from natsbus.invocation import HandBack, Invocation
-from natsbus.node.resident import unreadable
+from natsbus.ipc import unreadable
+from natsbus.ipc.call import COMMANDS
+from natsbus.ipc.invocation import HandBack, Invocation
 
 
 async def serve(invocation: Invocation) -> int:

@@ -8,13 +8,13 @@ from functools import partial
 import psutil
 
 from natsbus.bus.host import Host
-from natsbus.direct import until_signal
 from natsbus.home import processes
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import this_process
+from natsbus.ipc.local_call import until_signal
 from natsbus.model.tenancy import Process
 from natsbus.setup.clients import CLIENTS
 from natsbus.setup.entries import flag_value, hook_words
-from natsbus.surroundings import this_process
 from natsbus.wake.codex.attendant import Attendant, Hooks
 from natsbus.wake.standby import while_running
 

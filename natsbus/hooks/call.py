@@ -5,13 +5,13 @@ from getopt import GetoptError, gnu_getopt
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.client.input import HOOK_BYTES
 from natsbus.errors import Refused
 from natsbus.home import arrivals, processes
 from natsbus.home.client_identity import identify_client, identify_leaving
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, first_folder, identify
-from natsbus.invocation import Invocation
+from natsbus.ipc.input import HOOK_BYTES
+from natsbus.ipc.invocation import Invocation
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller
 from natsbus.model.tenancy import Arrival, Process, Tenant

@@ -10,11 +10,11 @@ from contextlib import suppress
 from typing import NoReturn
 
 from natsbus.bus import attempts
-from natsbus.client.call import Call as Start
-from natsbus.direct import Direct
 from natsbus.errors import BusError
 from natsbus.hooks.call import USAGE, Call
-from natsbus.invocation import Invocation
+from natsbus.ipc.call import Call as Start
+from natsbus.ipc.invocation import Invocation
+from natsbus.ipc.local_call import LocalCall
 from natsbus.model.caller import WORKER_VARIABLE
 from natsbus.model.text import printable
 
@@ -24,7 +24,7 @@ def run_directly(start: Start) -> NoReturn:
     gc.freeze()  # Collecting what has been imported takes time and finds nothing.
     code = 0
     with suppress(KeyboardInterrupt):
-        code = asyncio.run(run_hook(Direct(start)))
+        code = asyncio.run(run_hook(LocalCall(start)))
     os._exit(code)  # This skips the interpreter's teardown, which the user would wait for.
 
 

@@ -38,10 +38,10 @@ def _name(call: Call) -> str:
 
 async def main() -> None:
     from natsbus.bus.host import Host
-    from natsbus.direct import until_signal
+    from natsbus.home.surroundings import own_home
+    from natsbus.ipc.local_call import until_signal
     from natsbus.model.address import Address
     from natsbus.model.tenancy import Process
-    from natsbus.surroundings import own_home
     from natsbus.wake.codex.queue import Queue
     from natsbus.wake.tmux import Signs, Tmux
     from natsbus.wake.waker import wake_once

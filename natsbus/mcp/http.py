@@ -14,13 +14,13 @@ from starlette.types import Message, Receive, Scope, Send
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.client import jsonrpc
+from natsbus.home.surroundings import own_home
+from natsbus.ipc import jsonrpc
 from natsbus.mcp import answers, chat_tools
 from natsbus.mcp.answers import Answer
 from natsbus.mcp.chat_handles import Handles
 from natsbus.mcp.tool import server
 from natsbus.node.http_connection import STATE_KEY, HttpConnection
-from natsbus.surroundings import own_home
 
 _SESSION = "mcp-session-id"
 _REVISION_WITH_BATCHES = "2025-03-26"

@@ -9,7 +9,7 @@ from mcp.server.stdio import stdio_server
 
 from natsbus.bus import attempts
 from natsbus.errors import BusError
-from natsbus.invocation import Lines
+from natsbus.ipc.invocation import Lines
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
 from natsbus.mcp.chat_handles import Handles
 from natsbus.mcp.server_session import ServerSession

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from natsbus.client import jsonrpc
+from natsbus.ipc import jsonrpc
 from natsbus.mcp import answers
 from natsbus.mcp.answers import Answer
 

@@ -18,6 +18,8 @@ from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home import sleep
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
+from natsbus.ipc.remote_call import Face
+from natsbus.ipc.server import SocketServer
 from natsbus.model.address import Site
 from natsbus.node import retention
 from natsbus.node.chores import Chores
@@ -29,8 +31,6 @@ from natsbus.node.links.keeper import LinkKeeper
 from natsbus.node.links.rehoming import needs_rehoming, rehome
 from natsbus.node.links.reporter import keep_reporting
 from natsbus.node.renewal import Renewal
-from natsbus.node.resident.door import Door
-from natsbus.node.resident.guest import Face
 from natsbus.node.server.config import client_url, server_config, tls_files
 from natsbus.node.server.process import Server
 from natsbus.store import layout
@@ -69,7 +69,7 @@ class Node:
         self._server = Server(self.files, binary) if binary else None
         self._guard = Guard(self.files, self.host, binary) if binary else None
         self._http_app = http_app
-        self._door = Door(home, face)
+        self._socket = SocketServer(home, face)
         self._renewal = Renewal(home, home.node, "node", **{"NATSBUS_SERVER": str(binary)} if binary else {})
         self._services = services
         self._companions = companions
@@ -109,7 +109,7 @@ class Node:
         self._renewal.renew()
 
     async def _shut_down(self) -> None:
-        await self._door.close()
+        await self._socket.close()
         await _cancel(self._duties)
         await self.host.close()
         if self._server:
@@ -157,7 +157,7 @@ class Node:
             await self._open_store(self.home.url(), site)
         self._start_duties(site)
         self._applied = version
-        await self._door.open()
+        await self._socket.open()
         self.files.report(version)
 
     async def _run_sound_store(self, server: Server, guard: Guard, site: Site, links: Links) -> None:

@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 from typing import IO
 
-from natsbus.client import protocol
 from natsbus.home.detached import own_module
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.pidfile import PidFile
+from natsbus.ipc import protocol
 
 log = logging.getLogger(__name__)
 

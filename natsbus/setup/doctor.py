@@ -15,6 +15,7 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import identify, real_folder
 from natsbus.home.links import read_links
 from natsbus.home.room import room
+from natsbus.ipc import unreadable
 from natsbus.jobs.files import DispatchFiles
 from natsbus.model.address import Address
 from natsbus.model.text import counted, listed
@@ -22,7 +23,6 @@ from natsbus.model.views import Status
 from natsbus.node import renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.node.resident import unreadable
 from natsbus.node.server.floods import last_flood
 from natsbus.outbound.notify import faults, targets
 from natsbus.setup.audit import Registration, audit

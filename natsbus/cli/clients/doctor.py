@@ -8,11 +8,11 @@ import typer
 from natsbus.cli.common import As, Json
 from natsbus.cli.output import print_json, say
 from natsbus.errors import Unreachable
+from natsbus.home.surroundings import own_home
 from natsbus.model.text import one_line
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
 from natsbus.setup.doctor import SERVER, Check, examine
-from natsbus.surroundings import own_home
 
 
 def doctor(

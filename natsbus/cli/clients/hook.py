@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from natsbus.client.call import Call
 from natsbus.hooks.main import run_directly
+from natsbus.ipc.call import Call
 
 
 def hook(event: Annotated[str, typer.Argument(help="session-start, prompt, stop or session-end.")]) -> None:

@@ -1,4 +1,4 @@
-"""`natsbus mcp`, and the stand-in that serves a relay while there is no node."""
+"""`natsbus mcp`, and the fallback server that serves a relay while there is no node."""
 
 import asyncio
 import gc
@@ -78,11 +78,11 @@ def _start_bus(home: Home) -> None:
         remark(f"natsbus: {error}")
 
 
-async def stand_in() -> None:
+async def fallback_server() -> None:
     """Serve the relay whose socket is standard input, as the node would."""
     from natsbus.cli.served import serve
-    from natsbus.node.resident.door import Door
+    from natsbus.ipc.server import SocketServer
 
-    door = Door(callers_home(), serve, in_node=False)
-    await door.serve(*await asyncio.open_unix_connection(sock=socket.socket(fileno=0)))
+    server = SocketServer(callers_home(), serve, in_node=False)
+    await server.serve(*await asyncio.open_unix_connection(sock=socket.socket(fileno=0)))
     os._exit(0)  # The relay may be waiting, and the interpreter's teardown takes a while.

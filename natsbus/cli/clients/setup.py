@@ -13,12 +13,12 @@ from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import own_home
 from natsbus.model.address import Address
 from natsbus.setup import originals
 from natsbus.setup.clients import CLIENTS, DEFAULT_CLIENT, NAMES, Client
 from natsbus.setup.plan import Change, apply, plan
 from natsbus.setup.wishes import Wishes, http_endpoint, is_user_folder, project_folder
-from natsbus.surroundings import own_home
 
 
 def setup(

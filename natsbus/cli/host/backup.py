@@ -8,9 +8,9 @@ import typer
 
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
+from natsbus.home.surroundings import own_home
 from natsbus.model.text import counted
 from natsbus.node import backup as backups
-from natsbus.surroundings import own_home
 
 File = Annotated[Path, typer.Argument(help="The backup. It holds this host's secrets.")]
 

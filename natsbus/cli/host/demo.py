@@ -9,7 +9,7 @@ from natsbus.cli.common import until_stopped
 from natsbus.cli.output import remark, say
 from natsbus.demo import exchange
 from natsbus.demo.stage import Stage
-from natsbus.surroundings import this_process
+from natsbus.home.surroundings import this_process
 
 
 def demo(

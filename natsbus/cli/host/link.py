@@ -10,8 +10,8 @@ from natsbus.cli import render
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
 from natsbus.home.links import read_links
+from natsbus.home.surroundings import own_home
 from natsbus.model.text import counted
-from natsbus.surroundings import own_home
 
 commands = typer.Typer(help="Link this host to others.", no_args_is_help=True)
 

@@ -5,8 +5,8 @@ import typer
 from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, say
 from natsbus.home.folder import write_file
+from natsbus.home.surroundings import own_home
 from natsbus.node.login_unit import unit
-from natsbus.surroundings import own_home
 
 commands = typer.Typer(help="Start the node at login.", no_args_is_help=True)
 

@@ -18,11 +18,11 @@ from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import own_home
 from natsbus.node import control, renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
 from natsbus.setup.proofreading import proofread
-from natsbus.surroundings import own_home
 
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="A loopback port. It is remembered.")]
 

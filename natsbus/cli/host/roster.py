@@ -10,7 +10,7 @@ from natsbus.cli.output import print_json, say, table
 from natsbus.home import projects as registry
 from natsbus.home.identity import identify
 from natsbus.home.links import read_links
-from natsbus.surroundings import own_home
+from natsbus.home.surroundings import own_home
 
 Name = Annotated[str, typer.Argument(help="The project's name on the bus.")]
 

@@ -10,8 +10,8 @@ from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Unreachable
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import own_home
 from natsbus.node.files import NodeFiles
-from natsbus.surroundings import own_home
 from natsbus.web import access
 
 

@@ -8,10 +8,10 @@ import typer
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.errors import Refused, Unreachable
+from natsbus.home.surroundings import own_home
 from natsbus.jobs import config, edits
 from natsbus.outbound import signing, webhooks
 from natsbus.outbound.settings import EVENTS, Webhook, webhook_url
-from natsbus.surroundings import own_home
 
 commands = typer.Typer(help="Post the bus's events to a web address.", no_args_is_help=True)
 

@@ -15,12 +15,12 @@ from natsbus.cli.jobs.tasks import show
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.errors import NotFound, Unreachable
 from natsbus.home.folder import Home
+from natsbus.home.surroundings import own_home
 from natsbus.jobs import config, control, edits, overview
 from natsbus.jobs.config import Allowance
 from natsbus.jobs.files import DispatchFiles
 from natsbus.jobs.job import Job
 from natsbus.model.address import name
-from natsbus.surroundings import own_home
 
 commands = typer.Typer(help="Hand bugs and requests to headless agents.", no_args_is_help=True)
 

@@ -10,12 +10,12 @@ import typer
 from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.output import print_json, remark, say
+from natsbus.home.surroundings import own_home
 from natsbus.jobs import following, overview
 from natsbus.jobs.job import Job
 from natsbus.model.address import name
 from natsbus.model.text import cut, one_line
 from natsbus.model.times import age
-from natsbus.surroundings import own_home
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -19,7 +19,7 @@ def looks_at_its_parent(arguments):
 
 def node_would_run(arguments):
     """A thin client starts faster than a fork does, and a relay's pid is what tests look for."""
-    from natsbus.client.call import COMMANDS
+    from natsbus.ipc.call import COMMANDS
 
     if os.environ.get("NATSBUS_DIRECT") or not arguments:
         return False

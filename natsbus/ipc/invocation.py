@@ -1,7 +1,7 @@
 """One start of `natsbus`, as the command, hook or MCP server that it runs sees it.
 
-The same code runs in the caller's own process (`direct.py`) or in the node (`node/resident/`). So it reaches its
-caller only through this class.
+The same code runs in the caller's own process (`local_call.py`) or in the node (`remote_call.py`). So it reaches
+its caller only through this class.
 """
 
 from abc import ABC, abstractmethod

@@ -8,11 +8,11 @@ import socket
 import time
 from contextlib import suppress
 
-from natsbus.client import protocol
 from natsbus.home.folder import Home
-from natsbus.node.resident.guest import Face, Guest, read_frame
-from natsbus.node.resident.hosts import Hosts
-from natsbus.node.resident.request import Request
+from natsbus.ipc import protocol
+from natsbus.ipc.hosts import Hosts
+from natsbus.ipc.remote_call import Face, RemoteCall, read_frame
+from natsbus.ipc.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ _OWN_FILES = 100
 _FAREWELL_SEC = 5
 
 
-class Door:
+class SocketServer:
     def __init__(self, home: Home, face: Face, *, in_node: bool = True) -> None:
-        """Outside the node it serves one relay, as a stand-in."""
+        """Outside the node it serves one relay, as the fallback server."""
         self._in_node = in_node
         self.installation = protocol.installation()
         """What this process has imported, whatever is on the disk by now."""
@@ -35,8 +35,8 @@ class Door:
         self._hosts = Hosts(home)
         self._surroundings = protocol.surroundings(dict(home.caller.variables))
         self._server: asyncio.Server | None = None
-        self._visits: set[asyncio.Task[None]] = set()
-        self._guests: set[Guest] = set()
+        self._connections: set[asyncio.Task[None]] = set()
+        self._calls: set[RemoteCall] = set()
         self._most_callers = 0
 
     async def open(self) -> None:
@@ -62,27 +62,27 @@ class Door:
         if self._server:
             self._server.close()
             (self._home.node_dir / protocol.SOCKET_NAME).unlink(missing_ok=True)
-        for guest in self._guests:
-            guest.has_moved = True
-        for visit in self._visits:
-            visit.cancel()
-        await asyncio.gather(*self._visits, return_exceptions=True)
+        for call in self._calls:
+            call.has_moved = True
+        for connection in self._connections:
+            connection.cancel()
+        await asyncio.gather(*self._connections, return_exceptions=True)
         await self._hosts.close()
 
     def _on_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._visits) >= self._most_callers:
+        if len(self._connections) >= self._most_callers:
             writer.close()
             return
-        visit = asyncio.create_task(self.serve(reader, writer))
-        self._visits.add(visit)
-        visit.add_done_callback(self._visits.discard)
+        connection = asyncio.create_task(self.serve(reader, writer))
+        self._connections.add(connection)
+        connection.add_done_callback(self._connections.discard)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Run the call of one connection, and close it."""
         try:
             request = await _read_request(reader)
             if self._admits(request) and not _has_hung_up(writer):
-                await self._run(Guest(request, reader, writer, self._hosts, self._in_node))
+                await self._run(RemoteCall(request, reader, writer, self._hosts, self._in_node))
             else:
                 writer.write(protocol.frame(protocol.HAND_BACK))
             writer.close()
@@ -102,13 +102,13 @@ class Door:
             return True
         return (request.installation, request.surroundings) == (self.installation, self._surroundings)
 
-    async def _run(self, guest: Guest) -> None:
+    async def _run(self, call: RemoteCall) -> None:
         time.tzset()  # A laptop changes its time zone while the node runs.
-        self._guests.add(guest)
+        self._calls.add(call)
         try:
-            await guest.serve(self._face)
+            await call.serve(self._face)
         finally:
-            self._guests.discard(guest)
+            self._calls.discard(call)
 
 
 def _make_room_for_callers() -> int:

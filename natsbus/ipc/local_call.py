@@ -9,14 +9,14 @@ from typing import Any
 
 from natsbus.bus import attempts
 from natsbus.bus.host import Host
-from natsbus.client.call import Call
-from natsbus.client.line import terminal_columns
 from natsbus.home.folder import Home
-from natsbus.invocation import Invocation
-from natsbus.surroundings import this_process
+from natsbus.home.surroundings import this_process
+from natsbus.ipc.call import Call
+from natsbus.ipc.connection import terminal_columns
+from natsbus.ipc.invocation import Invocation
 
 
-class Direct(Invocation):
+class LocalCall(Invocation):
     def __init__(self, call: Call) -> None:
         """`call` has what an attempt in the node has left: its key, and any input that it has read."""
         self.arguments = call.arguments

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from natsbus.bus.host import Host
 from natsbus.home.folder import Home
-from natsbus.invocation import HandBack
+from natsbus.ipc.invocation import HandBack
 from natsbus.model.caller import Caller, Tells, variables_that_tell
 
 _KEPT = 4

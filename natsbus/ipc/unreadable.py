@@ -5,9 +5,9 @@ import os
 from contextlib import closing, suppress
 from pathlib import Path
 
-from natsbus.client import protocol
-from natsbus.client.line import Lost, dial, request
-from natsbus.invocation import Invocation
+from natsbus.ipc import protocol
+from natsbus.ipc.connection import Lost, dial, request
+from natsbus.ipc.invocation import Invocation
 
 CALL = "unreadable"
 
@@ -15,13 +15,13 @@ CALL = "unreadable"
 def ask(folders: list[Path]) -> list[str]:
     """Those that the node may not read. It is empty if no node answers. This call blocks."""
     arguments = [CALL, *map(str, folders)]
-    line = dial(arguments)
-    if line is None:
+    connection = dial(arguments)
+    if connection is None:
         return []
     found = []
-    with closing(line.socket), suppress(Lost):
-        line.send(protocol.REQUEST, request(arguments, os.urandom(8).hex()))
-        while (frame := line.receive())[0] == protocol.OUTPUT:
+    with closing(connection.socket), suppress(Lost):
+        connection.send(protocol.REQUEST, request(arguments, os.urandom(8).hex()))
+        while (frame := connection.receive())[0] == protocol.OUTPUT:
             found.append(protocol.decode(frame[1]))
     return found
 

@@ -9,9 +9,9 @@ import os
 import sys
 import time
 
-from natsbus.client import protocol
-from natsbus.client.input import Input
-from natsbus.client.line import Line, Lost, dial, request
+from natsbus.ipc import protocol
+from natsbus.ipc.connection import Connection, Lost, dial, request
+from natsbus.ipc.input import Input
 
 COMMANDS = frozenset("ack close hook inbox read reply send trace update-status wait waits watch".split())  # noqa: SIM905
 """The commands that the node runs. Each must be short or asleep, and safe to repeat."""
@@ -66,8 +66,8 @@ class Call:
 
     def in_node(self) -> int | None:
         """Have the node run the call. Gives the exit code, or None if this process has to run it."""
-        line = dial(self.arguments)
-        if line is None:
+        connection = dial(self.arguments)
+        if connection is None:
             return None
         command = self.arguments[0]
         listens = command == "watch" or (command == "hook" and "listen" in self.arguments)
@@ -78,36 +78,36 @@ class Call:
             signals = (_signal.SIGINT,)
         raise_at_signals(signals)
         try:
-            code = self._converse(line)
+            code = self._converse(connection)
         except Lost:
             self.repeats = True
             code = self._earned
         except Stopped as stopped:
-            line.hang_up()
+            connection.hang_up()
             return (self._earned or 0) if command == "hook" else 128 + int(stopped.args[0])
         except OSError as error:  # The output reaches nobody, so the node must not hear that it was printed.
-            line.hang_up()
+            connection.hang_up()
             if not isinstance(error, BrokenPipeError):
                 _complain(error)
             return 0 if command == "hook" else 1
         finally:
             restore_signals(signals)
         if code is None:
-            line.move_on()
+            connection.move_on()
         return code
 
-    def _converse(self, line: Line) -> int | None:
-        line.send(protocol.REQUEST, request(self.arguments, self.key, repeats=self.repeats))
+    def _converse(self, connection: Connection) -> int | None:
+        connection.send(protocol.REQUEST, request(self.arguments, self.key, repeats=self.repeats))
         unprinted: list[tuple[bytes, bytes]] = []
         while True:
-            kind, payload = line.receive()
+            kind, payload = connection.receive()
             if kind in (protocol.OUTPUT, protocol.ERRORS):
                 # It is printed only when it is complete, so a node that dies leaves nothing half said.
                 unprinted.append((kind, payload))
             elif kind == protocol.FLUSH:
                 _print(unprinted)
                 self._earned = int(payload) if payload else None
-                line.send(protocol.PRINTED)
+                connection.send(protocol.PRINTED)
             elif kind == protocol.EXIT:
                 _print(unprinted)
                 return int(payload)
@@ -115,7 +115,7 @@ class Call:
                 data = self.input.whole(int(payload)) if kind == protocol.READ else self.input.of_hook()
                 if len(data) > protocol.MAX_TEXT_BYTES:
                     return None
-                line.send(protocol.INPUT, data)
+                connection.send(protocol.INPUT, data)
             else:
                 self.repeats |= bool(payload)
                 return self._earned

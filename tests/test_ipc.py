@@ -19,9 +19,9 @@ import psutil
 import pytest
 
 import natsbus
-from natsbus.client import protocol
-from natsbus.client.line import request
-from natsbus.node.resident.guest import read_frame
+from natsbus.ipc import protocol
+from natsbus.ipc.connection import request
+from natsbus.ipc.remote_call import read_frame
 from tests.rig import DIRECT, NATSBUS, PATIENCE, Rig, finished, freeze, frozen, line, texts, until, woken
 from tests.sockets import connected, losing_the_answer, socket_of
 from tests.warm import without_warm_starts
@@ -269,7 +269,7 @@ async def test_an_upgraded_node_renews_itself_and_one_of_another_installation_sa
     watch = await cold.watch(vera, env=elsewhere)
 
     # The new release needs a name that the sleeping listener's own modules do not have.
-    for module, addition in (("client/input.py", "NEW = 1"), ("direct.py", "from natsbus.client.input import NEW")):
+    for module, addition in (("ipc/input.py", "NEW = 1"), ("ipc/local_call.py", "from natsbus.ipc.input import NEW")):
         (package / module).write_text(f"{(package / module).read_text()}\n{addition}\n")
     (package / "__init__.py").touch()
     await until(lambda: record.read_text() != before or not cold.files.node.held(), PATIENCE * 2)

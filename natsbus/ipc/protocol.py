@@ -1,7 +1,8 @@
 """What a caller and the node say to each other on the socket.
 
 A frame is one byte for its kind, four for the length of its payload, and the payload. The node serves only callers
-of its own installation. But a relay that outlives an upgrade talks to a newer stand-in, so keep its frames working.
+of its own installation. But a relay that outlives an upgrade talks to a newer fallback server, so keep its frames
+and its command working.
 """
 
 import os
@@ -9,6 +10,7 @@ import os
 from natsbus import __file__ as _package_file
 
 SOCKET_NAME = "socket"
+FALLBACK_COMMAND = "stand-in"
 HEADER_BYTES = 5
 MAX_FRAME_BYTES = 32 * 1024 * 1024
 """The longest line of MCP. A message of 4 MiB can take six times that as JSON."""

@@ -4,7 +4,7 @@ import _socket
 import os
 import sys
 
-from natsbus.client import protocol
+from natsbus.ipc import protocol
 
 FIRST_PING_SEC = 0.3
 PING_SEC = 1.0
@@ -16,9 +16,9 @@ class Lost(Exception):
     """The node has gone, or is frozen. It may have carried the call out."""
 
 
-class Line:
+class Connection:
     def __init__(self, socket: _socket.socket, *, patient: bool = False) -> None:
-        """A `patient` line waits for as long as it takes until the other end reads."""
+        """A `patient` connection waits for as long as it takes until the other end reads."""
         self.socket = socket
         self._send_sec = None if patient else PONG_SEC
         self._received = bytearray()
@@ -90,8 +90,8 @@ class Line:
         self.socket.close()
 
 
-def dial(arguments: list[str]) -> Line | None:
-    """A line to the node of the caller's home, if one is listening."""
+def dial(arguments: list[str]) -> Connection | None:
+    """A connection to the node of the caller's home, if one is listening."""
     socket = _socket.socket(_socket.AF_UNIX)
     socket.settimeout(PONG_SEC)
     try:
@@ -99,7 +99,7 @@ def dial(arguments: list[str]) -> Line | None:
             # The request holds the caller's variables, which are no business of another user's.
             if os.stat(path).st_uid == os.geteuid():
                 socket.connect(path)
-                return Line(socket)
+                return Connection(socket)
     except OSError:
         pass
     socket.close()
@@ -116,7 +116,7 @@ def _home(arguments: list[str]) -> str:
 
 
 def request(arguments: list[str], key: str, *, repeats: bool = False) -> bytes:
-    """The call and its caller, as `node/resident/request.py` reads them. No field can hold a NUL."""
+    """The call and its caller, as `request.py` reads them. No field can hold a NUL."""
     variables = dict(os.environ)
     try:
         folder = os.getcwd()

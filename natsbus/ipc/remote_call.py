@@ -10,11 +10,11 @@ from typing import Any
 from natsbus.bus import attempts
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
-from natsbus.client import protocol
 from natsbus.home.folder import Home
-from natsbus.invocation import HandBack, Invocation, Lines
-from natsbus.node.resident.hosts import Hosts
-from natsbus.node.resident.request import Request
+from natsbus.ipc import protocol
+from natsbus.ipc.hosts import Hosts
+from natsbus.ipc.invocation import HandBack, Invocation, Lines
+from natsbus.ipc.request import Request
 
 Face = Callable[[Invocation], Awaitable[int]]
 """Runs a call, and gives its exit code."""
@@ -32,7 +32,7 @@ async def read_frame(reader: asyncio.StreamReader, limit: int) -> tuple[bytes, b
     return header[:1], await reader.readexactly(size)
 
 
-class Guest(Invocation):
+class RemoteCall(Invocation):
     def __init__(
         self, request: Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, hosts: Hosts, in_node: bool
     ) -> None:

@@ -1,7 +1,7 @@
 """`natsbus mcp` as a relay of lines between an agent client and the tools in the node.
 
-A client never restarts an MCP server that has died, so the relay outlives the node. While there is none, a stand-in
-process serves the tools. At each change the relay repeats the handshake, and then the unanswered calls under their
+A client never restarts an MCP server that has died, so the relay outlives the node. While there is none, a fallback
+server has the tools. At each change the relay repeats the handshake, and then the unanswered calls under their
 old keys, so that nothing is sent twice.
 """
 
@@ -12,9 +12,9 @@ import select
 import sys
 import time
 
-from natsbus.client import jsonrpc, protocol
-from natsbus.client.call import STOP_SIGNALS, Stopped, raise_at_signals, restore_signals
-from natsbus.client.line import FIRST_PING_SEC, PING_SEC, PONG_SEC, Line, Lost, dial, request
+from natsbus.ipc import jsonrpc, protocol
+from natsbus.ipc.call import STOP_SIGNALS, Stopped, raise_at_signals, restore_signals
+from natsbus.ipc.connection import FIRST_PING_SEC, PING_SEC, PONG_SEC, Connection, Lost, dial, request
 
 _LOOK_SEC = 1
 """How often a relay without the node looks for it."""
@@ -43,20 +43,20 @@ class _Unanswered:
 
 
 class _Server:
-    """The node, or a stand-in, at the other end of a line."""
+    """The node, or a fallback server, at the other end of a connection."""
 
-    def __init__(self, line: Line, stand_in_pid: int | None = None) -> None:
-        self.line = line
-        self.stand_in_pid = stand_in_pid
-        self.is_serving = stand_in_pid is None
+    def __init__(self, connection: Connection, fallback_pid: int | None = None) -> None:
+        self.connection = connection
+        self.fallback_pid = fallback_pid
+        self.is_serving = fallback_pid is None
         """Whether it has accepted the arguments."""
         self.heard_at = time.monotonic()
         self.pinged_at: float | None = None
 
     def leave(self) -> None:
-        self.line.move_on()
-        if self.stand_in_pid:
-            os.waitpid(self.stand_in_pid, 0)
+        self.connection.move_on()
+        if self.fallback_pid:
+            os.waitpid(self.fallback_pid, 0)
 
 
 class _Refused(Exception):
@@ -92,13 +92,13 @@ class Relay:
         except (Stopped, BrokenPipeError):
             pass
         if self._server:
-            self._server.line.hang_up()
+            self._server.connection.hang_up()
         return 0
 
     def _turn(self) -> bool:
         """Wait for one thing to happen, and deal with it. False once the client has closed its end."""
         server = self._server
-        sources = [0, server.line.socket.fileno()] if server else [0]
+        sources = [0, server.connection.socket.fileno()] if server else [0]
         readable, _, _ = select.select(sources, [], [], self._patience_sec())
         try:
             # The server comes first: a call that goes to one that is known to be gone would count as a repeat.
@@ -132,21 +132,21 @@ class Relay:
 
     def _patience_sec(self) -> float | None:
         server = self._server
-        if server is None or server.stand_in_pid:
+        if server is None or server.fallback_pid:
             return _LOOK_SEC
         if self._is_busy:
             return FIRST_PING_SEC
         return None
 
     def _check_pulse(self, server: _Server) -> None:
-        """A node that is silent during a call gets a ping. A stand-in is the last resort, so it is waited for."""
-        if server.stand_in_pid or not self._is_busy:
+        """A node that is silent during a call gets a ping. The last resort is waited for."""
+        if server.fallback_pid or not self._is_busy:
             return
         now = time.monotonic()
         if server.pinged_at is None:
             if now - server.heard_at >= PING_SEC / 2:
                 server.pinged_at = now
-                server.line.send(protocol.PING)
+                server.connection.send(protocol.PING)
         elif now - server.pinged_at >= PONG_SEC:
             raise Lost
 
@@ -157,7 +157,7 @@ class Relay:
 
     def _keep_connected(self) -> None:
         """Get a server if a call waits for one, and go back to the node when no call is under way."""
-        if self._server and not self._server.stand_in_pid:
+        if self._server and not self._server.fallback_pid:
             return
         if self._is_busy:
             if self._server is None:
@@ -171,40 +171,40 @@ class Relay:
     def _connect(self) -> None:
         node = self._node() if time.monotonic() >= self._look_at else None
         try:
-            self._begin(node or self._stand_in())
+            self._begin(node or self._fallback())
         except (OSError, Lost) as error:  # An upgrade may be under way. The next turn tries again.
             _write(2, protocol.encode(f"natsbus: the tools did not start: {error!r}\n"))
 
     def _node(self) -> _Server | None:
         """The node, if it agrees to serve this client."""
-        line = dial(self._arguments)
-        if line is None:
+        connection = dial(self._arguments)
+        if connection is None:
             return None
         try:
-            self._introduce(line)
+            self._introduce(connection)
             # The node's first word is an empty line, or else its refusal.
-            kind, _ = line.receive()
+            kind, _ = connection.receive()
         except Lost:
             kind = protocol.HAND_BACK
         if kind == protocol.LINE:
-            return _Server(line)
-        line.move_on()
+            return _Server(connection)
+        connection.move_on()
         self._look_at = time.monotonic() + _REFUSED_SEC
         return None
 
-    def _stand_in(self) -> _Server:
+    def _fallback(self) -> _Server:
         ours, theirs = _socket.socketpair()
-        command = [sys.executable, "-P", "-m", "natsbus", "stand-in"]
-        # The line is its standard input. Standard output is the client's, so it gets standard error for that too.
+        command = [sys.executable, "-P", "-m", "natsbus", protocol.FALLBACK_COMMAND]
+        # The socket is its standard input. Standard output is the client's, so it gets standard error for that too.
         streams = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
         pid = os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setpgroup=0)
         theirs.close()
-        line = Line(ours, patient=True)
-        self._introduce(line)
-        return _Server(line, pid)
+        connection = Connection(ours, patient=True)
+        self._introduce(connection)
+        return _Server(connection, pid)
 
-    def _introduce(self, line: Line) -> None:
-        line.send(protocol.REQUEST, request(self._arguments, _new_key(), repeats=self._has_served))
+    def _introduce(self, connection: Connection) -> None:
+        connection.send(protocol.REQUEST, request(self._arguments, _new_key(), repeats=self._has_served))
 
     def _begin(self, server: _Server) -> None:
         """Bring a new server to where the last one was."""
@@ -277,14 +277,14 @@ class Relay:
 
     def _forward(self, key: str, line: bytes, *, repeats: bool = False) -> None:
         if self._server:
-            self._server.line.send(protocol.LINE, b"%s %d %s" % (key.encode(), repeats, line))
+            self._server.connection.send(protocol.LINE, b"%s %d %s" % (key.encode(), repeats, line))
 
     def _from_server(self, server: _Server, seconds: float = PONG_SEC) -> None:
-        if not server.line.listen(seconds):
+        if not server.connection.listen(seconds):
             raise Lost
         server.heard_at = time.monotonic()
         server.pinged_at = None
-        while found := server.line.take():
+        while found := server.connection.take():
             kind, payload = found
             if kind == protocol.LINE:
                 server.is_serving = True
@@ -292,7 +292,7 @@ class Relay:
                     self._on_server_line(payload)
             elif kind == protocol.ERRORS:
                 _write(2, payload)
-            elif kind in (protocol.HAND_BACK, protocol.EXIT) and server.stand_in_pid:
+            elif kind in (protocol.HAND_BACK, protocol.EXIT) and server.fallback_pid:
                 raise _Refused(int(payload) if kind == protocol.EXIT else None)
             elif kind == protocol.HAND_BACK:
                 self._look_at = time.monotonic() + _TOO_HEAVY_SEC

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.client import protocol
+from natsbus.ipc import protocol
 from natsbus.model.caller import Caller
 
 
@@ -18,7 +18,7 @@ class Request(NamedTuple):
 
     @classmethod
     def parse(cls, payload: bytes) -> "Request":
-        """Read what `client/line.py` writes. Raises `ValueError` for anything else."""
+        """Read what `connection.py` writes. Raises `ValueError` for anything else."""
         fields = protocol.decode(payload).split("\0")
         installation, surroundings, key, repeats, pid, parent_pid, folder, columns, count, *rest = fields
         arguments = rest[: int(count)]
