@@ -12,7 +12,7 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.home.surroundings import own_home
 from natsbus.model.address import Address
-from natsbus.model.tenancy import Arrival, Place, Process, Tenancy, later_names
+from natsbus.model.client_registry import Arrival, ClientRegistry, DefaultAddress, Process, later_names
 from tests.parents import Parent
 from tests.rig import session_of, until
 
@@ -195,12 +195,12 @@ class Machine:
 
     def __init__(self):
         self.dead = set()
-        self.tenancy = Tenancy([], lambda process: process.pid not in self.dead)
+        self.registry = ClientRegistry([], lambda process: process.pid not in self.dead)
 
     def arrive(self, pid, conversation="", *, server=None, first=FIRST, fixed=False, taken=(), **more):
         arrival = Arrival(Process(pid, 0), conversation=conversation, server=server and Process(server, 0), **more)
-        tenant = self.tenancy.admit(arrival, Place(first, "", fixed), 0, lambda name: str(name) in taken)
-        return tenant.address
+        record = self.registry.admit(arrival, DefaultAddress(first, "", fixed), 0, lambda name: str(name) in taken)
+        return record.address
 
 
 def test_clients_that_are_resumed_together_each_get_their_own_address_back():

@@ -1,9 +1,9 @@
 """What a hook or an MCP server can find out about the client that started it."""
 
-from natsbus.home import processes, tenants
+from natsbus.home import client_registry, processes
 from natsbus.home.folder import Home
 from natsbus.model.caller import Caller
-from natsbus.model.tenancy import Arrival, Process
+from natsbus.model.client_registry import Arrival, Process
 
 _UNKNOWN = Process(0, 0)
 _ONE_CLIENT_EACH = ("claude", "gemini")
@@ -48,7 +48,7 @@ def in_call(home: Home, server: Arrival, conversation: str) -> Arrival:
     """A server's arrival during a tool call. Only a client that shares its process is known by its conversation."""
     if not conversation or server.alone:
         return server
-    tenant = tenants.read(home).known(server)
-    if tenant and tenant.hooked and not tenant.shares_process:
+    record = client_registry.read(home).known(server)
+    if record and record.hooked and not record.shares_process:
         return server
     return server._replace(conversation=conversation, shares_process=True)

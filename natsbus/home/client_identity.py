@@ -3,62 +3,62 @@
 import time
 from pathlib import Path
 
-from natsbus.home import processes, tenants, workspaces
+from natsbus.home import client_registry, processes, workspaces
 from natsbus.home.folder import Home
-from natsbus.home.identity import Identity, first_identity, is_fixed, named_folder, of_tenant, workspace_of
+from natsbus.home.identity import Identity, first_identity, is_fixed, named_folder, of_client, workspace_of
 from natsbus.model.address import Address
 from natsbus.model.caller import SPAWN_VARIABLE, Caller
-from natsbus.model.tenancy import Arrival, Place, Tenancy, Tenant
+from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, DefaultAddress
 
 
 def identify_client(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None = None) -> Identity:
     """Work out the session of a hook or an MCP server. A new client gets its workspace's first free name."""
     is_server = arrival.server is not None
-    tenancy = tenants.read(home)
+    registry = client_registry.read(home)
     if is_fixed(home.caller, typed):
-        return _identify_fixed_client(home, typed, arrival, tenancy, folder)
-    tenant = tenancy.known(arrival)
-    if tenant:
-        return of_tenant(tenant)
+        return _identify_fixed_client(home, typed, arrival, registry, folder)
+    record = registry.known(arrival)
+    if record:
+        return of_client(record)
 
     # A server may have been started in any folder, but its client's hooks know better.
-    tenant = tenancy.find(arrival) if is_server and (arrival.alone or arrival.conversation) else None
-    if tenant and tenancy.lives(tenant):
-        place = Place(tenant.first, tenant.folder)
+    record = registry.find(arrival) if is_server and (arrival.alone or arrival.conversation) else None
+    if record and registry.lives(record):
+        default = DefaultAddress(record.first, record.folder)
     else:
         first = first_identity(home, typed, folder=folder, server=is_server)
-        place = Place(_local(first.address), str(first.workspace))
-    return of_tenant(_admit(home, arrival, place))
+        default = DefaultAddress(_local(first.address), str(first.workspace))
+    return of_client(_admit(home, arrival, default))
 
 
 def _identify_fixed_client(
-    home: Home, typed: str | None, arrival: Arrival, tenancy: Tenancy, folder: Path | None
+    home: Home, typed: str | None, arrival: Arrival, registry: ClientRegistry, folder: Path | None
 ) -> Identity:
     """A client has the address that it was given, unless it has merely inherited that from another client."""
     first = first_identity(home, typed, folder=folder, server=arrival.server is not None)
     address = _local(first.address)
-    known = tenancy.known(arrival)
+    known = registry.known(arrival)
     if known and known.address == address:
-        return first._replace(tenant=known)
+        return first._replace(record=known)
     if known and known.nested and known.first == address:
-        return of_tenant(known)
+        return of_client(known)
     workspace = str(_known_workspace(home.caller, folder) or "")
-    if _is_nested(home, arrival, address, tenancy):
-        return of_tenant(_admit(home, arrival, Place(address, workspace, nested=True)))
+    if _is_nested(home, arrival, address, registry):
+        return of_client(_admit(home, arrival, DefaultAddress(address, workspace, nested=True)))
     if arrival.server:
         return first
-    return first._replace(tenant=_admit(home, arrival, Place(address, workspace, fixed=True)))
+    return first._replace(record=_admit(home, arrival, DefaultAddress(address, workspace, fixed=True)))
 
 
-def _is_nested(home: Home, arrival: Arrival, address: str, tenancy: Tenancy) -> bool:
+def _is_nested(home: Home, arrival: Arrival, address: str, registry: ClientRegistry) -> bool:
     """Whether the client at this address has started the arrival's client, as with `claude -p` in its shell."""
-    earlier = tenancy.find(arrival)
+    earlier = registry.find(arrival)
     if earlier and earlier.first == address:
         return earlier.nested
     spawned_app = _spawned_app(home, address)
     if spawned_app and arrival.app not in ("", spawned_app):
         return True
-    holder = tenancy.holder(address)
+    holder = registry.holder(address)
     # A holder with no conversation is known only from a variable, which may itself have been inherited.
     if holder is None or not holder.conversation or holder.process == arrival.process:
         return False
@@ -81,24 +81,24 @@ def _spawned_app(home: Home, address: str) -> str:
 
 def identify_leaving(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None) -> Identity | None:
     """The session that ends with a conversation. It is None if the client or its address has since moved on."""
-    tenancy = tenants.read(home)
-    tenant = tenancy.find(arrival)
-    if tenant and arrival.conversation in tenant.conversations[:-1]:
+    registry = client_registry.read(home)
+    record = registry.find(arrival)
+    if record and arrival.conversation in record.conversations[:-1]:
         return None
-    if is_fixed(home.caller, typed) and not (tenant and tenant.nested):
+    if is_fixed(home.caller, typed) and not (record and record.nested):
         first = first_identity(home, typed, folder=folder)
-        if _is_nested(home, arrival, _local(first.address), tenancy):
+        if _is_nested(home, arrival, _local(first.address), registry):
             return None
-        return first._replace(tenant=tenant)
-    identity = of_tenant(tenant) if tenant else first_identity(home, typed, folder=folder)
-    if tenancy.holder(str(identity.address)) not in (None, tenant):
+        return first._replace(record=record)
+    identity = of_client(record) if record else first_identity(home, typed, folder=folder)
+    if registry.holder(str(identity.address)) not in (None, record):
         return None
     return identity
 
 
-def _admit(home: Home, arrival: Arrival, place: Place) -> Tenant:
-    with tenants.changing(home) as tenancy:
-        return tenancy.admit(arrival, place, time.time(), lambda address: workspaces.exists(home, address))
+def _admit(home: Home, arrival: Arrival, default: DefaultAddress) -> ClientRecord:
+    with client_registry.changing(home) as registry:
+        return registry.admit(arrival, default, time.time(), lambda address: workspaces.exists(home, address))
 
 
 def _known_workspace(caller: Caller, folder: Path | None) -> Path | None:

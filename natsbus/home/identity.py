@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.home import checkouts, tenants, workspaces
+from natsbus.home import checkouts, client_registry, workspaces
 from natsbus.home.folder import Home
 from natsbus.model.address import EXTERNAL, OWNER, OWNER_ALIASES, Address, name
 from natsbus.model.caller import Caller
+from natsbus.model.client_registry import ClientRecord
 from natsbus.model.roster import Rule
-from natsbus.model.tenancy import Tenant
 
 _INSTALL = Path(__file__).resolve().parents[1]
 
@@ -25,7 +25,7 @@ class Identity(NamedTuple):
     """The folder that the address was taken from, if any."""
     names_agent: bool = False
     """Whether the agent is named after that folder."""
-    tenant: Tenant | None = None
+    record: ClientRecord | None = None
     """The client that the caller belongs to, if any."""
     person: bool = False
     """Whether the caller is the owner in person, and no agent that merely uses the owner's address."""
@@ -35,33 +35,33 @@ def identify(home: Home, typed: str | None = None, *, folder: Path | None = None
     """Work out the session of a command or a program. In a client's shell it is the client's, in whatever folder."""
     caller = home.caller
     if typed and _means_the_owner(home, Address.parse(typed)):
-        is_agent = bool(tenants.around(home) or caller.variable("NATSBUS_JOB"))
+        is_agent = bool(client_registry.around(home) or caller.variable("NATSBUS_JOB"))
         return Identity(OWNER._replace(host=Address.parse(typed).host), "--as", person=not is_agent)
     if is_fixed(caller, typed):
         return _identify_fixed(home, typed, folder)
-    around = tenants.around(home)
+    around = client_registry.around(home)
     if not around:
         return first_identity(home, typed, folder=folder)
 
     given = _given(caller, typed)
-    around = [tenant for tenant in around if not given or Address.exact(tenant.address).agent == given.address.agent]
+    around = [record for record in around if not given or Address.exact(record.address).agent == given.address.agent]
     # A program that is known only by its MCP servers may be an editor, with a window for each workspace.
     is_one_client = len(around) == 1 and (around[0].named or around[0].app)
     if is_one_client and not caller.variable("AB_CWD"):
-        return of_tenant(around[0])
+        return of_client(around[0])
     first = first_identity(home, typed, folder=folder)
-    for tenant in around:
-        if tenant.first == str(first.address):
-            return of_tenant(tenant)
+    for record in around:
+        if record.first == str(first.address):
+            return of_client(record)
     return first
 
 
 def _identify_fixed(home: Home, typed: str | None, folder: Path | None) -> Identity:
     """In the shell of a nested client, the variables still name the client that started it."""
     first = first_identity(home, typed, folder=folder)
-    for tenant in () if typed else tenants.around(home):
-        if tenant.nested and tenant.first == str(first.address._replace(host="")):
-            return of_tenant(tenant)
+    for record in () if typed else client_registry.around(home):
+        if record.nested and record.first == str(first.address._replace(host="")):
+            return of_client(record)
     return first
 
 
@@ -71,10 +71,10 @@ def _means_the_owner(home: Home, address: Address) -> bool:
     return address.is_owners
 
 
-def of_tenant(tenant: Tenant) -> Identity:
-    workspace = Path(tenant.folder) if tenant.folder else None
-    rule = f"the client with pid {tenant.process.pid}"
-    return Identity(Address.exact(tenant.address), rule, workspace, tenant=tenant)
+def of_client(record: ClientRecord) -> Identity:
+    workspace = Path(record.folder) if record.folder else None
+    rule = f"the client with pid {record.process.pid}"
+    return Identity(Address.exact(record.address), rule, workspace, record=record)
 
 
 def is_fixed(caller: Caller, typed: str | None) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.model.caller import Caller
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 
 _HAS_PROC = Path("/proc/self/stat").exists()
 _SHELLS = ("sh", "dash", "bash", "zsh", "fish", "ksh")

@@ -14,7 +14,7 @@ from natsbus.home.pidfile import PidFile
 from natsbus.home.worktrees import Worktree
 from natsbus.model import records
 from natsbus.model.address import Address
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 
 
 class Window(NamedTuple):

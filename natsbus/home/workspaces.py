@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.home import tenants
+from natsbus.home import client_registry
 from natsbus.home.folder import Home, write_file
 from natsbus.model import ids, records
 from natsbus.model.address import EXTERNAL, MAX_NAME, Address, fold
@@ -148,7 +148,9 @@ def _free_file(home: Home, agent: str, folder: Path) -> Path:
     stem = slug[: MAX_NAME - _SUFFIX_ROOM].rstrip("-")
     file = home.path / "workspaces" / agent / slug
     # A folder called `shop-b` must not get the address of the second client in `shop`.
-    of_later_clients = {tenant.address for tenant in tenants.read(home).tenants if tenant.address != tenant.first}
+    of_later_clients = {
+        record.address for record in client_registry.read(home).records if record.address != record.first
+    }
     number = 1
     while file.exists() or f"{agent}/{file.name}" in of_later_clients:
         number += 1

@@ -31,7 +31,7 @@ class Answer:
         self._session = session
         self._show = show
         self._turns = Turns(session)
-        self._activity = Activity(session, call.client.name, call.tenant)
+        self._activity = Activity(session, call.client.name, call.record)
 
     async def give(self) -> None:
         at_event = {
@@ -60,7 +60,7 @@ class Answer:
 
     async def _greet(self, event: str) -> None:
         facts = await greeting(self._session, self._turns)
-        await self._add_context(event, wording.greeting(facts, self._call.tenant, woken=bool(self._call.route)))
+        await self._add_context(event, wording.greeting(facts, self._call.record, woken=bool(self._call.route)))
 
     async def _at_prompt(self) -> None:
         async def tell(new: Digest) -> None:

@@ -12,7 +12,7 @@ from natsbus.home import processes
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import this_process
 from natsbus.ipc.local_call import until_signal
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 from natsbus.setup.clients import CLIENTS
 from natsbus.setup.entries import flag_value, hook_words
 from natsbus.wake.codex.attendant import Attendant, Hooks

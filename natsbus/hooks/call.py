@@ -14,7 +14,7 @@ from natsbus.ipc.input import HOOK_BYTES
 from natsbus.ipc.invocation import Invocation
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller
-from natsbus.model.tenancy import Arrival, Process, Tenant
+from natsbus.model.client_registry import Arrival, ClientRecord, Process
 from natsbus.model.terms import Terms
 from natsbus.setup.clients import CLIENTS, DEFAULT_CLIENT, Client
 from natsbus.wake.codex import process as codex
@@ -92,8 +92,8 @@ class Call(NamedTuple):
         return self.identity.address
 
     @property
-    def tenant(self) -> Tenant | None:
-        return self.identity.tenant
+    def record(self) -> ClientRecord | None:
+        return self.identity.record
 
     @property
     def in_subagent(self) -> bool:
@@ -123,14 +123,14 @@ class Call(NamedTuple):
             return "queue"  # The daemon's pane is that of whichever terminal came first.
         if self.flags.keys() & {"--tmux", "--tmux-if-empty"} and Pane.of(self.home.caller):
             return "tmux"
-        if self.client.route == "queue" and self.tenant and codex.is_interactive(self.tenant.process):
+        if self.client.route == "queue" and self.record and codex.is_interactive(self.record.process):
             return "queue"
         return self.client.route if self.client.rewakes else None
 
     @property
     def codex_daemon(self) -> Process | None:
-        if self.client.route == "queue" and self.tenant and codex.is_daemon(self.tenant.process):
-            return self.tenant.process
+        if self.client.route == "queue" and self.record and codex.is_daemon(self.record.process):
+            return self.record.process
         return None
 
     @property

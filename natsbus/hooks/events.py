@@ -6,7 +6,7 @@ import json
 from natsbus.bus import health
 from natsbus.bus.session import Session
 from natsbus.errors import Unreachable
-from natsbus.home import bookmarks, tenants
+from natsbus.home import bookmarks, client_registry
 from natsbus.hooks import waker
 from natsbus.hooks.answers import Answer, Output, Show
 from natsbus.hooks.call import Call
@@ -55,10 +55,10 @@ async def answer(call: Call) -> None:
 def _note_in_home(call: Call) -> None:
     """Record what must be known even if the bus is down."""
     if call.ends_client:
-        tenants.vacate(call.home, call.address)
+        client_registry.vacate(call.home, call.address)
         bookmarks.remove(call.home, call.address)
-    elif call.tenant and call.event in ("prompt", "session_end"):
-        tenants.note_prompt(call.home, call.tenant)
+    elif call.record and call.event in ("prompt", "session_end"):
+        client_registry.note_prompt(call.home, call.record)
 
 
 async def _ask_bus(call: Call, show: Show) -> None:

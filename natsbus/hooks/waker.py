@@ -20,7 +20,7 @@ _MODULE = "natsbus.hooks.waker"
 
 def arm(call: Call) -> None:
     """Start the client's waker, unless it has one."""
-    conversation = call.tenant.conversation if call.tenant and call.route == "queue" else ""
+    conversation = call.record.conversation if call.record and call.route == "queue" else ""
     readable_client = call.client.name if call.reads_screen else ""
     arguments = (call.home.path, call.address, *call.client_process(), call.event, conversation, readable_client)
     pidfiles.start_once(call.home, _name(call), _MODULE, *arguments)
@@ -41,7 +41,7 @@ async def main() -> None:
     from natsbus.home.surroundings import own_home
     from natsbus.ipc.local_call import until_signal
     from natsbus.model.address import Address
-    from natsbus.model.tenancy import Process
+    from natsbus.model.client_registry import Process
     from natsbus.wake.codex.queue import Queue
     from natsbus.wake.tmux import Signs, Tmux
     from natsbus.wake.waker import wake_once

@@ -16,10 +16,10 @@ from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
 from natsbus.bus.waking import activity
 from natsbus.errors import BusError, Unreachable
-from natsbus.home import arrivals, tenants
+from natsbus.home import arrivals, client_registry
 from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
-from natsbus.home.identity import Identity, of_tenant
+from natsbus.home.identity import Identity, of_client
 from natsbus.mcp.tool import calling_conversation
 from natsbus.model.address import Address
 from natsbus.model.records import compact_json
@@ -78,12 +78,12 @@ class ServerSession:
         # Codex fires no hook before the first prompt, so until then only its server can have it attended.
         if not self._buses and arrival.shares_process and codex.is_daemon(arrival.process):
             await asyncio.to_thread(codex.attend, self._home, arrival.process)
-        if identity.tenant is None:
+        if identity.record is None:
             await self._attach(identity)
             self._fixed = self._buses[identity.address]
             return self._fixed
         if identity.address not in self._attachments:
-            await self._follow_tenants()
+            await self._follow_clients()
         if self._following is None:
             self._following = asyncio.create_task(self._keep_following())
         return await self._bus_of(identity)
@@ -91,11 +91,11 @@ class ServerSession:
     async def _bus_of(self, identity: Identity) -> Bus:
         if identity.address not in self._buses:
             caller = self._home.caller
-            tenant = identity.tenant
-            if tenant and tenant.shares_process and tenant.folder:  # The server's folder may be another session's.
-                caller = caller._replace(variables={**caller.variables, "AB_CWD": tenant.folder})
+            record = identity.record
+            if record and record.shares_process and record.folder:  # The server's folder may be another session's.
+                caller = caller._replace(variables={**caller.variables, "AB_CWD": record.folder})
             session = Session(await self.host(), identity.address, caller=caller, attempt=self._attempt)
-            session.of_tenant = tenant is not None
+            session.of_tenant = record is not None
             self._buses[identity.address] = Bus(session)
         return self._buses[identity.address]
 
@@ -104,13 +104,13 @@ class ServerSession:
         attachment = AsyncExitStack()
         self._attachments[identity.address] = attachment
         await attachment.enter_async_context(session.attached("mcp", patient=True))
-        if identity.tenant and session.presence:
+        if identity.record and session.presence:
             with suppress(BusError):  # It is only for `status` to show.
-                await activity.introduce(session, identity.tenant)
+                await activity.introduce(session, identity.record)
 
-    async def _follow_tenants(self) -> None:
+    async def _follow_clients(self) -> None:
         """Keep online just the sessions whose living clients use this server."""
-        served = [of_tenant(tenant) for tenant in tenants.served_by(self._home, self._arrival)]
+        served = [of_client(record) for record in client_registry.served_by(self._home, self._arrival)]
         for identity in served:
             if identity.address not in self._attachments:
                 await self._attach(identity)
@@ -123,7 +123,7 @@ class ServerSession:
             await asyncio.sleep(_FOLLOW_SEC)
             async with self._opening:
                 with suppress(BusError, OSError):
-                    await self._follow_tenants()
+                    await self._follow_clients()
 
     def home_of(self, bus: Bus) -> Home:
         """The home as seen from the session's own folder, where its paths start."""

@@ -12,7 +12,7 @@ from natsbus.home import processes
 from natsbus.home.folder import Home
 from natsbus.home.pidfile import PidFile
 from natsbus.model.address import Address
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 from natsbus.wake.pidfiles import GRACE_SEC, listener_file
 
 

@@ -12,7 +12,7 @@ from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import HandOver, Listener
 from natsbus.home import processes
 from natsbus.model.address import Address
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 
 LOOK_SEC = 2
 """How often a listener looks at its client's process."""

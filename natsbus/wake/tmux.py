@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from natsbus.home import processes
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 from natsbus.wake.pane import Pane
 from natsbus.wake.standby import LINE, NotNow
 from natsbus.wake.waker import Route

@@ -12,8 +12,8 @@ from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity
 from natsbus.model.address import Address
+from natsbus.model.client_registry import Process
 from natsbus.model.presence import IDLE
-from natsbus.model.tenancy import Process
 from natsbus.wake.standby import LOOK_SEC, NotNow, one_wake, while_running
 
 _LOOKS = 3

@@ -12,7 +12,7 @@ from natsbus.bus.channels import swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import Listener
-from natsbus.home import processes, tenants
+from natsbus.home import client_registry, processes
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.model.address import Address
@@ -94,7 +94,7 @@ async def _client_ends(home: Home) -> None:
     A background command outlives a killed client, and would take wakes that nobody sees.
     """
     named = home.caller.variable("CLAUDE_PID") or ""
-    client = next((tenant.process for tenant in tenants.around(home) if tenant.app), None)
+    client = next((record.process for record in client_registry.around(home) if record.app), None)
     if client is None and named.isdecimal():
         client = processes.find(int(named))
     while client is None or processes.runs(client):
@@ -103,7 +103,7 @@ async def _client_ends(home: Home) -> None:
 
 def surrounding_app(home: Home) -> str:
     """The client in whose shell the caller runs. Empty if there is none."""
-    around = tenants.around(home)
+    around = client_registry.around(home)
     if around:
         return around[0].app
     return "gemini" if home.caller.variable("GEMINI_CLI") else ""

@@ -11,7 +11,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, lookup
 from natsbus.errors import NotFound, Refused
-from natsbus.home import processes, tenants, workers, worktrees
+from natsbus.home import client_registry, processes, workers, worktrees
 from natsbus.home.folder import Home
 from natsbus.home.workers import Window, Worker
 from natsbus.model.address import Address
@@ -94,7 +94,8 @@ async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = Fal
 
         address = host.site.here(worker.session)
         dismissed = Dismissed(address=str(address))
-        if not tenants.read(home).holder(worker.address):  # The user may have opened another client in its place.
+        # The user may have opened another client in its place.
+        if not client_registry.read(home).holder(worker.address):
             cancelled = await _cancel_own_tasks(session, address)
             forgotten = await forgetting.remove(host, address, f"{address} was dismissed")
             dismissed = Dismissed(address=str(address), cancelled=cancelled, declined=forgotten.declined)
@@ -107,7 +108,7 @@ async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = Fal
 
 async def _end_client(home: Home, worker: Worker, window: Window) -> None:
     address = worker.session
-    client = tenants.read(home).holder(worker.address)
+    client = client_registry.read(home).holder(worker.address)
     await to_its_end(leftovers.end, home.caller, worker, window)
     await to_its_end(tmux.close_window, home.caller, window)
     if client is None or processes.runs(client.process):
@@ -157,8 +158,8 @@ def _put_away(home: Home, worktree: worktrees.Worktree, dismissed: Dismissed, le
 
 def _client_in(home: Home, root: Path) -> str | None:
     """A running client or worker whose folder is in the worktree, such as one that this worker has spawned."""
-    tenancy = tenants.read(home)
-    folders = {tenant.address: tenant.folder for tenant in tenancy.tenants if tenancy.lives(tenant)}
+    registry = client_registry.read(home)
+    folders = {record.address: record.folder for record in registry.records if registry.lives(record)}
     for worker in workers.recorded(home):
         if not worker.worktree and workers.lives(home, worker):
             folders[worker.address] = worker.folder

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from natsbus.errors import Refused
-from natsbus.home import checkouts, tenants, workers, workspaces, worktrees
+from natsbus.home import checkouts, client_registry, workers, workspaces, worktrees
 from natsbus.home.folder import Home, write_file
 from natsbus.home.git import Git
 from natsbus.home.workers import Worker
@@ -147,9 +147,9 @@ def _check_limit(home: Home, others: list[Worker]) -> None:
 
 def _taken_slugs(home: Home, agent: str, others: list[Worker]) -> set[str]:
     """Those of workers, of running clients and of folders. Mail for a worker must reach nobody else."""
-    tenancy = tenants.read(home)
+    registry = client_registry.read(home)
     addresses = [other.session for other in others]
-    addresses += [Address.exact(tenant.address) for tenant in tenancy.tenants if tenancy.lives(tenant)]
+    addresses += [Address.exact(record.address) for record in registry.records if registry.lives(record)]
     addresses += [workspace.address for workspace in workspaces.recorded(home, agent) if not workspace.gone]
     return {address.slug for address in addresses if address.agent == agent}
 

@@ -3,31 +3,31 @@
 from pathlib import Path
 
 from natsbus.bus.session import Session
-from natsbus.home import bookmarks, checkouts, tenants
+from natsbus.home import bookmarks, checkouts, client_registry
+from natsbus.model.client_registry import ClientRecord
 from natsbus.model.presence import BLOCKED, WORKING, Client, Presence
-from natsbus.model.tenancy import Tenant
 from natsbus.model.text import printable
 
 
-def _with_place(presence: Presence, tenant: Tenant) -> Presence:
-    if not tenant.folder:
+def _with_place(presence: Presence, record: ClientRecord) -> Presence:
+    if not record.folder:
         return presence
-    branch = checkouts.branch(Path(tenant.folder))
-    return presence._replace(folder=printable(tenant.folder), branch=printable(branch))
+    branch = checkouts.branch(Path(record.folder))
+    return presence._replace(folder=printable(record.folder), branch=printable(branch))
 
 
-async def introduce(session: Session, tenant: Tenant) -> None:
+async def introduce(session: Session, record: ClientRecord) -> None:
     """Show what an MCP server knows of its client, which may have no hooks."""
-    await session.beat(lambda presence: _with_place(presence, tenant)._replace(app=tenant.app or presence.app))
+    await session.beat(lambda presence: _with_place(presence, record)._replace(app=record.app or presence.app))
 
 
 class Activity:
-    def __init__(self, session: Session, app: str, tenant: Tenant | None) -> None:
-        """A hook that cannot tell which process its client is has no `tenant`."""
+    def __init__(self, session: Session, app: str, record: ClientRecord | None) -> None:
+        """A hook that cannot tell which process its client is has no `record`."""
         self._session = session
         self._host = session.host
         self._app = app
-        self._tenant = tenant
+        self._tenant = record
 
     async def report(self, activity: str | None) -> None:
         """Send a heartbeat with the new activity. None leaves the activity as it is."""
@@ -62,21 +62,21 @@ class Activity:
 
     def _reported(self, presence: Presence, activity: str) -> Presence:
         presence = presence._replace(ended=False, app=self._app, activity=activity)
-        tenant = self._tenant
-        if tenant is None:
+        record = self._tenant
+        if record is None:
             return presence
-        pid, started = tenant.process
+        pid, started = record.process
         client_id = f"app-{pid}"
         if all(client.id != client_id for client in presence.clients):
             machine = self._host.presences.machine
             app = Client(client_id, "app", pid, machine.name, presence.seen, machine.id, started)
             presence = presence.with_client(app)
-        return _with_place(presence, tenant)
+        return _with_place(presence, record)
 
 
 async def end_client(session: Session) -> None:
     """End a session whose client has left without a word, while its process and its MCP server live on."""
-    holder = tenants.read(session.host.home).holder(str(session.me._replace(host="")))
-    tenants.vacate(session.host.home, session.me)
+    holder = client_registry.read(session.host.home).holder(str(session.me._replace(host="")))
+    client_registry.vacate(session.host.home, session.me)
     bookmarks.remove(session.host.home, session.me)
     await Activity(session, "", holder).end()

@@ -17,11 +17,11 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity, end_client
 from natsbus.errors import BusError
-from natsbus.home import processes, tenants
+from natsbus.home import client_registry, processes
 from natsbus.home.client_identity import identify_client
 from natsbus.model.address import Address
+from natsbus.model.client_registry import Arrival, ClientRecord, Process
 from natsbus.model.presence import IDLE
-from natsbus.model.tenancy import Arrival, Process, Tenant
 from natsbus.wake.codex import process
 from natsbus.wake.codex.daemon import Daemon, Thread
 from natsbus.wake.codex.pairing import Pairing
@@ -93,7 +93,7 @@ class Attendant:
     def _signs(self) -> tuple[object, ...]:
         """Cheap facts that change when a thread is loaded or unloaded, or a session moves."""
         locks = sorted(self._codex_home.glob("thread-writer-locks/*.lock"))
-        return locks, tenants.read(self._home).tenants
+        return locks, client_registry.read(self._home).records
 
     async def _sleep_until_change(self, signs: tuple[object, ...]) -> None:
         is_settled = len(self._shown) == len(self._terminals)
@@ -116,23 +116,23 @@ class Attendant:
                 self._pairings[folder].update(own_threads, own_terminals, time.monotonic())
             self._shown = {thread for pairing in self._pairings.values() for thread in pairing.shown}
 
-    def _tenant_of(self, thread_id: str | None) -> Tenant | None:
-        tenancy = tenants.read(self._home)
-        found = (tenant for tenant in tenancy.tenants if tenant.conversation == thread_id and tenancy.lives(tenant))
+    def _record_of(self, thread_id: str | None) -> ClientRecord | None:
+        registry = client_registry.read(self._home)
+        found = (record for record in registry.records if record.conversation == thread_id and registry.lives(record))
         return next(found, None)
 
     async def _keep_sessions(self) -> None:
         await self._host.ready()
         # New threads come first. One that follows a clear takes over its session, which then does not end.
         for thread in [self._threads[thread_id] for thread_id in sorted(self._shown)]:
-            if not self._tenant_of(thread.id):
+            if not self._record_of(thread.id):
                 await self._admit(thread)
 
         left = {thread for pairing in self._pairings.values() for thread in pairing.left}
         for thread_id in left - self._ended:
-            tenant = self._tenant_of(thread_id)
-            if tenant:
-                await end_client(Session(self._host, Address.exact(tenant.address)))
+            record = self._record_of(thread_id)
+            if record:
+                await end_client(Session(self._host, Address.exact(record.address)))
         self._ended = left
 
     async def _admit(self, thread: Thread) -> None:
@@ -141,22 +141,23 @@ class Attendant:
             hooks = self._our_hooks(await daemon.hook_commands(thread.folder))
         if hooks is None:
             return
-        earlier = self._tenant_of(self._pairings[thread.folder].follows.get(thread.id))
+        earlier = self._record_of(self._pairings[thread.folder].follows.get(thread.id))
         if earlier:
-            tenants.note_prompt(self._home, earlier)  # A clear is put down to the client that was last typed to.
+            # A clear is put down to the client that was last typed to.
+            client_registry.note_prompt(self._home, earlier)
             source = "clear"
-        elif any(thread.id in tenant.conversations for tenant in tenants.read(self._home).tenants):
+        elif any(thread.id in record.conversations for record in client_registry.read(self._home).records):
             source = "resume"
         else:
             source = "startup"
         arrival = Arrival(self._daemon, "codex", shares_process=True, conversation=thread.id, source=source)
         identity = identify_client(self._home, hooks.typed, arrival, folder=Path(thread.folder))
-        activity = Activity(Session(self._host, identity.address), "codex", identity.tenant)
+        activity = Activity(Session(self._host, identity.address), "codex", identity.record)
         await activity.report(IDLE if thread.idle else None)
 
     def _keep_listeners(self) -> None:
-        shown = filter(None, map(self._tenant_of, self._shown))
-        wanted = {(tenant.conversation, tenant.address) for tenant in shown}
+        shown = filter(None, map(self._record_of, self._shown))
+        wanted = {(record.conversation, record.address) for record in shown}
         for key, listener in list(self._listeners.items()):
             if key not in wanted or listener.done():
                 self._listeners.pop(key).cancel()

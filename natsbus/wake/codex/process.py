@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from natsbus.home import processes
 from natsbus.home.folder import Home
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 from natsbus.wake import pidfiles
 from natsbus.wake.process import terminal_of
 

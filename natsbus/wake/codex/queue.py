@@ -7,7 +7,7 @@ import psutil
 
 from natsbus.errors import BusError
 from natsbus.home import processes
-from natsbus.model.tenancy import Process
+from natsbus.model.client_registry import Process
 from natsbus.wake.standby import LINE
 from natsbus.wake.waker import Route
 

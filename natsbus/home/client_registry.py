@@ -1,4 +1,4 @@
-"""The file of this machine's clients and their addresses. `model/tenancy.py` has the rules.
+"""The file of this machine's clients and their addresses. `model/client_registry.py` has the rules.
 
 It is a file and not a record of the bus, because pids mean something only here, and `whoami` works with the bus down.
 """
@@ -13,7 +13,7 @@ from natsbus.home import processes
 from natsbus.home.folder import Home, write_file
 from natsbus.model import records
 from natsbus.model.address import Address
-from natsbus.model.tenancy import Arrival, Process, Tenancy, Tenant
+from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, Process
 
 _CONVERSATION_VARIABLES = ("CODEX_SESSION_ID", "CODEX_THREAD_ID")
 
@@ -22,77 +22,79 @@ def _file(home: Home) -> Path:
     return home.node_dir / "clients.json"
 
 
-def read(home: Home) -> Tenancy:
+def read(home: Home) -> ClientRegistry:
     try:
         data = _file(home).read_bytes()
     except OSError:
         data = b"[]"
-    return Tenancy(list(_parse(data)), processes.runs)
+    return ClientRegistry(list(_parse(data)), processes.runs)
 
 
 @lru_cache(maxsize=4)
-def _parse(data: bytes) -> tuple[Tenant, ...]:
+def _parse(data: bytes) -> tuple[ClientRecord, ...]:
     """A damaged file counts as empty. Each client's next hook enters it again."""
     try:
-        return tuple(records.load(Tenant, fields, process=Process, servers=Process) for fields in json.loads(data))
+        return tuple(
+            records.load(ClientRecord, fields, process=Process, servers=Process) for fields in json.loads(data)
+        )
     except (ValueError, TypeError, AttributeError):
         return ()
 
 
 @contextmanager
-def changing(home: Home) -> Iterator[Tenancy]:
+def changing(home: Home) -> Iterator[ClientRegistry]:
     """Keep others out meanwhile, so that two clients that start at the same moment get different names."""
     with home.locked("clients"):
-        tenancy = read(home)
-        before = list(tenancy.tenants)
-        yield tenancy
-        if tenancy.tenants != before:
-            write_file(_file(home), json.dumps(records.dump(tenancy.tenants)))
+        registry = read(home)
+        before = list(registry.records)
+        yield registry
+        if registry.records != before:
+            write_file(_file(home), json.dumps(records.dump(registry.records)))
 
 
 def vacate(home: Home, address: Address) -> None:
     """Free an address whose client has ended, although its process may live on."""
     local = str(address._replace(host=""))
-    with changing(home) as tenancy:
-        for tenant in list(tenancy.tenants):
-            if tenant.address == local and not tenant.ended:
-                tenancy.end(tenant)
+    with changing(home) as registry:
+        for record in list(registry.records):
+            if record.address == local and not record.ended:
+                registry.end(record)
 
 
-def note_prompt(home: Home, tenant: Tenant) -> None:
+def note_prompt(home: Home, record: ClientRecord) -> None:
     """Remember which of the clients in one process the user last typed to, since a clear does not say whose it is."""
-    if tenant.shares_process:
-        with changing(home) as tenancy:
-            tenancy.put_last(tenant)
+    if record.shares_process:
+        with changing(home) as registry:
+            registry.put_last(record)
 
 
-def served_by(home: Home, arrival: Arrival) -> list[Tenant]:
+def served_by(home: Home, arrival: Arrival) -> list[ClientRecord]:
     """The living clients that use an MCP server."""
-    tenancy = read(home)
-    return [tenant for tenant in tenancy.tenants if arrival.server in tenant.servers and tenancy.lives(tenant)]
+    registry = read(home)
+    return [record for record in registry.records if arrival.server in record.servers and registry.lives(record)]
 
 
-def around(home: Home) -> list[Tenant]:
+def around(home: Home) -> list[ClientRecord]:
     """The clients in whose shell the caller may be, with the most recently active first.
 
     They all have one process: the nearest of the caller's ancestors that is a client. A sandbox hides the
     ancestors, and then the variables that the client gives its shell decide.
     """
-    tenancy = read(home)
-    present = [tenant for tenant in reversed(tenancy.tenants) if not tenant.ended]
+    registry = read(home)
+    present = [record for record in reversed(registry.records) if not record.ended]
     if not present:
         return []
     caller = home.caller
     conversations = {caller.variable(name) for name in _CONVERSATION_VARIABLES}
-    by_conversation = [tenant for tenant in present if tenant.conversation in conversations]
+    by_conversation = [record for record in present if record.conversation in conversations]
 
-    def in_process(process: Process | None) -> list[Tenant]:
-        return [tenant for tenant in present if tenant.process == process and tenancy.lives(tenant)]
+    def in_process(process: Process | None) -> list[ClientRecord]:
+        return [record for record in present if record.process == process and registry.lives(record)]
 
-    client_processes = {tenant.process for tenant in present}
+    client_processes = {record.process for record in present}
     for ancestor in processes.ancestors(caller):
         found = in_process(ancestor) if ancestor in client_processes else []
-        if any(tenant.shares_process for tenant in found):
+        if any(record.shares_process for record in found):
             return by_conversation
         if found:
             return found
