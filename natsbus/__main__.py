@@ -44,7 +44,7 @@ def _in_this_process(call: Call) -> None:
 
     gc.set_threshold(50_000)  # Imports make many objects and little garbage.
     if call.arguments[:1] == ["hook"]:  # It runs at every prompt, so it goes around typer.
-        from natsbus.hooks.main import run_directly
+        from natsbus.clients.hooks.main import run_directly
 
         run_directly(call)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from natsbus.setup.clients import CLIENTS
+from natsbus.clients.makes import CLIENTS
 from real_clients import install
 from real_clients.desk import SCRIPT
 from real_clients.makes import MAKES

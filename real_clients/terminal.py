@@ -9,7 +9,7 @@ from itertools import count
 
 import psutil
 
-from natsbus.wake.process import terminal_of
+from natsbus.clients.waking.process import terminal_of
 from real_clients.dialects import Step
 from tests.rig import PATIENCE, until
 

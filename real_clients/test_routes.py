@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from natsbus.wake.standby import LINE
+from natsbus.clients.waking.standby import LINE
 from real_clients.bus import SHOP, shows
 from real_clients.desk import SCRIPT
 from real_clients.dialects import Step

@@ -12,17 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from natsbus.clients.setup.headless import configure_job
 from natsbus.errors import Refused, Unreadable
 from natsbus.home.pidfile import PidFile
 from natsbus.home.surroundings import own_home, this_process
 from natsbus.jobs import admission, config, intake, words
-from natsbus.jobs.admission import Wishes
+from natsbus.jobs.admission import Options
 from natsbus.jobs.config import Config
 from natsbus.jobs.logs import BoundedLog
-from natsbus.jobs.running.agent import Place
 from natsbus.jobs.running.program import CannotStart, end_survivors, output_of, running
 from natsbus.model.address import Address, Site
-from natsbus.setup.headless import lend_to_job
 from tests.rig import SAMPLES, until
 
 MINI = Site("mini", "laptop", linked=True)
@@ -70,7 +69,7 @@ def test_a_prefix_matches_just_the_commands_that_start_with_its_words(prefix, co
 )
 def test_bad_wishes_are_refused(job):
     with pytest.raises(Refused):
-        Wishes.parse(job)
+        Options.parse(job)
 
 
 def test_no_preset_switches_off_permission_checks():
@@ -101,7 +100,7 @@ def test_no_preset_names_a_version_and_the_released_names_follow_the_new_ones():
 def test_gemini_trusts_a_jobs_worktree_only_as_it_trusts_the_project(tmp_path, scratch_home, rules, verdict):
     (scratch_home / ".gemini").mkdir()
     (scratch_home / ".gemini/trustedFolders.json").write_text(json.dumps(rules))
-    loan = lend_to_job(own_home(tmp_path), "gemini", Place(Path("/tree/api"), Path("/shop/api")), tmp_path / "lent")
+    loan = configure_job(own_home(tmp_path), "gemini", Path("/tree/api"), Path("/shop/api"), tmp_path / "lent")
     given = Path(loan.variables["GEMINI_CLI_TRUSTED_FOLDERS_PATH"])
     assert json.loads(given.read_text()).get("/tree/api") == verdict
 

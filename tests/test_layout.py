@@ -10,7 +10,7 @@ import natsbus
 PACKAGE = Path(natsbus.__file__).parent
 
 
-@pytest.mark.parametrize("face", ["cli", "hooks", "mcp", "web"])
+@pytest.mark.parametrize("face", ["cli", "clients/hooks", "mcp", "web"])
 def test_no_face_reaches_the_store_through_a_host(face):
     sources = sorted((PACKAGE / face).rglob("*.py"))
     assert sources

@@ -21,6 +21,7 @@ import pytest
 
 import natsbus
 from natsbus.bus.host import Host
+from natsbus.cli.clients import doctor_checks as doctor
 from natsbus.home.folder import write_file
 from natsbus.home.machine import this_machine
 from natsbus.ipc.protocol import ShortPath
@@ -29,7 +30,6 @@ from natsbus.model.presence import Client
 from natsbus.node import login_unit
 from natsbus.node.links.certificates import issue
 from natsbus.node.server import binary
-from natsbus.setup import doctor
 from tests.mac import Mac
 from tests.parents import Parent
 from tests.repositories import git, repository

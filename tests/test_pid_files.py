@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 
+from natsbus.clients.waking.pidfiles import listener_file
 from natsbus.home.pidfile import PidFile
-from natsbus.wake.pidfiles import listener_file
 from tests.rig import finished, line, until
 
 DIES_AS_ITS_CHILD_STARTS = """
@@ -16,7 +16,7 @@ from natsbus.home.pidfile import PidFile
 from natsbus.node.server.binary import find_server
 from natsbus.node.server.process import spawn
 from natsbus.home.surroundings import own_home
-from natsbus.wake.pidfiles import start_once
+from natsbus.clients.waking.pidfiles import start_once
 
 home = own_home()
 caller = home.caller

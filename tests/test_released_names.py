@@ -18,7 +18,7 @@ from natsbus.bus.channels import membership
 from natsbus.bus.host import Host
 from natsbus.cli.host.node_parts import http_app
 from natsbus.cli.main import build
-from natsbus.hooks.call import USAGE
+from natsbus.clients.hooks.call import USAGE
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
 from natsbus.mcp.http import ChatApp
 from natsbus.model.channel import parse_channel

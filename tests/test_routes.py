@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from natsbus.wake.codex.pairing import Pairing
-from natsbus.wake.codex.process import Terminal
-from natsbus.wake.standby import LINE
+from natsbus.clients.waking.codex.pairing import Pairing
+from natsbus.clients.waking.codex.process import Terminal
+from natsbus.clients.waking.standby import LINE
 from tests.clients import recording, woken_by
 from tests.parents import Parent
 from tests.rig import NATSBUS, finished, session_of, until, woken

@@ -13,15 +13,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from natsbus.cli.clients.doctor_checks import examine
+from natsbus.clients.makes import CLIENTS
+from natsbus.clients.setup import entries, jsonc
+from natsbus.clients.setup.audit import audit
+from natsbus.clients.setup.options import Endpoint, Options
+from natsbus.clients.setup.plan import apply, plan
+from natsbus.clients.setup.skill import MARK
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
-from natsbus.setup import entries, jsonc
-from natsbus.setup.audit import audit
-from natsbus.setup.clients import CLIENTS
-from natsbus.setup.doctor import examine
-from natsbus.setup.plan import apply, plan
-from natsbus.setup.skill import MARK
-from natsbus.setup.wishes import Endpoint, Wishes
 from tests.hosts import another_host, link
 from tests.rig import Tools, texts, until
 
@@ -36,13 +36,13 @@ THEIR_TOML = '# mine\nmodel = "o3"  # why\n\n[mcp_servers.other]\ncommand = "x"\
 
 
 @pytest.fixture
-def wishes(tmp_path):
+def options(tmp_path):
     (project := tmp_path / "project").mkdir()
-    return Wishes(own_home(tmp_path / "a home"), project)
+    return Options(own_home(tmp_path / "a home"), project)
 
 
-def run(client, wishes, remove=False):
-    return apply(plan(CLIENTS[client], wishes, remove=remove), wishes, remove=remove)
+def run(client, options, remove=False):
+    return apply(plan(CLIENTS[client], options, remove=remove), options, remove=remove)
 
 
 def tree(folder):
@@ -60,60 +60,60 @@ def load(path):
 
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize(("bom", "newline", "indent"), [("", "\n", 2), ("\ufeff", "\r\n", "\t")], ids=["unix", "bom"])
-def test_setup_keeps_all_else_repeats_and_undoes_itself_to_the_byte(wishes, client, bom, newline, indent):
-    files = CLIENTS[client].files(wishes.home.caller, wishes.project)
+def test_setup_keeps_all_else_repeats_and_undoes_itself_to_the_byte(options, client, bom, newline, indent):
+    files = CLIENTS[client].files(options.home.caller, options.project)
     for path in filter(None, files[:2]):
         text = THEIR_TOML if path.suffix == ".toml" else json.dumps(THEIR_JSON, indent=indent, ensure_ascii=False)
         save(path, bom + text.replace("\n", newline))
         path.chmod(0o640)
-    before = tree(wishes.project)
+    before = tree(options.project)
 
-    run(client, wishes)
+    run(client, options)
     servers = load(files.server)[CLIENTS[client].servers_key]
     assert list(servers) == ["other", "natsbus"]
-    assert servers["natsbus"][CLIENTS[client].variables_key]["NATSBUS_HOME"] == str(wishes.home.path)
+    assert servers["natsbus"][CLIENTS[client].variables_key]["NATSBUS_HOME"] == str(options.home.path)
     assert not files.hooks or load(files.hooks)["hooks"]["Stop"][0]["hooks"] == [THEIR_HOOK]
     assert "bus_reply" in files.skill.read_text() and stat.S_IMODE(files.server.stat().st_mode) == 0o640
-    assert audit(CLIENTS[client], wishes.home, wishes.project)[1:] == ([], [], [], False)
-    assert {change.action for change in run(client, wishes)} == {"unchanged"}
-    run(client, wishes, remove=True)
-    assert tree(wishes.project) == before
+    assert audit(CLIENTS[client], options.home, options.project)[1:] == ([], [], [], False)
+    assert {change.action for change in run(client, options)} == {"unchanged"}
+    run(client, options, remove=True)
+    assert tree(options.project) == before
 
 
-def test_each_client_gets_its_own_format(wishes):
+def test_each_client_gets_its_own_format(options):
     for client in CLIENTS:
-        run(client, wishes)
-    gemini = load(wishes.project / ".gemini/settings.json")["hooks"]
+        run(client, options)
+    gemini = load(options.project / ".gemini/settings.json")["hooks"]
     assert list(gemini) == ["SessionStart", "BeforeAgent", "AfterTool", "Notification", "AfterAgent", "SessionEnd"]
     (stop,) = gemini["AfterAgent"][0]["hooks"]
     assert stop["timeout"] == 10_000
-    flags = ["--client", "gemini", "--home", str(wishes.home.path), "--tmux-if-empty"]
+    flags = ["--client", "gemini", "--home", str(options.home.path), "--tmux-if-empty"]
     assert shlex.split(stop["command"])[-7:] == ["hook", "stop", *flags]
-    codex = load(wishes.project / ".codex/config.toml")["mcp_servers"]["natsbus"]
-    assert codex["env"]["AB_CWD"] == str(wishes.project) and codex["tool_timeout_sec"] > 600
+    codex = load(options.project / ".codex/config.toml")["mcp_servers"]["natsbus"]
+    assert codex["env"]["AB_CWD"] == str(options.project) and codex["tool_timeout_sec"] > 600
     assert {"AB_AGENT", "AB_SESSION_SLUG", "NATSBUS_JOB"} <= set(codex["env_vars"])
-    assert "asyncRewake" not in (wishes.project / ".codex/hooks.json").read_text()
-    assert load(wishes.project / ".cursor/mcp.json")["mcpServers"]["natsbus"]["env"]["AB_CWD"] == "${workspaceFolder}"
+    assert "asyncRewake" not in (options.project / ".codex/hooks.json").read_text()
+    assert load(options.project / ".cursor/mcp.json")["mcpServers"]["natsbus"]["env"]["AB_CWD"] == "${workspaceFolder}"
 
 
 @pytest.mark.parametrize("client", ["claude", "codex"])
-def test_a_repeat_replaces_what_is_ours_and_keeps_the_users_edits(wishes, client):
-    files, key = CLIENTS[client].files(wishes.home.caller, wishes.project), CLIENTS[client].servers_key
+def test_a_repeat_replaces_what_is_ours_and_keeps_the_users_edits(options, client):
+    files, key = CLIENTS[client].files(options.home.caller, options.project), CLIENTS[client].servers_key
     toml = '[mcp_servers.natsbus]\ncommand = "/old/natsbus"\nrequired = true\nenv = { AB_SESSION_SLUG = "x" }\n'
     save(files.server, toml if client == "codex" else json.dumps({key: tomllib.loads(toml)["mcp_servers"]}))
     stale = {"type": "command", "command": "/old/natsbus", "args": ["hook", "stop"]}
     save(files.hooks, json.dumps({"hooks": {"Stop": [{"hooks": [stale, THEIR_HOOK]}]}}))
     save(files.skill, "my own words")
-    assert "/old/natsbus no longer exists" in audit(CLIENTS[client], wishes.home, wishes.project).faults
+    assert "/old/natsbus no longer exists" in audit(CLIENTS[client], options.home, options.project).faults
 
-    run(client, wishes)
+    run(client, options)
     server = load(files.server)[key]["natsbus"]
     assert server["required"] and server["env"]["AB_SESSION_SLUG"] == "x"
     assert "/old" not in files.hooks.read_text() + files.server.read_text()
     assert load(files.hooks)["hooks"]["Stop"][0] == {"hooks": [THEIR_HOOK]}
     assert files.skill.read_text() == "my own words"
 
-    run(client, wishes._replace(http=Endpoint("http://127.0.0.1:1/mcp", "secret"), tools="chat"))
+    run(client, options._replace(http=Endpoint("http://127.0.0.1:1/mcp", "secret"), tools="chat"))
     server = load(files.server)[key]["natsbus"]
     assert server["url"] == "http://127.0.0.1:1/mcp" and not {"command", "args", "env"} & set(server)
     assert stat.S_IMODE(files.server.stat().st_mode) == 0o600
@@ -132,21 +132,21 @@ def test_a_repeat_replaces_what_is_ours_and_keeps_the_users_edits(wishes, client
         ("codex", b"mcp_servers = 3"),
     ],
 )
-def test_a_file_that_is_not_understood_is_left_alone(wishes, client, content):
-    save(path := CLIENTS[client].files(wishes.home.caller, wishes.project).server, "")
+def test_a_file_that_is_not_understood_is_left_alone(options, client, content):
+    save(path := CLIENTS[client].files(options.home.caller, options.project).server, "")
     path.write_bytes(content)
-    before = tree(wishes.project)
-    assert [change.path for change in run(client, wishes) if change.fault] == [path]
-    assert tree(wishes.project) == before
+    before = tree(options.project)
+    assert [change.path for change in run(client, options) if change.fault] == [path]
+    assert tree(options.project) == before
 
 
-def test_a_write_that_fails_takes_back_the_others(wishes):
-    save(wishes.project / ".mcp.json", '{"mcpServers": {}}')
-    changes = plan(CLIENTS["claude"], wishes)
-    save(wishes.project / ".claude/skills", "a file where the last change needs a folder")
-    before = tree(wishes.project)
-    assert [change.action for change in apply(changes, wishes)] == ["unchanged", "unchanged", "skipped"]
-    assert tree(wishes.project) == before
+def test_a_write_that_fails_takes_back_the_others(options):
+    save(options.project / ".mcp.json", '{"mcpServers": {}}')
+    changes = plan(CLIENTS["claude"], options)
+    save(options.project / ".claude/skills", "a file where the last change needs a folder")
+    before = tree(options.project)
+    assert [change.action for change in apply(changes, options)] == ["unchanged", "unchanged", "skipped"]
+    assert tree(options.project) == before
 
 
 @pytest.mark.parametrize("client", ["claude", "gemini", "opencode"])
@@ -162,16 +162,16 @@ def test_a_write_that_fails_takes_back_the_others(wishes):
     ],
     ids=["comments", "commas", "empty tables", "the user's rule", "no object", "empty"],
 )
-def test_comments_stay_and_remove_gives_back_the_bytes(wishes, client, text):
-    files = CLIENTS[client].files(wishes.home.caller, wishes.project)
+def test_comments_stay_and_remove_gives_back_the_bytes(options, client, text):
+    files = CLIENTS[client].files(options.home.caller, options.project)
     save(files.rules, text)
-    before = tree(wishes.project)
-    run(client, wishes._replace(tools="legacy"))
-    run(client, wishes)
-    assert audit(CLIENTS[client], wishes.home, wishes.project)[1:] == ([], [], [], False)
+    before = tree(options.project)
+    run(client, options._replace(tools="legacy"))
+    run(client, options)
+    assert audit(CLIENTS[client], options.home, options.project)[1:] == ([], [], [], False)
     assert all(comment in files.rules.read_text() for comment in re.findall(r"// [a-z ]+", text))
-    run(client, wishes, remove=True)
-    assert tree(wishes.project) == before
+    run(client, options, remove=True)
+    assert tree(options.project) == before
 
 
 KEYS = st.sampled_from(["a", "b", "//", '",]'])
@@ -190,55 +190,55 @@ def test_an_edited_text_means_the_new_document(old, new, gap):
     assert json.dumps(jsonc.loads(edited), sort_keys=True) == json.dumps(new, sort_keys=True)
 
 
-def test_only_our_own_tools_are_allowed_and_no_allow_takes_that_back(wishes):
+def test_only_our_own_tools_are_allowed_and_no_allow_takes_that_back(options):
     def allowances():
         return [
-            load(wishes.project / ".claude/settings.json").get("permissions"),
-            load(wishes.project / ".codex/config.toml")["mcp_servers"]["natsbus"].get("default_tools_approval_mode"),
-            load(wishes.project / ".gemini/settings.json")["mcpServers"]["natsbus"].get("trust"),
-            load(wishes.project / "opencode.json").get("permission"),
+            load(options.project / ".claude/settings.json").get("permissions"),
+            load(options.project / ".codex/config.toml")["mcp_servers"]["natsbus"].get("default_tools_approval_mode"),
+            load(options.project / ".gemini/settings.json")["mcpServers"]["natsbus"].get("trust"),
+            load(options.project / "opencode.json").get("permission"),
         ]
 
     for client in CLIENTS:
-        run(client, wishes)
+        run(client, options)
     assert allowances() == [{"allow": ["mcp__natsbus__*"]}, "approve", True, {"natsbus_*": "allow"}]
     for client in CLIENTS:
-        run(client, wishes._replace(allow=False, tmux=False))
+        run(client, options._replace(allow=False, tmux=False))
     assert allowances() == [None] * 4
-    flags = [audit(client, wishes.home, wishes.project).flags for client in CLIENTS.values()]
+    flags = [audit(client, options.home, options.project).flags for client in CLIENTS.values()]
     assert flags == [["--no-allow"], ["--no-allow"], ["--no-tmux", "--no-allow"], ["--no-allow"], []]
 
 
-def test_no_client_loads_the_skill_twice_or_is_left_without(wishes, tmp_path):
+def test_no_client_loads_the_skill_twice_or_is_left_without(options, tmp_path):
     def skills():
-        return sorted(path.relative_to(wishes.project).parts[0] for path in wishes.project.rglob("SKILL.md"))
+        return sorted(path.relative_to(options.project).parts[0] for path in options.project.rglob("SKILL.md"))
 
-    run("gemini", wishes)
-    run("opencode", wishes)
+    run("gemini", options)
+    run("opencode", options)
     assert skills() == [".gemini", ".opencode"]
-    run("codex", wishes)
-    run("gemini", wishes)
+    run("codex", options)
+    run("gemini", options)
     assert skills() == [".agents"]
-    run("claude", wishes)
-    run("codex", wishes, remove=True)
+    run("claude", options)
+    run("codex", options, remove=True)
     assert skills() == [".claude", ".gemini"]
 
-    moved = wishes.home.caller._replace(variables={"GEMINI_CLI_HOME": str(tmp_path)})
+    moved = options.home.caller._replace(variables={"GEMINI_CLI_HOME": str(tmp_path)})
     assert CLIENTS["gemini"].files(moved, None).server == tmp_path / ".gemini/settings.json"
 
 
-def test_outdated_entries_are_named_with_the_command_that_renews_them(wishes):
-    run("gemini", wishes._replace(allow=False, tmux=False, address="kai/x"))
-    document = load(path := wishes.project / ".gemini/settings.json")
+def test_outdated_entries_are_named_with_the_command_that_renews_them(options):
+    run("gemini", options._replace(allow=False, tmux=False, address="kai/x"))
+    document = load(path := options.project / ".gemini/settings.json")
     del document["hooks"]["AfterTool"], document["hooks"]["Notification"]  # as the first release wrote it
     save(path, json.dumps(document))
-    found = audit(CLIENTS["gemini"], wishes.home, wishes.project)
+    found = audit(CLIENTS["gemini"], options.home, options.project)
     assert (found.outdated, found.faults, found.flags) == (True, [], ["--as", "kai/x"])
 
-    run("opencode", wishes)
-    plugin = wishes.project / ".opencode/plugins/natsbus.js"
+    run("opencode", options)
+    plugin = options.project / ".opencode/plugins/natsbus.js"
     save(plugin, plugin.read_text().replace("dispose", "older"))
-    assert audit(CLIENTS["opencode"], wishes.home, wishes.project).outdated
+    assert audit(CLIENTS["opencode"], options.home, options.project).outdated
 
 
 @pytest.mark.parametrize(
@@ -253,23 +253,23 @@ def test_outdated_entries_are_named_with_the_command_that_renews_them(wishes):
     ],
     ids=["no newline", "comment", "header", "inline", "dotted", "scattered"],
 )
-def test_each_way_of_writing_a_toml_table_keeps_its_meaning(wishes, text):
-    save(path := wishes.project / ".codex/config.toml", text)
-    run("codex", wishes)
-    run("codex", wishes := wishes._replace(tools="legacy"))
+def test_each_way_of_writing_a_toml_table_keeps_its_meaning(options, text):
+    save(path := options.project / ".codex/config.toml", text)
+    run("codex", options)
+    run("codex", options := options._replace(tools="legacy"))
     document = load(path)
-    assert document["mcp_servers"].pop("natsbus") == entries.server(CLIENTS["codex"], wishes)
+    assert document["mcp_servers"].pop("natsbus") == entries.server(CLIENTS["codex"], options)
     assert document == {"mcp_servers": {}} | tomllib.loads(text)
-    run("codex", wishes, remove=True)
+    run("codex", options, remove=True)
     assert path.read_text() == text
 
 
-def test_a_linked_file_stays_a_link(wishes, tmp_path):
+def test_a_linked_file_stays_a_link(options, tmp_path):
     save(target := tmp_path / "dotfiles/mcp.json", "{}\n")
-    (link := wishes.project / ".mcp.json").symlink_to(target)
-    run("claude", wishes)
+    (link := options.project / ".mcp.json").symlink_to(target)
+    run("claude", options)
     assert link.is_symlink() and "natsbus" in load(target)["mcpServers"]
-    run("claude", wishes, remove=True)
+    run("claude", options, remove=True)
     assert link.is_symlink() and target.read_text() == "{}\n"
 
 
@@ -364,18 +364,18 @@ async def test_a_hard_link_stays_and_a_write_that_is_cut_short_loses_nothing(col
     assert stat.S_IMODE(path.stat().st_mode) == 0o664
 
 
-def test_a_file_that_its_client_saves_meanwhile_is_left_alone(wishes):
-    changes = plan(CLIENTS["claude"], wishes)
-    save(wishes.project / ".mcp.json", '{"saved": "meanwhile"}')
-    before = tree(wishes.project)
-    assert [change.action for change in apply(changes, wishes)] == ["skipped", "unchanged", "unchanged"]
-    assert tree(wishes.project) == before
+def test_a_file_that_its_client_saves_meanwhile_is_left_alone(options):
+    changes = plan(CLIENTS["claude"], options)
+    save(options.project / ".mcp.json", '{"saved": "meanwhile"}')
+    before = tree(options.project)
+    assert [change.action for change in apply(changes, options)] == ["skipped", "unchanged", "unchanged"]
+    assert tree(options.project) == before
 
 
 @given(st.text(st.characters(exclude_characters="\x00/", codec="utf-8"), min_size=1))
 def test_any_home_survives_the_shell_and_is_recognised(folder):
     home = own_home(f"/x/a{folder}")
-    (hook,) = entries.hooks(CLIENTS["codex"], Wishes(home, None))["Stop"]
+    (hook,) = entries.hooks(CLIENTS["codex"], Options(home, None))["Stop"]
     assert entries.hook_words(hook)[-2:] == ["--home", str(home.path)]
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from natsbus.wake.pane import Pane
-from natsbus.wake.standby import LINE
+from natsbus.clients.waking.pane import Pane
+from natsbus.clients.waking.standby import LINE
 from tests.clients import woken_by
 from tests.rig import until, woken
 

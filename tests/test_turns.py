@@ -10,15 +10,15 @@ from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import Listener
+from natsbus.clients.hooks.answers import Answer
+from natsbus.clients.hooks.call import Call
+from natsbus.clients.makes import CLIENTS
+from natsbus.clients.setup.skill import MARK, skill
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity
 from natsbus.home.repository import Repository
-from natsbus.hooks.answers import Answer
-from natsbus.hooks.call import Call
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
 from natsbus.model.wake import WAKING
-from natsbus.setup.clients import CLIENTS
-from natsbus.setup.skill import MARK, skill
 from tests.rig import SAMPLES, session_of, woken
 
 KAI = "kai/noi-calendar"

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from natsbus.bus.waking.listener import Listener
+from natsbus.clients.waking.command import WakeCommand
 from natsbus.model.wake import Wakes, Woke
-from natsbus.wake.command import WakeCommand
 from tests.rig import DIRECT, PATIENCE, finished, freeze, frozen, line, session_of, texts, until, woken
 
 

@@ -64,7 +64,7 @@ class Sending(Part):
             task_id: For a delegation, a name for its task. For a question or a response, the task that it is about.
             requires_response: Tells the recipient that an answer is expected.
             response_by: The deadline: a `datetime`, a duration such as `2h`, or a date.
-            job: Wishes for the dispatcher: `model`, `test`, `timeout_min`, `dispatch` and `triage`.
+            job: Options for the dispatcher: `model`, `test`, `timeout_min`, `dispatch` and `triage`.
             key: Sends with the same key and recipient are stored once.
             allow_unknown: Send although the agent or the host is unknown.
             dry_run: Check everything, and store nothing.

@@ -9,7 +9,7 @@ import typer
 from natsbus.bus import attempts
 from natsbus.cli import output
 from natsbus.cli.main import command_named, parser_of, report
-from natsbus.hooks.main import run_hook
+from natsbus.clients.hooks.main import run_hook
 from natsbus.ipc import unreadable
 from natsbus.ipc.call import COMMANDS
 from natsbus.ipc.invocation import HandBack, Invocation

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.host import Host
+from natsbus.clients.setup.headless import configure_job
 from natsbus.demo.stage import Stage, connect, eventually
 from natsbus.errors import BusError
 from natsbus.home.folder import Home
@@ -22,7 +23,6 @@ from natsbus.model.presence import BLOCKED, IDLE, WORKING
 from natsbus.model.views import Attachment, Sent
 from natsbus.node.links import pairing
 from natsbus.node.server.process import free_port
-from natsbus.setup.headless import lend_to_job
 
 _PACE_SEC = 4
 _STAND_IN = """
@@ -107,7 +107,7 @@ async def staged(stage: Stage) -> AsyncIterator[tuple[Home, Team]]:
         lock = laptop.dispatcher.acquire()  # This is how the page and the node know that a dispatcher runs.
         assert lock
         stack.enter_context(lock)
-        dispatcher = Dispatcher(await stack.enter_async_context(Host.open(laptop)), lend_to_job)
+        dispatcher = Dispatcher(await stack.enter_async_context(Host.open(laptop)), configure_job)
         # Otto does not listen, so that the page has a session that nothing would wake.
         tasks = [asyncio.create_task(_attend(bus)) for bus in team if bus is not team.otto]
         tasks.append(asyncio.create_task(dispatcher.run(lambda: None)))

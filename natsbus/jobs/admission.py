@@ -15,7 +15,7 @@ TIMEOUT_MIN = 30
 MAX_TIMEOUT_MIN = 24 * 60
 
 
-class Wishes(BaseModel):
+class Options(BaseModel):
     """A message's `job` field. It holds only what the sender chose, and what triage found."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, strict=True)
@@ -28,7 +28,7 @@ class Wishes(BaseModel):
     severity: Literal["critical", "high", "medium", "low"] | None = None
 
     @classmethod
-    def parse(cls, job: Mapping[str, Any] | None) -> "Wishes":
+    def parse(cls, job: Mapping[str, Any] | None) -> "Options":
         try:
             return cls.model_validate(dict(job or {}))
         except ValidationError as error:

@@ -8,7 +8,7 @@ from natsbus.bus.session import Session
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.jobs import admission, config, words
-from natsbus.jobs.admission import Wishes
+from natsbus.jobs.admission import Options
 from natsbus.jobs.triage import decisions
 from natsbus.jobs.triage.severity import LEVELS
 from natsbus.model.address import Address
@@ -37,31 +37,31 @@ class Forecast(NamedTuple):
 class Submission(NamedTuple):
     to: str | Sequence[str]
     draft: Draft
-    wishes: Wishes
+    options: Options
     decision: decisions.Decision
     rated: bool
     """Whether the sender asked for routing or triage, and so gets their result."""
 
     def forecast(self, session: Session, copy: Outgoing) -> Forecast:
         """What will become of the message in this box."""
-        wishes = self.wishes
+        options = self.options
         site = session.host.site
         to = copy.to
-        warnings = _shell_warnings(wishes)
+        warnings = _shell_warnings(options)
         delegated = TYPES.parse(self.draft.type) in JOB_TYPES and self.draft.delegation
-        model = self._model() if delegated and wishes.dispatch and to.shared else None
+        model = self._model() if delegated and options.dispatch and to.shared else None
         note = None
         runs_here: bool | None = False
         if model is None:
-            if wishes.explicit and wishes.dispatch:
+            if options.explicit and options.dispatch:
                 warnings.append(f"This is no job, so nothing runs. A job is a bug or request with --to {to.owner}.")
         elif not site.holds(to):
             runs_here = None
-            if wishes.explicit:
+            if options.explicit:
                 note = f"It runs as a job if {site.host_of(to)} allows it. {_FOLLOW}"
         else:
             try:
-                runs_here = _will_run(session, to, wishes, model)
+                runs_here = _will_run(session, to, options, model)
             except Refused as error:
                 warnings.append(str(error))
         if runs_here:
@@ -71,11 +71,11 @@ class Submission(NamedTuple):
 
     def _model(self) -> str:
         """The model that the dispatcher will choose. It rates by the rules what the sender has not rated."""
-        wishes = self.wishes
-        severity = wishes.severity
-        if not severity and wishes.triage:
+        options = self.options
+        severity = options.severity
+        if not severity and options.triage:
             severity = decisions.by_rules(self.draft.summary)["severity"]
-        return wishes.model or LEVELS[severity or "medium"].model
+        return options.model or LEVELS[severity or "medium"].model
 
     def report(self, home: Home, forecast: Forecast, sent: Sent) -> Sent:
         """Log the decision, and add it to the send's result."""
@@ -91,12 +91,12 @@ class Submission(NamedTuple):
 async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, triage: bool) -> Submission:
     """Route a message that has no recipient, and with `triage` rate it. What the sender chose wins over both."""
     try:
-        wishes = Wishes.parse(draft.job)
+        options = Options.parse(draft.job)
     except Refused as error:
         if triage:
             raise
         # Programs have always been able to send this. The dispatcher refuses the job, and it stays ordinary mail.
-        wishes = Wishes.parse({"dispatch": False})
+        options = Options.parse({"dispatch": False})
         draft = draft._replace(warnings=(f"This will not run as a job. {error}",))
     priority = PRIORITIES.parse(draft.priority) if draft.priority else None
     decision = decisions.Decision()
@@ -104,30 +104,30 @@ async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, t
     if to is None:
         decision = decisions.route(home, draft.summary)
         to = str(decision["project"])
-    if triage and wishes.triage and TYPES.parse(draft.type) in JOB_TYPES:
+    if triage and options.triage and TYPES.parse(draft.type) in JOB_TYPES:
         decision |= await decisions.classify(home, draft.summary)
         priority = priority or decision["priority"]
-        decision |= {"priority": priority, "model": wishes.model or decision["model"]}
-        wishes = wishes.model_copy(update={"severity": decision["severity"]})
-    job = wishes.model_dump(exclude_defaults=True) if triage else draft.job
-    return Submission(to, draft._replace(priority=priority or "normal", job=job or None), wishes, decision, rated)
+        decision |= {"priority": priority, "model": options.model or decision["model"]}
+        options = options.model_copy(update={"severity": decision["severity"]})
+    job = options.model_dump(exclude_defaults=True) if triage else draft.job
+    return Submission(to, draft._replace(priority=priority or "normal", job=job or None), options, decision, rated)
 
 
-def _shell_warnings(wishes: Wishes) -> list[str]:
-    operators = words.SHELL_OPERATORS.intersection(words.split(wishes.test)) if wishes.test else None
+def _shell_warnings(options: Options) -> list[str]:
+    operators = words.SHELL_OPERATORS.intersection(words.split(options.test)) if options.test else None
     if not operators:
         return []
     return [f"No shell runs the test, so {min(operators)} is a plain argument. Use a script."]
 
 
-def _will_run(session: Session, to: Address, wishes: Wishes, model: str) -> bool:
+def _will_run(session: Session, to: Address, options: Options, model: str) -> bool:
     """Refuses with the reason why a job that the sender counts on will not run on this host."""
     home = session.host.home
     settings = config.load(home)
-    if not (wishes.explicit or to.agent in settings.allow):
+    if not (options.explicit or to.agent in settings.allow):
         return False
     try:
-        admission.check(settings, session.host.site, to.agent, session.me, wishes.test)
+        admission.check(settings, session.host.site, to.agent, session.me, options.test)
         settings.command(model)
     except Refused as error:
         raise Refused(f"As things stand, this will not run as a job, and stays ordinary mail. {error}") from None

@@ -7,7 +7,7 @@ from natsbus.bus.host import Host
 from natsbus.errors import Refused, Unreadable
 from natsbus.home.folder import Home
 from natsbus.jobs import admission, config
-from natsbus.jobs.admission import TIMEOUT_MIN, Wishes
+from natsbus.jobs.admission import TIMEOUT_MIN, Options
 from natsbus.jobs.job import Job
 from natsbus.jobs.triage import decisions
 from natsbus.jobs.triage.severity import LEVELS
@@ -63,13 +63,13 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
         created=times.unstamp(message.ts),
     )
     try:
-        wishes = Wishes.parse(message.job)
-        meant_as_job = wishes.explicit or message.type == "bug" or job.project in settings.allow
-        if not wishes.dispatch or not meant_as_job:
+        options = Options.parse(message.job)
+        meant_as_job = options.explicit or message.type == "bug" or job.project in settings.allow
+        if not options.dispatch or not meant_as_job:
             return None
-        priority, model = _priority_and_model(host, message, wishes, logged)
-        timeout_min = wishes.timeout_min or TIMEOUT_MIN
-        job = job.changed(priority=priority, model=model, test=wishes.test, timeout_min=timeout_min)
+        priority, model = _priority_and_model(host, message, options, logged)
+        timeout_min = options.timeout_min or TIMEOUT_MIN
+        job = job.changed(priority=priority, model=model, test=options.test, timeout_min=timeout_min)
         check(host, settings, job, message)
         if await _sent_by_a_job(host, message):
             raise Refused("A job's agent cannot start another job, since two could keep each other busy for ever.")
@@ -87,17 +87,17 @@ def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> N
     config.project_folder(host.home, job.project, settings.allow[job.project].folder)
 
 
-def _priority_and_model(host: Host, message: Envelope, wishes: Wishes, logged: bool) -> tuple[str, str]:
+def _priority_and_model(host: Host, message: Envelope, options: Options, logged: bool) -> tuple[str, str]:
     """What the sender chose stands. Triage fills in the rest, and rates a message that has no severity yet."""
-    if wishes.severity or not wishes.triage:
-        level = LEVELS[wishes.severity or "medium"]
-        return message.priority, wishes.model or level.model
+    if options.severity or not options.triage:
+        level = LEVELS[options.severity or "medium"]
+        return message.priority, options.model or level.model
 
     decision = decisions.by_rules(message.summary)
     if message.priority != "normal":
         decision["priority"] = message.priority
-    if wishes.model:
-        decision["model"] = wishes.model
+    if options.model:
+        decision["model"] = options.model
     if logged:
         decisions.record(host.home, decision, message.summary, message.id)
     return decision["priority"], decision["model"]
@@ -147,6 +147,6 @@ async def _tell(host: Host, message: Envelope, topic: str, text: str, priority: 
 def _counted_on_a_job(host: Host, job: Job, message: Envelope) -> bool:
     """Whether the refusal is worth waking the sender. That of a plain bug to a project without jobs is not."""
     try:
-        return Wishes.parse(message.job).explicit or job.project in config.load(host.home).allow
+        return Options.parse(message.job).explicit or job.project in config.load(host.home).allow
     except Refused:
         return True

@@ -15,6 +15,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
 from natsbus.bus.waking import activity
+from natsbus.clients.waking.codex import process as codex
 from natsbus.errors import BusError, Unreachable
 from natsbus.home import arrivals, client_registry
 from natsbus.home.client_identity import identify_client
@@ -24,7 +25,6 @@ from natsbus.mcp.tool import calling_conversation
 from natsbus.model.address import Address
 from natsbus.model.records import compact_json
 from natsbus.model.views import View
-from natsbus.wake.codex import process as codex
 
 _FOLLOW_SEC = 1
 

@@ -10,6 +10,8 @@ from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, lookup
+from natsbus.clients.waking import pidfiles, rewake
+from natsbus.clients.waking.pane import Pane
 from natsbus.errors import NotFound, Refused
 from natsbus.home import client_registry, processes, workers, worktrees
 from natsbus.home.folder import Home
@@ -17,8 +19,6 @@ from natsbus.home.workers import Window, Worker
 from natsbus.model.address import Address
 from natsbus.model.text import listed, printable
 from natsbus.model.views import Dismissed, WorkerView
-from natsbus.wake import pidfiles, rewake
-from natsbus.wake.pane import Pane
 from natsbus.workers import leftovers, places, tmux
 
 _NAMED = 8

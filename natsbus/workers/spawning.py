@@ -14,6 +14,8 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
+from natsbus.clients.makes import CLIENTS, NAMES
+from natsbus.clients.setup.options import project_folder
 from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home import workers, worktrees
 from natsbus.home.folder import Home
@@ -21,8 +23,6 @@ from natsbus.home.identity import first_identity
 from natsbus.home.workers import Worker
 from natsbus.model.address import Address, name
 from natsbus.model.views import Spawned
-from natsbus.setup.clients import CLIENTS, NAMES
-from natsbus.setup.wishes import project_folder
 from natsbus.workers import dismissing, leftovers, places, starts, tmux
 
 

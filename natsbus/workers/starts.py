@@ -6,16 +6,16 @@ import shutil
 import sys
 from pathlib import Path
 
+from natsbus.clients.makes import CLIENTS, Client
+from natsbus.clients.setup.audit import Registration, audit
+from natsbus.clients.setup.entries import flag_value
+from natsbus.clients.setup.options import Options
+from natsbus.clients.setup.per_run import configure_run
 from natsbus.errors import Refused
 from natsbus.home import workers
 from natsbus.home.folder import Home, write_file
 from natsbus.home.workers import Worker
 from natsbus.model.caller import SPAWN_VARIABLE, WORKER_VARIABLE, Caller
-from natsbus.setup.audit import Registration, audit
-from natsbus.setup.clients import CLIENTS, Client
-from natsbus.setup.entries import flag_value
-from natsbus.setup.lending import lend
-from natsbus.setup.wishes import Wishes
 
 # These arrive as the user's own input, so they hold nothing of the task.
 _PROMPT = (
@@ -41,20 +41,20 @@ class Start:
         """`project` is the folder that the worker was spawned from. This writes the files that its client will read."""
         client = CLIENTS[worker.client]
         scratch = workers.folder_of(home, worker)
-        wishes = _wishes(home, client, worker, project)
-        loan = lend(client, wishes, scratch)
+        options = _options(home, client, worker, project)
+        run_config = configure_run(client, options, scratch)
         variables = home.caller.child_variables(
             NATSBUS_HOME=str(home.path),
             AB_AGENT=worker.session.agent,
             AB_SESSION_SLUG=worker.session.slug,
             PWD=worker.folder,
-            **loan.variables,
+            **run_config.variables,
         )
         variables[SPAWN_VARIABLE] = worker.task_id
-        if wishes.worker:
+        if options.worker:
             variables[WORKER_VARIABLE] = "1"
 
-        command = [str(program), *loan.arguments, *client.start_words, _prompt(client, worker)]
+        command = [str(program), *run_config.arguments, *client.start_words, _prompt(client, worker)]
         self._content = json.dumps({"command": command, "folder": worker.folder, "variables": variables})
         self._lock = workers.busy_file(home, worker).path
         self._file = scratch / f"start-{os.urandom(4).hex()}.json"
@@ -79,7 +79,7 @@ def _prompt(client: Client, worker: Worker) -> str:
     return " ".join(sentences)
 
 
-def _wishes(home: Home, client: Client, worker: Worker, project: Path) -> Wishes:
+def _options(home: Home, client: Client, worker: Worker, project: Path) -> Options:
     """What the user chose at `setup` holds for a worker too."""
     everywhere = audit(client, home, None)
     in_project = audit(client, home, project)
@@ -93,7 +93,7 @@ def _wishes(home: Home, client: Client, worker: Worker, project: Path) -> Wishes
 
     in_force = [everywhere] if worker.worktree else [everywhere, in_project]
     has_trusted_hooks = client.reviews_hooks and _serve_a_worker([found for found in in_force if found])
-    return Wishes(
+    return Options(
         home,
         Path(worker.folder),
         tools=",".join(tools),

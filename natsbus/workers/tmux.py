@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from contextlib import suppress
 
+from natsbus.clients.waking.pane import Pane
 from natsbus.errors import Refused
 from natsbus.home import processes
 from natsbus.home.workers import Window
 from natsbus.model.caller import Caller
-from natsbus.wake.pane import Pane
 
 _SESSION = "natsbus"
 """The tmux session for the workers of callers outside tmux."""

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from natsbus.cli.clients.doctor_checks import SERVER, Check, examine
 from natsbus.cli.common import As, Json
 from natsbus.cli.output import print_json, say
 from natsbus.errors import Unreachable
@@ -12,7 +13,6 @@ from natsbus.home.surroundings import own_home
 from natsbus.model.text import one_line
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.setup.doctor import SERVER, Check, examine
 
 
 def doctor(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from natsbus.hooks.main import run_directly
+from natsbus.clients.hooks.main import run_directly
 from natsbus.ipc.call import Call
 
 

@@ -11,14 +11,14 @@ import typer
 from natsbus.cli.clients.mcp import TOOL_SETS
 from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
+from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT, NAMES, Client
+from natsbus.clients.setup import originals
+from natsbus.clients.setup.options import Options, http_endpoint, is_user_folder, project_folder
+from natsbus.clients.setup.plan import Change, apply, plan
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
 from natsbus.model.address import Address
-from natsbus.setup import originals
-from natsbus.setup.clients import CLIENTS, DEFAULT_CLIENT, NAMES, Client
-from natsbus.setup.plan import Change, apply, plan
-from natsbus.setup.wishes import Wishes, http_endpoint, is_user_folder, project_folder
 
 
 def setup(
@@ -51,7 +51,7 @@ def setup(
     endpoint = None
     if http and not remove:
         endpoint = http_endpoint(home, dry_run=dry_run)
-    wishes = Wishes(
+    options = Options(
         home,
         project,
         tools=_tools(tools, http),
@@ -66,16 +66,16 @@ def setup(
     for one in clients:
         failed = [earlier for earlier, own in changes.items() if any(change.fault for change in own)]
         together = [other for other in clients if other not in failed]
-        changes[one] = plan(one, wishes, remove=remove, together=together)
+        changes[one] = plan(one, options, remove=remove, together=together)
         if not dry_run:
-            changes[one] = apply(changes[one], wishes, remove=remove)
+            changes[one] = apply(changes[one], options, remove=remove)
             _tell_what_was_dropped(changes[one], home)
 
     if as_json:
         files = [_fields(one, change, dry_run) for one in clients for change in changes[one]]
         print_json({"dry_run": dry_run, "files": files})
     else:
-        _report(changes, wishes, dry_run, remove)
+        _report(changes, options, dry_run, remove)
     if endpoint and not dry_run:
         remark("The server's file now holds the bus's HTTP token: keep it out of git. The tools need `natsbus up`.")
     if any(change.fault for one in clients for change in changes[one]):
@@ -136,7 +136,7 @@ def _fields(client: Client, change: Change, dry_run: bool) -> dict[str, str]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _report(changes: dict[Client, list[Change]], wishes: Wishes, dry_run: bool, remove: bool) -> None:
+def _report(changes: dict[Client, list[Change]], options: Options, dry_run: bool, remove: bool) -> None:
     for client, own in changes.items():
         for change in own:
             _report_change(change, dry_run)
@@ -147,7 +147,7 @@ def _report(changes: dict[Client, list[Change]], wishes: Wishes, dry_run: bool, 
             continue
         if any(change.alters_file for change in own):
             say(f"{client.title} is set up. {client.next_step}")
-            for note in _notes(client, wishes):
+            for note in _notes(client, options):
                 say(f"  {note}")
         else:
             say(f"{client.title} was already set up.")
@@ -157,13 +157,13 @@ def _report(changes: dict[Client, list[Change]], wishes: Wishes, dry_run: bool, 
         remark("Nothing to change.")
 
 
-def _notes(client: Client, wishes: Wishes) -> Iterator[str]:
+def _notes(client: Client, options: Options) -> Iterator[str]:
     """What the user has let natsbus do unasked, or what follows from not letting it."""
-    if client.can_allow and wishes.allow:
+    if client.can_allow and options.allow:
         yield "natsbus's own tools now run without a prompt. Nothing else was allowed. `--no-allow` undoes that."
     elif client.can_allow:
         yield "natsbus's tools are not allowed in advance, so a woken session may stop at a permission prompt."
-    if client.route == "tmux" and wishes.tmux is None:
+    if client.route == "tmux" and options.tmux is None:
         yield "In tmux it is woken by a fixed line, typed only into an empty input. `--no-tmux` turns that off."
 
 

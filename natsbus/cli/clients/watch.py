@@ -13,14 +13,14 @@ from natsbus.bus import attempts
 from natsbus.bus.mail.rows import wake_lines
 from natsbus.cli.common import As, callers_home, stoppable
 from natsbus.cli.output import invocation, remark
+from natsbus.clients.waking.command import WakeCommand
+from natsbus.clients.waking.process import prints_to_file
+from natsbus.clients.waking.standby import LINE
+from natsbus.clients.waking.watch import Watch, surrounding_app
 from natsbus.home.folder import Home
 from natsbus.model.address import Address
 from natsbus.model.presence import DEAF_TO_WATCH
 from natsbus.model.times import duration
-from natsbus.wake.command import WakeCommand
-from natsbus.wake.process import prints_to_file
-from natsbus.wake.standby import LINE
-from natsbus.wake.watch import Watch, surrounding_app
 
 
 async def watch(
@@ -83,7 +83,7 @@ async def _route(home: Home, follow: bool) -> str | None:
         return None
     app = surrounding_app(home)
     if app == "gemini" and not follow:
-        from natsbus.setup.gemini_settings import injects_background_output
+        from natsbus.clients.setup.gemini_settings import injects_background_output
 
         if injects_background_output(home):
             return "inject"

@@ -15,6 +15,7 @@ import typer
 
 from natsbus.bus import health
 from natsbus.cli.common import Json
+from natsbus.cli.host.proofreading import proofread
 from natsbus.cli.output import print_json, remark, say
 from natsbus.errors import Refused
 from natsbus.home.folder import Home
@@ -22,7 +23,6 @@ from natsbus.home.surroundings import own_home
 from natsbus.node import control, renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.setup.proofreading import proofread
 
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="A loopback port. It is remembered.")]
 

@@ -9,6 +9,7 @@ from natsbus.bus.host import Host
 from natsbus.cli import render
 from natsbus.cli.common import As, Json, on_host
 from natsbus.cli.host.needs import show_needs
+from natsbus.cli.host.proofreading import proofread
 from natsbus.cli.output import at_terminal, print_json, remark, say, table
 from natsbus.home.identity import identify
 from natsbus.home.surroundings import own_home
@@ -17,7 +18,6 @@ from natsbus.model.views import Attention, SessionView, Status
 from natsbus.node import needs, renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.setup.proofreading import proofread
 
 _COLUMNS = ("session", "state", "woken by", "pending", "seen", "waits for", "client", "activity", "task", "branch")
 

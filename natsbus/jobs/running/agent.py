@@ -21,7 +21,7 @@ class Place(NamedTuple):
     """The project's own folder. It is the same unless the job has a worktree."""
 
 
-Lend = Callable[[Home, str, Place, Path], tuple[list[str], dict[str, str]]]
+Lend = Callable[[Home, str, Path, Path, Path], tuple[list[str], dict[str, str]]]
 """Gives the arguments and the variables with which a client reaches the bus. The last path is for its files.
 
 A face supplies it, because what natsbus knows of clients lies above the jobs.
@@ -55,7 +55,7 @@ def launch(home: Home, settings: Config, job: Job, place: Place, lend: Lend) -> 
 
     scratch = DispatchFiles(home).client_files(job.id)
     try:
-        arguments, lent = lend(home, command[0], place, scratch)
+        arguments, lent = lend(home, command[0], place.folder, place.project, scratch)
         first_option = next(index for index, word in enumerate(command) if word.startswith("-"))
         yield Launch([*command[:first_option], *arguments, *command[first_option:]], own | lent)
     finally:

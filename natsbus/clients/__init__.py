@@ -1,0 +1,1 @@
+"""Agent clients. `makes/` has what is particular to each, and `setup/`, `hooks/` and `waking/` what they share."""

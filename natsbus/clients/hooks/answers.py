@@ -1,0 +1,121 @@
+"""What each hook does on the bus, and what it tells its client."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from natsbus.bus import leases
+from natsbus.bus.session import Session
+from natsbus.bus.waking import midturn
+from natsbus.bus.waking.activity import Activity
+from natsbus.bus.waking.greeting import greeting
+from natsbus.bus.waking.turns import Digest, Turns
+from natsbus.clients.hooks import tool_calls, wording
+from natsbus.clients.hooks.call import Call
+from natsbus.home.repository import Repository
+from natsbus.model.presence import BLOCKED, IDLE, WORKING
+
+Output = dict[str, Any]
+"""The JSON object that a hook prints for its client."""
+Show = Callable[[Output], Awaitable[None]]
+"""Returns once the output has been printed."""
+
+_PERMISSION_NOTIFICATIONS = (None, "ToolPermission", "permission_prompt")
+
+
+class Answer:
+    """One hook's answer. It is printed before anything is recorded as told, so a hook that dies loses no wake."""
+
+    def __init__(self, call: Call, session: Session, show: Show) -> None:
+        self._call = call
+        self._client = call.client
+        self._session = session
+        self._show = show
+        self._turns = Turns(session)
+        self._activity = Activity(session, call.client.name, call.record)
+
+    async def give(self) -> None:
+        at_event = {
+            "session_start": self._at_start,
+            "prompt": self._at_prompt,
+            "tool": self._after_tool,
+            "permission": self._at_permission,
+            "stop": self._at_stop,
+            "interrupt": self._at_interrupt,
+            "session_end": self._at_end,
+        }
+        await at_event[self._call.event]()
+
+    async def _add_context(self, event: str, text: str) -> None:
+        await self._show(self._client.add_context(event, text))
+
+    async def _at_start(self) -> None:
+        source = self._call.payload.get("source")
+        # A compaction can come in the middle of a turn.
+        await self._activity.report(None if source == "compact" else IDLE)
+        await self._greet(self._client.start_event)
+        if source == "clear" and not self._client.hears_greeting_after_clear:
+            await self._turns.greeting_was_dropped()
+        else:
+            await self._turns.greeted(running=False)
+
+    async def _greet(self, event: str) -> None:
+        facts = await greeting(self._session, self._turns)
+        await self._add_context(event, wording.greeting(facts, self._call.record, woken=bool(self._call.route)))
+
+    async def _at_prompt(self) -> None:
+        async def tell(new: Digest) -> None:
+            await self._add_context(self._client.prompt_event, wording.news(new))
+
+        await self._activity.report(WORKING)
+        if not self._client.hears_greeting_after_clear and await self._turns.owes_greeting():
+            await self._greet(self._client.prompt_event)
+            await self._turns.greeted(running=True)
+        else:
+            await self._turns.prompt(tell, after_hold=self._client.prompts_after_hold)
+        midturn.mark_place(self._session, self._turns.cursor)
+
+    async def _after_tool(self) -> None:
+        warnings = await self._reserved_files()
+
+        async def tell(new: Digest) -> None:
+            await self._add_context(self._client.tool_event, "\n".join([wording.interruption(new), *warnings]))
+
+        told = False
+        if self._call.in_subagent:  # It must not take its session's mail.
+            await self._activity.unblock()
+        elif not await midturn.is_calm(self._session):
+            await self._activity.goes_on_working()
+            told = bool((await self._turns.tool(tell, tool_calls.own_results(self._call.payload))).rows)
+            midturn.mark_place(self._session, self._turns.cursor)
+        if warnings and not told:
+            await self._add_context(self._client.tool_event, "\n".join(warnings))
+
+    async def _reserved_files(self) -> list[str]:
+        """A warning for each file that was just edited, although another session has reserved it."""
+        folder = self._call.working_folder
+        if folder is None:
+            return []
+        edited = tool_calls.edited_files(self._call.payload, folder)
+        covered = []
+        for repository, files in Repository.grouping(self._call.home, edited, self._call.identity.workspace or folder):
+            covered += await leases.of_others(self._session.host, self._session.me, repository, files)
+        return wording.reserved(covered)
+
+    async def _at_permission(self) -> None:
+        # A client may send all its notifications to this hook.
+        if self._call.payload.get("notification_type") in _PERMISSION_NOTIFICATIONS:
+            await self._activity.report(BLOCKED)
+
+    async def _at_stop(self) -> None:
+        async def tell(holding: Digest) -> None:
+            await self._show(self._client.hold_turn(wording.hold(holding)))
+
+        holding = await self._turns.stop(tell)
+        await self._activity.report(WORKING if holding.rows else IDLE)
+
+    async def _at_interrupt(self) -> None:
+        await self._activity.report(IDLE)
+
+    async def _at_end(self) -> None:
+        if self._call.ends_client:
+            await self._activity.end()

@@ -1,0 +1,180 @@
+"""One call of a hook: its flags, and what the client wrote to its standard input."""
+
+import json
+from getopt import GetoptError, gnu_getopt
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT, Client
+from natsbus.clients.waking.codex import process as codex
+from natsbus.clients.waking.pane import Pane
+from natsbus.errors import Refused
+from natsbus.home import arrivals, processes
+from natsbus.home.client_identity import identify_client, identify_leaving
+from natsbus.home.folder import Home
+from natsbus.home.identity import Identity, first_folder, identify
+from natsbus.ipc.input import HOOK_BYTES
+from natsbus.ipc.invocation import Invocation
+from natsbus.model.address import Address
+from natsbus.model.caller import Caller
+from natsbus.model.client_registry import Arrival, ClientRecord, Process
+from natsbus.model.terms import Terms
+
+USAGE = """\
+Usage: natsbus hook EVENT [OPTIONS]
+
+  Answer an agent client's hook, whose JSON is on standard input.
+  `natsbus setup` registers these. A hook that fails exits 0.
+
+Events:
+  session-start  Say who the session is, what is pending and what it waits for.
+  prompt         Announce new mail, once.
+  tool           After a tool call: announce mail that cannot wait, and warn of an edit to a reserved file.
+  permission     Show the session as blocked at a permission prompt.
+  stop           Hold the turn for mail that needs an answer, at most 3 times running.
+  interrupt      Show the session as idle, after the user has cut a turn short.
+  session-end    Show the session as gone.
+  listen         For Claude Code and OpenCode: sleep, and exit 2 at a wake.
+
+Options:
+  --client NAME    claude (the default), codex, gemini or opencode.
+  --tmux           While the session is idle, wake it by typing a fixed line into its tmux pane.
+  --tmux-if-empty  The same, but only while the client shows an empty input.
+  --as ADDRESS     Act as this session.
+  --home FOLDER    The home, in place of NATSBUS_HOME.
+  --worker         The hook is one that `natsbus spawn` gave its client, in which no other then acts."""
+
+EVENTS = Terms("hook event", "session_start prompt tool permission stop interrupt session_end listen")
+_CLIENTS_WITH_HOOKS = Terms("client", " ".join(name for name, client in CLIENTS.items() if client.has_hooks))
+_ID_LENGTH = 200
+
+
+class Call(NamedTuple):
+    event: str
+    client: Client
+    flags: dict[str, str]
+    home: Home
+    identity: Identity
+    payload: dict[str, Any]
+    invocation: Invocation
+
+    @classmethod
+    async def read(cls, invocation: Invocation) -> "Call | None":
+        """None for the end of a conversation that its session has left behind."""
+        caller = invocation.caller
+        try:
+            pairs, words = gnu_getopt(
+                invocation.arguments[1:], "", ["client=", "tmux", "tmux-if-empty", "as=", "home=", "worker"]
+            )
+        except GetoptError as error:
+            raise Refused(f"{error}. See `natsbus hook --help`.") from None
+        flags = dict(pairs)
+        payload = _payload(await invocation.read_hook_input())
+        event = EVENTS.parse(" ".join(words))
+        client = CLIENTS[_CLIENTS_WITH_HOOKS.parse(flags.get("--client", DEFAULT_CLIENT.name))]
+        home = Home(caller, flags.get("--home"))
+        folder = first_folder(client.named_project(caller), payload.get("cwd"))
+        typed = flags.get("--as")
+        arrival = _arrival(client, caller, payload)
+        identity: Identity | None
+        if arrival is None:
+            identity = identify(home, typed, folder=folder)
+        elif event == "session_end":
+            identity = identify_leaving(home, typed, arrival, folder=folder)
+        else:
+            identity = identify_client(home, typed, arrival, folder=folder)
+        if identity is None:
+            return None
+        return cls(event, client, flags, home, identity, payload, invocation)
+
+    @property
+    def address(self) -> Address:
+        return self.identity.address
+
+    @property
+    def record(self) -> ClientRecord | None:
+        return self.identity.record
+
+    @property
+    def in_subagent(self) -> bool:
+        return bool(self.payload.get("agent_id"))
+
+    @property
+    def ends_client(self) -> bool:
+        """A clear and a change of conversation fire the end hook too, and the client goes on."""
+        return self.event == "session_end" and self.payload.get("reason") not in ("clear", "resume")
+
+    @property
+    def prompt_follows(self) -> bool:
+        """A worker is started with a prompt, so the mail in its greeting needs no wake."""
+        return "--worker" in self.flags and self.payload.get("source") == "startup"
+
+    @property
+    def working_folder(self) -> Path | None:
+        """Where the client is now, which need not be where it started."""
+        return first_folder(self.payload.get("cwd")) or self.home.caller.folder
+
+    @property
+    def route(self) -> str | None:
+        """How mail starts a turn of this client when it is idle, if it does."""
+        if self.headless:
+            return None  # It is never idle, and has only inherited the pane of whoever started it.
+        if self.codex_daemon:
+            return "queue"  # The daemon's pane is that of whichever terminal came first.
+        if self.flags.keys() & {"--tmux", "--tmux-if-empty"} and Pane.of(self.home.caller):
+            return "tmux"
+        if self.client.route == "queue" and self.record and codex.is_interactive(self.record.process):
+            return "queue"
+        return self.client.route if self.client.rewakes else None
+
+    @property
+    def codex_daemon(self) -> Process | None:
+        if self.client.route == "queue" and self.record and codex.is_daemon(self.record.process):
+            return self.record.process
+        return None
+
+    @property
+    def reads_screen(self) -> bool:
+        """Whether the tmux waker is to look at the screen, and knows what to look for."""
+        return "--tmux-if-empty" in self.flags and bool(self.client.empty_input)
+
+    @property
+    def named_pid(self) -> int | None:
+        """The client's process, if the client says which that is."""
+        return self.client.named_pid(self.home.caller)
+
+    def client_process(self) -> Process:
+        """The client's process, found among the hook's ancestors if the client does not name it."""
+        from natsbus.clients.waking.process import first_ancestor_beyond_shells
+
+        pid = self.named_pid or first_ancestor_beyond_shells(self.home.caller)
+        return processes.find(pid) or Process(pid, started=0)  # No process that runs is equal to that.
+
+    @property
+    def headless(self) -> bool:
+        return self.client.is_headless(self.home.caller)
+
+
+def _arrival(client: Client, caller: Caller, payload: dict[str, Any]) -> Arrival | None:
+    def text(key: str) -> str:
+        value = payload.get(key)
+        return value[:_ID_LENGTH] if isinstance(value, str) else ""
+
+    arrival = arrivals.of_hook(caller, client.named_pid(caller), text("session_id"), text("source"))
+    if arrival is None:
+        return None
+    return arrival._replace(app=client.name, shares_process=client.shares_process)
+
+
+def _payload(data: bytes) -> dict[str, Any]:
+    if len(data) > HOOK_BYTES:
+        raise Refused("Standard input holds over 32 MiB, which is no hook's JSON.")
+    if not data.strip():
+        return {}
+    try:
+        payload = json.loads(data)
+    except (ValueError, RecursionError):
+        payload = None
+    if not isinstance(payload, dict):
+        raise Refused("Standard input must be the client's JSON object, or empty.")
+    return payload

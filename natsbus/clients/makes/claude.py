@@ -1,0 +1,53 @@
+"""Claude Code."""
+
+from pathlib import Path
+from typing import Any
+
+from natsbus.clients.makes.client import Client, Rule
+from natsbus.model.caller import Caller
+
+_USER_FILE = ".claude.json"
+
+
+class Claude(Client):
+    name = "claude"
+    aliases = ("claude_code",)
+    title = "Claude Code"
+    next_step = "Restart Claude Code, and approve the natsbus server if it asks."
+    merges_servers = False
+    server_file = ".mcp.json"
+    hooks_file = "settings.json"
+    private_files = (_USER_FILE,)
+    folder_variable = "CLAUDE_CONFIG_DIR"
+    more_transport_keys = ("type",)
+    tool_event = "PostToolBatch"
+    hooks_off = (("disableAllHooks",), True)
+    rewakes = True
+    route = "hook"
+    rule = Rule(("permissions", "allow"), "mcp__natsbus__*")
+
+    def server_path(self, caller: Caller, project: Path | None) -> Path:
+        """The servers are listed outside the `.claude` folder."""
+        if project:
+            return project / self.server_file
+        folder = self.moved_folder(caller) or caller.user_folder
+        return folder / _USER_FILE
+
+    def server_folder(self, project: Path | None) -> None:
+        """None is needed, because Claude Code sets CLAUDE_PROJECT_DIR for its servers."""
+
+    def stdio_entry(self, command: list[str], variables: dict[str, str]) -> dict[str, Any]:
+        return {"type": "stdio", **super().stdio_entry(command, variables)}
+
+    def http_entry(self, url: str, token: str) -> dict[str, Any]:
+        return {"type": "http", **super().http_entry(url, token)}
+
+    def named_pid(self, caller: Caller) -> int | None:
+        """Another client that was started from Claude Code inherits this variable, and so must not trust it."""
+        pid = caller.variable("CLAUDE_PID") or ""
+        return int(pid) if pid.isdecimal() else None
+
+    def is_headless(self, caller: Caller) -> bool:
+        """True under `claude -p` and the SDKs."""
+        entry_point = caller.variable("CLAUDE_CODE_ENTRYPOINT") or ""
+        return entry_point.startswith("sdk")

@@ -1,0 +1,65 @@
+"""OpenCode. It has no hooks of its own, so `opencode.js` is installed as a plugin and calls ours."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, Files, Rule
+from natsbus.model.caller import Caller
+
+
+class OpenCode(Client):
+    name = "opencode"
+    aliases = ("open_code",)
+    title = "OpenCode"
+    next_step = "Restart OpenCode."
+    start_words = ("--prompt",)
+    server_file = "opencode.json"
+    servers_key = "mcp"
+    variables_key = "environment"
+    more_transport_keys = ("type",)
+    rule = Rule(("permission",), "natsbus_*", "allow")
+    rewakes = True
+    route = "plugin"
+
+    def moved_folder(self, caller: Caller) -> Path:
+        """The user's own folder is never `~/.opencode`."""
+        return caller.path(caller.variable("XDG_CONFIG_HOME") or "~/.config") / self.name
+
+    def files(self, caller: Caller, project: Path | None) -> Files:
+        plugin = self.folder(caller, project) / "plugins/natsbus.js"
+        return super().files(caller, project)._replace(plugin=plugin)
+
+    def server_path(self, caller: Caller, project: Path | None) -> Path:
+        """It reads both spellings. The one for comments is edited if it is the only one."""
+        plain = (project or self.folder(caller, None)) / self.server_file
+        commented = plain.with_suffix(".jsonc")
+        if commented.exists() and not plain.exists():
+            return commented
+        return plain
+
+    def other_skills_folders(self, caller: Caller, project: Path | None) -> list[Path]:
+        root = project or caller.user_folder
+        return [root / ".claude/skills", root / ".agents/skills"]
+
+    def server_folder(self, project: Path | None) -> None:
+        """None is needed, because OpenCode starts its servers in the project."""
+
+    def stdio_entry(self, command: list[str], variables: dict[str, str]) -> dict[str, Any]:
+        return {"type": "local", "command": command, self.variables_key: variables}
+
+    def server_command(self, entry: Mapping[str, Any]) -> list[str]:
+        words = entry.get("command")
+        if not (words and isinstance(words, list)):
+            return [str(words)]
+        return [str(word) for word in words]
+
+    def http_entry(self, url: str, token: str) -> dict[str, Any]:
+        return {"type": "remote", **super().http_entry(url, token)}
+
+    def server_timeouts(self) -> dict[str, int]:
+        return {"timeout": TOOL_CALL_SEC * 1000}
+
+    @property
+    def has_hooks(self) -> bool:
+        return True

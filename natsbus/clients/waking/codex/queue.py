@@ -1,0 +1,38 @@
+"""`codex queue` itself, and the route of a Codex that runs without the daemon and so is its own terminal."""
+
+import asyncio
+import subprocess
+
+import psutil
+
+from natsbus.clients.waking.standby import LINE
+from natsbus.clients.waking.waker import Route
+from natsbus.errors import BusError
+from natsbus.home import processes
+from natsbus.model.client_registry import Process
+
+_QUEUE_SEC = 30
+
+
+class Queue(Route):
+    kind = "queue"
+
+    def __init__(self, codex: Process, thread_id: str) -> None:
+        self._codex = codex
+        self._thread_id = thread_id
+
+    async def give_line(self) -> None:
+        try:
+            await asyncio.to_thread(self._run)
+        except (psutil.Error, OSError, subprocess.SubprocessError) as error:
+            raise BusError(f"`codex queue` failed, and the wake is kept for the next listener: {error}") from None
+
+    def _run(self) -> None:
+        """Use the program and the variables of the Codex that has the thread. The PATH may have another, or none."""
+        codex = psutil.Process(self._codex.pid)
+        if not processes.runs(self._codex):
+            raise psutil.NoSuchProcess(self._codex.pid)
+        command = [codex.exe(), "queue", "--thread", self._thread_id, "--message", LINE]
+        subprocess.run(
+            command, env=codex.environ(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUEUE_SEC, check=True
+        )
