@@ -37,7 +37,7 @@ async def callers_connection(rig, counter):
     """The connection that the node's callers share. A send shows which it is."""
     await rig.cli("send", "--as", "alita/x", "--to", "vera/x", TEXT)
     await asyncio.sleep(SETTLE_SEC)
-    return next(inbox for inbox, subject, _ in counter.seen if subject.startswith("mail.vera."))
+    return next(inbox for inbox, subject, _ in counter.seen if subject.startswith("mail.v2.vera."))
 
 
 async def count_all(rig):

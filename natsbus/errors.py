@@ -42,6 +42,10 @@ class Sandboxed(Unreachable):
     """The system forbids this process to connect at all. Starting the bus would not help."""
 
 
+class NotMigrated(Unreachable):
+    """The store has an older format. It can be used once a node of this natsbus has started."""
+
+
 class NothingSent(Unreachable):
     """The server did not answer, and the message was certainly not stored."""
 

@@ -37,7 +37,6 @@ async def fill(rig, count, shape="as text"):
     """That many results for Kai in one thread, and a tenth as many tasks, posts and messages of a plain client."""
     alita = await rig.bus(ALITA)
     kai = await rig.bus(KAI)
-    plain = await rig.plain()
     text = TEXT + "🙂" if shape == "as text with an emoji" else TEXT
     body = {"summary": text}
     if shape == "as files":
@@ -48,7 +47,7 @@ async def fill(rig, count, shape="as text"):
     for _ in range(max(count // 10, 1)):
         await alita.send(KAI, type="request", **body)
         await alita.send("#logs", **body)
-        await plain.request("bus.kai.noi-calendar", text.encode(), timeout=30)
+        await rig.publish("bus.kai.noi-calendar", text.encode())
     for _ in range(count):
         task = await kai.send(ALITA, "Send the log", type="request", thread_id="logs")
         await alita.send(KAI, type="response", in_reply_to=task.id, task_id=task.task_id, **body)

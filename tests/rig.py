@@ -139,6 +139,14 @@ class Rig:
         self.stack.push_async_callback(client.close)
         return client
 
+    async def publish(self, subject, data):
+        """Publish as a plain client, and wait until it has become mail. The server's answer comes a moment sooner."""
+        plain = await self.plain()
+        mail = await subscribed(plain, subject)
+        await plain.request(subject, data, timeout=PATIENCE)
+        await mail.next_msg(PATIENCE)
+        await plain.close()
+
     async def spawn(self, *args, cwd=None, env=None, program=NATSBUS, warm=False, **options):
         """A process that ends with the test. Unless it is `warm` (see tests/warm), its pid is the program's own."""
         variables = self.env(**env or {})

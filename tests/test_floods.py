@@ -2,78 +2,84 @@
 
 import asyncio
 import json
+import shutil
+from contextlib import suppress
 
 import pytest
 
 from natsbus import Unreachable
 from natsbus.errors import NothingSent
-from natsbus.store.connection import Connection
+from natsbus.node.backup import backup
+from natsbus.store import plain as plain_stream
 from natsbus.store.stream import api
-from natsbus.store.subjects import subjects_after
 from tests.rig import PATIENCE, subscribed, texts, until
 
 WAITING_WRITES = 200
 
 
-async def test_a_burst_of_plain_publishes_is_stored_whole(rig, alita):
+async def all_mail(store):
+    await plain_stream.wait_until_copied(store)
+    return [stored.data async for stored in store.mail.scan("mail.>")]
+
+
+async def is_trimmed(store):
+    with suppress(Unreachable):
+        return (await store.plain.info())["state"]["messages"] == 0
+
+
+async def test_a_burst_of_plain_publishes_is_stored_whole_and_in_order(rig, alita):
     plain = await rig.plain()
-    for _ in range(2500):
-        await plain.publish("bus.vera.logs", b"tick")
+    ticks = [b"%d" % number for number in range(2500)]
+    for tick in ticks:
+        await plain.publish("bus.vera.logs", tick)
     await plain.request("bus.vera.logs", b"the last", timeout=PATIENCE * 2)
-    assert await alita.session.host.store.mail.last_seq() == 2501
+    assert await all_mail(alita.session.host.store) == [*ticks, b"the last"]
 
 
-async def test_mail_is_sent_once_and_read_while_the_line_is_jammed(rig, alita, kai, monkeypatch):
-    """A disk in memory keeps up with any flood, so here the requests that would wait behind one are held back."""
-    plain = await rig.plain()
-    request = Connection.request
-    held_writes = []
-
-    async def jam(connection, subject, data=b"", headers=None, **options):
-        if subject.startswith("mail."):
-            held_writes.append((subject, data, headers))
-        elif not subject.startswith("$JS.API.DIRECT.GET.BUS_"):
-            return await request(connection, subject, data, headers, **options)
-        return await asyncio.Future()
-
-    async def flood():
-        while True:
-            await plain.request("bus.vera.logs", b"tick", timeout=PATIENCE)
-            await asyncio.sleep(0.005)
-
-    mail = alita.session.host.store.mail
-    config = (await mail.info())["config"]
-    await api(alita.session.host.store.connection, f"STREAM.UPDATE.{mail.name}", config | {"republish": None})
-    for _ in range(2):  # It remembers the empty inbox, and the server announces no mail now.
-        assert await kai.session.glance() == []
-    monkeypatch.setattr(Connection, "request", jam)
-    flooding = asyncio.create_task(flood())
-    try:
-        async with asyncio.timeout(PATIENCE):
-            task = await alita.send(kai.address, "work", type="request", key="work")
-            again = await alita.send(kai.address, "work", type="request", key="work")
-            assert (task.duplicate, again.duplicate, again.id) == (False, True, task.id)
-            assert [entry.id for entry in await kai.session.glance()] == [task.id]
-            await kai.reply(task.id, "result")
-            assert [message.summary for message in (await alita.thread(task.id)).entries] == ["work", "result"]
-    finally:
-        flooding.cancel()
-
-    monkeypatch.setattr(Connection, "request", request)
-    assert len(held_writes) >= 2
-    for subject, data, headers in held_writes:
-        await plain.request(subject, data, PATIENCE, headers=headers)
-    subjects = await subjects_after(alita.session.host.store.connection, mail.name, "mail.>", 0)
-    assert subjects == [stored.subject async for stored in mail.scan("mail.>", 0, len(subjects))]
-    assert sum(not subject.endswith("._") for subject in subjects) == 2
+async def test_a_plain_publish_is_stored_as_often_as_published_through_trims_and_crashes(rig, alita):
+    store = alita.session.host.store
+    for _ in range(2):
+        await rig.publish("bus.v2.logs", b"tick")
+        await rig.kill_server()
+        await until(lambda: is_trimmed(store))
+    await rig.publish("bus.v2.logs", b"tock")
+    assert await all_mail(store) == [b"tick", b"tick", b"tock"]
 
 
-async def test_with_a_short_line_a_send_waits_behind_few_writes_and_each_refusal_is_told(cold):
+async def test_what_was_answered_and_not_yet_copied_outlasts_a_trim_and_is_in_the_next_backup(rig, alita, tmp_path):
+    store = alita.session.host.store
+    await rig.publish("bus.kai.desk", b"copied")
+    config = (await store.mail.info())["config"]
+    await api(store.connection, f"STREAM.UPDATE.{store.mail.name}", config | {"sources": []})
+    await (await rig.plain()).request("bus.kai.desk", b"waiting", timeout=PATIENCE)
+    await plain_stream.trim(store)
+    assert [stored.data async for stored in store.plain.scan(">")] == [b"waiting"]
+
+    backing_up = asyncio.create_task(backup(alita.session.host, tmp_path / "backup.zip"))
+    await plain_stream.connect(store)
+    assert await backing_up == 2
+
+
+async def test_plain_publishes_still_arrive_after_their_stream_has_lost_its_tail(rig, alita, tmp_path):
+    store = alita.session.host.store
+    (folder,) = rig.files.store.glob(f"jetstream/*/streams/{store.plain.name}")
+    await rig.publish("bus.kai.desk", b"one")
+    shutil.copytree(folder, tmp_path / "earlier")
+    await rig.publish("bus.kai.desk", b"two")
+    await rig.publish("bus.kai.desk", b"three")
+    await rig.down()
+    shutil.rmtree(folder)
+    shutil.copytree(tmp_path / "earlier", folder)
+    await rig.up()
+    await rig.publish("bus.kai.desk", b"four")
+    assert await all_mail(store) == [b"one", b"two", b"three", b"four"]
+
+
+async def test_with_a_short_line_each_refusal_is_told_and_none_is_of_a_send(cold):
     cold.configure(waiting_writes=WAITING_WRITES)
     rig = await cold.up()
     alita = await rig.bus("alita/hub")
     kai = await rig.bus("kai/desk")
-    stream = alita.session.host.store.mail
     plain = await rig.plain()
     answers = []
 
@@ -84,20 +90,13 @@ async def test_with_a_short_line_a_send_waits_behind_few_writes_and_each_refusal
     flood = 30 * WAITING_WRITES
     for _ in range(flood):
         await plain.publish("bus.vera.logs", b"tick", reply="answers")
-    # A flush can overtake what the client has buffered. This comes back only once the server has taken the flood.
-    echo = await plain.subscribe("end")
-    await plain.publish("end")
-    await echo.next_msg(PATIENCE)
-    stored_so_far = await stream.last_seq()
-    sent = await asyncio.gather(*(alita.send(kai.address, "through") for _ in range(3)))
+    await asyncio.gather(*(alita.send(kai.address, "through") for _ in range(3)))
 
-    places = [(await alita.session.find(one.id)).seq for one in sent]
-    assert min(places) - stored_so_far <= 5 * WAITING_WRITES  # the line, and those taken from it for writing
     assert await texts(kai) == ["through"] * 3
     await until(lambda: len(answers) == flood)
     refused = [answer["error"]["code"] for answer in answers if "error" in answer]
     assert set(refused) <= {429}
-    assert await stream.last_seq() == flood - len(refused) + 3
+    assert len(await all_mail(alita.session.host.store)) == flood - len(refused) + 3
     doctor = await rig.cli("doctor", "--as", kai.address, code=None)
     assert ("turned writes away" in doctor.stdout) == bool(refused)  # A disk in memory may keep up.
 

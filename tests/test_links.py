@@ -42,7 +42,7 @@ async def test_two_commands_pair_a_host_that_ran_alone_and_it_keeps_its_mail(rig
     await worker.close((await vera.send(kai.address, "closed before")).id)
     await worker.session.host.store.mail.delete(2)
     await worker.close((await vera.send(kai.address, "closed too")).id)
-    await (await alone.plain()).request("bus.kai._all", b"plain", timeout=PATIENCE)
+    await alone.publish("bus.kai._all", b"plain")
     ids = [row.id for row in (await worker.inbox()).messages]
     assert (await vera.send("alita@laptop", "queued for the hub", allow_unknown=True)).queued
     node = alone.files.node.pid()
@@ -291,18 +291,18 @@ async def test_a_leaf_cannot_manage_the_hub_or_write_as_it(rig, kai, leaf_dials,
         *((f"$JS.laptop.API.CONSUMER.{verb}.BUS_laptop", b"") for verb in ("NAMES", "LIST", f"DELETE.{consumer}")),
         (f"$JS.laptop.API.CONSUMER.DELETE.BUS_laptop.{consumer}", b""),
         ("$JS.laptop.API.STREAM.DELETE.KV_bus_waits", b""),
-        ("$JS.laptop.API.$KV.bus_state.planted", b"{}"),
-        ("$KV.bus_state.planted", b"{}"),
-        ("$KV.bus_presence.laptop.planted.x", b"{}"),
+        ("$JS.laptop.API.$KV.v2.bus_state.planted", b"{}"),
+        ("$KV.v2.bus_state.planted", b"{}"),
+        ("$KV.v2.bus_presence.laptop.planted.x", b"{}"),
         ("$JS.laptop.API.CONSUMER.CREATE.KV_bus_state.spy.$KV.bus_state.store", spy),
-        ("mail.kai.noi-calendar.laptop.abcdefghjk.abcdefghjk", forged),
-        ("mail.bypass.mail.kai.noi-calendar.laptop.abcdefghjn.abcdefghjn", forged),
-        ("$JS.laptop.API.STREAM.DELETE.BYPASS_laptop", b""),
+        ("mail.v2.kai.noi-calendar.laptop.abcdefghjk.abcdefghjk", forged),
+        ("mail.kai.noi-calendar.laptop._._", forged),
+        ("$JS.laptop.API.STREAM.DELETE.PLAIN_laptop", b""),
     ]
     await store.mail.append("mail.kai.x.laptop._._", b"must survive")
     for subject, data in attempts:
         await leaf.publish(subject, data, reply="link.r.mini.x")
-    await leaf.request("mail.kai.noi-calendar.mini.abcdefghjm.abcdefghjm", forged, timeout=PATIENCE)
+    await leaf.request("mail.v2.kai.noi-calendar.mini.abcdefghjm.abcdefghjm", forged, timeout=PATIENCE)
     await has(kai, "forged")
     assert (await kai.inbox()).messages[0].reply_to == "alita@mini/work-hub"
     assert await jetstream.consumer_info("BUS_laptop", consumer) and not await jetstream.consumers_info("KV_bus_state")

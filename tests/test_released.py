@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from natsbus import Attachment
-from natsbus.store.store import FORMAT
 from tests import linked_scene
 from tests.hosts import until_contact
 from tests.repositories import git
 from tests.rig import Rig, texts, until, woken
 
 RELEASED = Path(__file__).parent / "released"
+FORMATS = sorted(path.stem.removeprefix("backup-") for path in RELEASED.glob("backup-*.zip"))
 FILE = Attachment(name="trace.txt", content="KeyError: è\n")
 
 
@@ -32,14 +32,14 @@ async def fill(rig):
     await kai.reply(task.id, "a question", type="question")
     await woken(alita)
     await alita.send("kai", "shared work", type="request", task_id="shared")
-    await (await rig.plain()).request("bus.kai.calendar", b"plain text")
+    await rig.publish("bus.kai.calendar", b"plain text")
     await asyncio.gather(alita.join("#auth", topic="login"), kai.join("#auth"))
     await kai.read((await alita.send("#auth", "read post")).id)
     await alita.send("#auth", "@kai unread post")
     await kai.inbox()
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", FORMATS)
 @pytest.mark.parametrize("form", ["store", "backup"])
 async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     cold.configure(retention_days=1e6, wait_quiet_hours=1e6)

@@ -18,6 +18,7 @@ from benchmarks.soak.stage import reserve_ports
 from benchmarks.soak.stores import Store, Stored, connection, scan
 from natsbus.home.surroundings import own_home
 from natsbus.node import control
+from natsbus.store.stream import write_subject
 from tests.warm import without_warm_starts
 
 ALITA, KAI, VERA, OTHER_ALITA = (cast.SESSIONS[number] for number in (0, 1, 2, 6))
@@ -64,9 +65,10 @@ async def test_the_soak_passes_and_its_checker_finds_what_is_planted_in_the_stor
         js = client.jetstream(timeout=60)
         mail = await scan(client, f"BUS_{cast.HUB}")
         own = [message for message in mail if message.subject.split(".")[3] == cast.HUB]
-        await js.publish("$KV.bus_waits.open.kai.s04.t-planted", json.dumps(WAIT | {"task_id": "t-planted"}).encode())
+        planted = json.dumps(WAIT | {"task_id": "t-planted"}).encode()
+        await js.publish(write_subject("$KV.bus_waits.open.kai.s04.t-planted"), planted)
         await js.delete_msg(f"BUS_{cast.HUB}", own[0].seq)
-        await js.publish(own[-1].subject, own[-1].data)
+        await js.publish(write_subject(own[-1].subject), own[-1].data)
     assert kinds(await Collector(folder).collect()) >= {"wait without its message", "lost", "doubled"}
 
 

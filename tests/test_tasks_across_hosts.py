@@ -1,20 +1,12 @@
-"""Tasks between linked hosts: through a cut link, and with a host that still runs the first release."""
+"""Tasks between linked hosts, also through a cut link."""
 
 import asyncio
-import io
-import json
-import subprocess
-import tarfile
-from pathlib import Path
 
-import pytest
-
-from natsbus import Refused
 from natsbus.bus.tasks import graph
 from natsbus.home import projects
 from natsbus.jobs import config, control, overview
 from tests.hosts import another_host, link
-from tests.rig import Rig, free_port, texts, until, woken
+from tests.rig import texts, until
 from tests.tasks import (
     Client,
     arrived,
@@ -27,8 +19,6 @@ from tests.tasks import (
     wait_of,
     wake,
 )
-
-FIRST_RELEASE = "51772fb"
 
 
 async def test_a_task_that_is_cancelled_across_a_cut_link_leaves_the_other_inbox(pair, alita):
@@ -125,69 +115,3 @@ async def test_an_address_that_two_hosts_know_goes_to_the_hub_with_a_warning(pai
     (warning,) = await until(warned)
     assert "on laptop" in warning and "pay@mini/pay" in warning
     assert (await sender.send("pay@mini/pay", "x")).warnings == []
-
-
-@pytest.fixture
-async def old(rig, tmp_path):
-    """The leaf `mini`, whose node and commands are those of the first release."""
-    repository = Path(__file__).parents[1]
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE, "natsbus"], cwd=repository, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this copy has no git history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path / "first", filter="data")
-    mini = Rig(tmp_path, "mini")
-    rig.stack.push_async_callback(mini.close)
-    first_release = {"PYTHONPATH": str(tmp_path / "first")}
-
-    async def run(*args):
-        return json.loads((await mini.cli(*args, "--json", env=first_release)).stdout)
-
-    await run("up", "--host", "mini", "--port", free_port(), "--http-port", free_port())
-    mini.configure()
-    await link(rig, mini)
-    await run("inbox", "--as", "kai/old")
-    host = (await rig.bus("vera/x")).session.host
-    await until(host.peers.reports)
-    assert not (await host.peers.reports())["mini"].takes_orders
-    return run
-
-
-async def test_a_host_on_the_first_release_loses_nothing_and_the_sender_hears_what_it_cannot_do(old, alita, kai):
-    async def mail(count):
-        async def listed():
-            messages = (await old("inbox", "--as", "kai/old"))["messages"]
-            return len(messages) == count and messages
-
-        return await until(listed)
-
-    cancelled = await delegate(alita, "kai@mini/old", "one")
-    assert "runs an older natsbus" in cancelled.warnings[-1]
-    assert "runs an older natsbus" in (await alita.cancel(cancelled.task_id)).warnings[0]
-    failing = await delegate(alita, "kai@mini/old", "two")
-    question = await alita.send("kai@mini/old", "three?", type="question")
-    stop = f"Stop work on {cancelled.id}: cancelled by {alita.address}"
-    assert [row["summary"] for row in await mail(4)] == ["one", stop, "two", "three?"]
-
-    await old("update-status", failing.id, "failed", "--note", "no disk", "--as", "kai/old")
-    await reaches(alita, failing, "failed")
-    assert (await wake(alita)).status == "failed"
-    await old("reply", question.id, "yes", "--as", "kai/old")
-    assert (await wake(alita)).summary == "yes"
-
-    own = await delegate(alita, kai)
-    with pytest.raises(Refused, match="runs an older natsbus"):
-        await kai.reply(own.id, "yours", hand_to="kai@mini/old")
-    await alita.cancel(own.task_id)
-
-    theirs = await old("send", "--to", f"{kai.address}@laptop", "--type", "request", "four", "--as", "alita/old")
-    await wake(kai)
-    assert "still names you" in (await kai.reply(theirs["id"], "yours", hand_to=alita.address)).warnings[0]
-    await alita.reply((await wake(alita)).id, "done here")
-
-    async def returned():
-        (wait,) = (await old("waits", "--as", "alita/old"))["waits"]
-        return wait["progress"] == "result"
-
-    await until(returned)
-    assert await woken(kai) == []

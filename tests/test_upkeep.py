@@ -36,7 +36,7 @@ async def test_retention_removes_only_what_is_finished(rig, alita, kai):
     await kai.reply((await alita.send(kai.address, "closed, in an open thread")).id, "open reply")
     await kai.close((await alita.send(kai.address, "still awaited", type="request")).id, outcome="read")
     await alita.close((await kai.reply((await alita.send(kai.address, "done", type="request")).id, "result")).id)
-    await (await rig.plain()).request("bus.No_such.box", b"junk", timeout=PATIENCE)
+    await rig.publish("bus.No_such.box", b"junk")
     await kai.session.inbox.catch_up(save=True)
     await kai.close((await kai.send(kai.address, "closed after the snapshot")).id)
     await remove_old(alita.session.host)
@@ -162,7 +162,7 @@ async def test_a_backup_brings_everything_back(rig, alita, kai, tmp_path):
     await asyncio.gather(kai.close(gone.id), kai.close(closed.id, note="noted"))
     await kai.session.host.store.mail.delete(3)
     task = await alita.send(kai.address, "work", type="request", details={"a": 1})
-    await (await rig.plain()).request("bus.kai._all", b"plain \xff", timeout=PATIENCE)
+    await rig.publish("bus.kai._all", b"plain \xff")
     await woken(kai)
     before = await ageless_inbox(kai), await alita.read(task.id), await alita.read(closed.id)
 

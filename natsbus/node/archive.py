@@ -19,9 +19,10 @@ from natsbus.model.message import Envelope
 from natsbus.node.files import NodeFiles
 from natsbus.node.server.config import scratch_config
 from natsbus.node.server.process import free_port, spawn
-from natsbus.store import layout
+from natsbus.store import layout, plain
 from natsbus.store.bucket import Bucket
-from natsbus.store.store import META_KEY, ROUTES_KEY, Store
+from natsbus.store.store import FORMAT, META_KEY, ROUTES_KEY, Store
+from natsbus.store.stream import write_subject
 
 _BATCH = 256
 FILLER = "mail._._._._._"
@@ -54,6 +55,7 @@ async def export(store: Store, rewrite: Rewrite = _unchanged) -> AsyncIterator[R
 
     The bus may be in use. Marks come before the mail and waits after it, so neither lacks its message.
     """
+    await plain.wait_until_copied(store)
     for bucket in store.buckets:
         if bucket not in (store.inboxes, store.waits):
             async for record in _documents(store, bucket):
@@ -83,8 +85,10 @@ async def _mail(store: Store, rewrite: Rewrite) -> AsyncIterator[Record]:
         yield Record(FILLER, "", end)
 
 
-async def load(store: Store, site: Site, source: AsyncIterable[Record], *, restored: bool = False) -> int:
-    """Fill an empty store, and give the number of messages."""
+async def load(
+    store: Store, site: Site, source: AsyncIterable[Record], *, restored: bool = False, written_in: int = FORMAT
+) -> int:
+    """Fill an empty store with records of the format `written_in`, and give the number of messages."""
     await layout.ensure(store, site, 1, loading=True, restored=restored)
     batch: list[Record] = []
     known: set[str] = set()
@@ -104,8 +108,9 @@ async def load(store: Store, site: Site, source: AsyncIterable[Record], *, resto
     await _put_all(store, batch, known)
     await store.mail.purge(FILLER)
     if restored:
-        meta = store.meta._replace(restored_at=last)
+        meta = store.meta._replace(format=written_in, restored_at=last)
         await store.state.put(META_KEY, records.dump(meta))
+        await layout.reopen(store)  # It migrates the records of an older backup.
     return count
 
 
@@ -131,7 +136,7 @@ async def _fill_gap(store: Store, seqs: range) -> None:
         if seq % _FILLERS_AT_ONCE == 0:  # Waiting for an acknowledgement now and then lets the server keep up.
             await store.mail.append(FILLER, b"")
         else:
-            await store.connection.publish(FILLER)
+            await store.connection.publish(write_subject(FILLER))
 
 
 @asynccontextmanager

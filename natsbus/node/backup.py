@@ -81,11 +81,11 @@ async def restore(home: Home, path: Path, say: Say) -> int:
         draft = files.store.with_name("store.new")
         try:
             with ZipFile(path) as zipped:
-                site = _site_of(zipped, path)
+                site, written_in = _read_manifest(zipped, path)
                 home_files = dict(_home_files(zipped))
                 binary = find_server(home.caller, say)
                 async with archive.scratch_server(files, binary, draft, empty=True) as store:
-                    count = await archive.load(store, site, _records(zipped), restored=True)
+                    count = await archive.load(store, site, _records(zipped), restored=True, written_in=written_in)
         except (BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
             shutil.rmtree(draft, ignore_errors=True)
             raise Refused(f"{path} is damaged, or is no natsbus backup. Nothing was restored.") from None
@@ -101,11 +101,12 @@ async def restore(home: Home, path: Path, say: Say) -> int:
     return count
 
 
-def _site_of(zipped: ZipFile, path: Path) -> Site:
+def _read_manifest(zipped: ZipFile, path: Path) -> tuple[Site, int]:
+    """The host that made the backup, and its format."""
     manifest = json.loads(zipped.read(_MANIFEST))
     if manifest["format"] > FORMAT:
         raise Refused(f"{path} is from a newer natsbus. Upgrade natsbus first.")
-    return Site(name(manifest["host"], "host"), name(manifest["hub"], "host"))
+    return Site(name(manifest["host"], "host"), name(manifest["hub"], "host")), manifest["format"]
 
 
 def _replace_busy_ports(home: Home) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.errors import BusError, NotMigrated, Refused, Unreachable
 from natsbus.home.detached import own_module, start_detached, start_failure
 from natsbus.home.folder import Home, write_file
 from natsbus.home.links import read_links
@@ -140,6 +140,8 @@ def _answers(home: Home) -> bool:
 
     try:
         asyncio.run(ask())
+    except NotMigrated:  # The node is of an older release, so waiting would not help.
+        raise
     except Unreachable:
         if home.caller.variable("NATSBUS_URL"):  # No node will start somebody else's server.
             raise

@@ -13,6 +13,7 @@ from natsbus.model import ids, times, wire
 from natsbus.model.address import Address
 from natsbus.model.wait import Wait
 from natsbus.model.wire import Stored
+from natsbus.store import plain
 from natsbus.store.bucket import Bucket
 from natsbus.store.consumer import delete_consumer
 from natsbus.store.stream import Stream
@@ -33,6 +34,7 @@ def pause_sec(host: Host) -> float:
 
 async def remove_old(host: Host, cleaners: Iterable[Cleaner] = ()) -> None:
     await host.ready()
+    await plain.trim(host.store)  # Otherwise the server could copy a removed message again.
     keep_sec = _keep_sec(host.home)
     if keep_sec is None:
         return

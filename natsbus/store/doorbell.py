@@ -18,11 +18,6 @@ TOO_MANY = "*"
 _MOST_SUBJECTS = 64
 
 
-def early(public_subject: str) -> str:
-    """Where a sender announces mail that went round a flood. The server's own announcement waits behind that."""
-    return f"changed.early.{public_subject}"
-
-
 class Doorbell:
     def __init__(self, connection: Connection, wanted: Callable[[str], bool] = lambda _: True) -> None:
         """`wanted` is asked, for each subject that arrives, whether it is worth a ring."""
@@ -63,7 +58,6 @@ class Doorbell:
             self._generation = self._connection.generation
             self._subscriptions = {}
         wanted = set(subjects)
-        wanted.update([early(subject) for subject in wanted if subject.startswith("bus.")])
         for subject in self._subscriptions.keys() - wanted:
             await unsubscribe(self._subscriptions.pop(subject))
         for subject in wanted - self._subscriptions.keys():

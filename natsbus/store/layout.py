@@ -1,23 +1,21 @@
-"""Creating the stream and the buckets. Safe to repeat, and to interrupt."""
+"""Creating the streams and the buckets. Safe to repeat, and to interrupt."""
 
 import os
-from contextlib import suppress
 from typing import Any
 
 from natsbus.errors import Refused
 from natsbus.model import records
 from natsbus.model.address import Site
 from natsbus.model.wire import origin_filter
+from natsbus.store import migration, plain
 from natsbus.store.connection import Connection, NoResponders
-from natsbus.store.mail_stream import BYPASS
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
-from natsbus.store.stream import ApiError, api
+from natsbus.store.stream import api, write_subject
 
 OLDEST_SERVER = (2, 15)
 WHY_NOT_OLDER = "natsbus needs 2.15 or newer, because older servers lose or stall its mail"
 _REPEATS_NS = 7 * 86_400 * 10**9
 """How long the server remembers a message, so as not to copy a repeat of it from a linked host."""
-_BYPASS_LIMITS = {"max_age": 10 * 10**9, "max_bytes": 32 * 1024 * 1024}
 
 
 def mapping(host: str) -> tuple[str, str]:
@@ -26,7 +24,7 @@ def mapping(host: str) -> tuple[str, str]:
 
 
 async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = False, restored: bool = False) -> Meta:
-    """Open the store, creating what it lacks. A store that exists keeps its host's name.
+    """Open the store, creating what it lacks and migrating what is older. A store that exists keeps its host's name.
 
     While `loading` from an archive, the stream takes the mail of every origin.
     """
@@ -39,19 +37,29 @@ async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = Fal
         meta = await store.read_meta()
     if meta is None:
         meta = _new_meta(site, restored)
-    meta = meta._replace(replicas=replicas, linked=site.linked)
-    store.adopt(meta)
+    store.adopt(meta._replace(replicas=replicas, linked=site.linked))
     for bucket in store.buckets:
         config = _bucket_config(bucket.name, announced=bucket not in (store.inboxes, store.wakes))
         await _declare(connection, config, replicas, existing)
+    if meta.format < FORMAT or meta.migrating:
+        await migration.begin(store)
     origin = "*" if loading else meta.host
     await _declare(connection, _mail_config(store, origin), replicas, existing)
-    if replicas == 1 and not loading:
-        with suppress(ApiError):  # Somebody else's server may allow no stream in memory. Sends then wait their turn.
-            await _declare_bypass(store, existing)
+    await _declare(connection, _plain_config(store), replicas, existing)
+    await plain.connect(store)
+    if store.meta.migrating:
+        await migration.finish(store)
     # This is written last, because clients take its presence to mean that the rest is there.
-    await store.state.update(META_KEY, lambda _: records.dump(meta), {})
-    return meta
+    await store.state.update(META_KEY, lambda _: records.dump(store.meta), {})
+    return store.meta
+
+
+async def reopen(store: Store) -> None:
+    """`ensure`, for a store that exists and is to stay where it is."""
+    meta = await store.read_meta()
+    if meta is None:
+        raise NoResponders("The server has no natsbus store. Run `natsbus up`.")
+    await ensure(store, Site(meta.host, meta.hub, meta.linked), meta.replicas)
 
 
 async def _require_recent_server(connection: Connection) -> None:
@@ -76,37 +84,28 @@ def _new_meta(site: Site, restored: bool) -> Meta:
 
 
 def _mail_config(store: Store, origin: str) -> dict[str, Any]:
+    # Copies pass through the transform too. With `>` in it, mail to an agent named like the version would match.
+    stored = "mail.{{wildcard(1)}}.{{wildcard(2)}}.{{wildcard(3)}}.{{wildcard(4)}}.{{wildcard(5)}}"
     return {
         "name": store.mail.name,
-        "subjects": [origin_filter(origin)],
+        "subjects": [write_subject(origin_filter(origin))],
+        "subject_transform": {"src": write_subject(origin_filter("*")), "dest": stored},
         "duplicate_window": _REPEATS_NS,
-        "republish": {"src": "mail.*.*.*.*.*", "dest": "bus.{{wildcard(1)}}.{{wildcard(2)}}"},
+        "republish": {"src": origin_filter("*"), "dest": "bus.{{wildcard(1)}}.{{wildcard(2)}}"},
     }
 
 
-async def _declare_bypass(store: Store, existing: set[str]) -> None:
-    """The server stores what it copies from a source apart from the line of writes, between any two of them."""
-    host = store.site.host
-    name = f"BYPASS_{host}"
-    if name not in existing:
-        subjects = [f"{BYPASS}.{origin_filter(host)}"]
-        config = {"name": name, "subjects": subjects, "storage": "memory", **_BYPASS_LIMITS}
-        await api(store.connection, f"STREAM.CREATE.{name}", config)
-    mail_config = (await store.mail.info())["config"]
-    sources = mail_config.get("sources") or []
-    if all(source["name"] != name for source in sources):
-        # The stream renames what it copies, and not the source. To find its place in a source that renames, the
-        # server would step back through all the mail, which can take minutes.
-        sources.append({"name": name, "filter_subject": f"{BYPASS}.>", "opt_start_seq": 1})
-        changes = {"sources": sources, "subject_transform": {"src": f"{BYPASS}.mail.>", "dest": "mail.>"}}
-        await api(store.connection, f"STREAM.UPDATE.{store.mail.name}", mail_config | changes)
+def _plain_config(store: Store) -> dict[str, Any]:
+    return {"name": store.plain.name, "subjects": [plain.subjects(store.site.host)], "duplicate_window": _REPEATS_NS}
 
 
 def _bucket_config(name: str, announced: bool) -> dict[str, Any]:
     """The server tells of each write to an `announced` bucket on a `changed.` subject."""
+    subjects = f"$KV.{name}.>"
     config: dict[str, Any] = {
         "name": f"KV_{name}",
-        "subjects": [f"$KV.{name}.>"],
+        "subjects": [write_subject(subjects)],
+        "subject_transform": {"src": write_subject(subjects), "dest": subjects},
         # This limit is never reached, because each write rolls its key up. A limit of 1 cannot do that job:
         # what a limit removes leaves no tombstone on disk, so after a crash a deleted key would be back
         # at an older revision.
@@ -115,7 +114,7 @@ def _bucket_config(name: str, announced: bool) -> dict[str, Any]:
         "allow_rollup_hdrs": True,
     }
     if announced:
-        config["republish"] = {"src": f"$KV.{name}.>", "dest": f"changed.{name}.>", "headers_only": True}
+        config["republish"] = {"src": subjects, "dest": f"changed.{name}.>", "headers_only": True}
     return config
 
 

@@ -86,7 +86,7 @@ def _wanted(store: Store, routes: Mapping[str, Route]) -> list[tuple[Stream, lis
 
 
 def _linked(sources: list[Source]) -> list[Source]:
-    """Those that copy from a neighbour. The stream of mail also copies this host's bypass."""
+    """Those that copy from a neighbour. The stream of mail also copies this host's plain stream."""
     return [source for source in sources if source.get("external")]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.errors import NotMigrated, Refused, Unreachable
 from natsbus.home import receipts
 from natsbus.model import records
 from natsbus.model.address import Address, Site
@@ -18,8 +18,9 @@ from natsbus.model.wake import Wakes, Woke
 from natsbus.store.bucket import Bucket
 from natsbus.store.connection import Connection, NoResponders
 from natsbus.store.mail_stream import MailStream
+from natsbus.store.stream import Stream
 
-FORMAT = 1
+FORMAT = 2
 META_KEY = "store"
 ROUTES_KEY = "routes"
 
@@ -36,12 +37,15 @@ class Meta(NamedTuple):
     """Ends the stream's name after a restore, so that no peer resumes from its place in the old one."""
     restored_at: int = 0
     """The last sequence that came from the backup."""
+    migrating: bool = False
+    """Whether some records may still have the format before."""
 
 
 class Store:
     meta: Meta
     site: Site
     mail: MailStream
+    plain: Stream
 
     def __init__(self, url: Callable[[], str], folder: Path | None = None) -> None:
         """With the `folder` that holds the server's files, each write leaves a receipt there."""
@@ -73,6 +77,7 @@ class Store:
             meta = await self.read_meta()
             if meta is None:
                 raise NoResponders("The server has no natsbus store. Run `natsbus up`.")
+            _require_migrated(meta)
             self.adopt(meta)
             self.generation = generation
 
@@ -89,6 +94,7 @@ class Store:
         self.site = Site(meta.host, meta.hub, meta.linked)
         name = f"BUS_{meta.host}_{meta.epoch}" if meta.epoch else f"BUS_{meta.host}"
         self.mail = MailStream(self.connection, name)
+        self.plain = Stream(self.connection, f"PLAIN_{meta.host}")
         self.connection.clustered = meta.replicas > 1
         if self._folder:
             self.connection.acknowledged = partial(receipts.leave, receipts.folder_for(self._folder, meta.secret))
@@ -101,3 +107,13 @@ class Store:
 
     async def close(self) -> None:
         await self.connection.aclose()
+
+
+def _require_migrated(meta: Meta) -> None:
+    if meta.format < FORMAT:
+        raise NotMigrated(
+            f"The store has format {meta.format}, and this natsbus needs {FORMAT}. "
+            "Run `natsbus up --renew`, which migrates it."
+        )
+    if meta.migrating:
+        raise Unreachable(f"The store is being migrated to format {FORMAT}. Run `natsbus up`, which sees that through.")

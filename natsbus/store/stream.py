@@ -22,7 +22,7 @@ T = TypeVar("T")
 # JetStream's error numbers.
 STREAM_NOT_FOUND = 10059
 CONSUMER_NOT_FOUND = 10014
-_NO_MESSAGE = (10037, 10043, 10057)
+NO_MESSAGE = (10037, 10043, 10057)
 _WRONG_SEQUENCE = 10071
 _BUSY = (10008, 10164)
 """There is no leader yet, or another write to the subject is in flight."""
@@ -33,8 +33,6 @@ _FULL = (10002, 10023, 10028, 10047, 10077)
 EXPECTED = "Nats-Expected-Last-Subject-Sequence"
 _BUSY_SEC = 15
 _BUSY_RETRY_SEC = 0.02
-_LINE_RETRY_SEC = 0.005
-"""A flood that goes on leaves a place in the line only for a moment."""
 _NO_RESULTS = "No Results"
 BATCH = 500
 BATCH_BYTES = 1024 * 1024
@@ -75,22 +73,29 @@ async def _call(
             raise NoResponders("The server has no natsbus store. Run `natsbus up`.")
         if error.code == _LINE_IS_FULL:
             outage = Unreachable(OVERLOADED, uncertain=connection.clustered or connection.generation != generation)
-            pause = _LINE_RETRY_SEC
         elif error.code in _BUSY:
             outage = Unreachable("JetStream has no leader. Check the cluster.", uncertain=True)
-            pause = _BUSY_RETRY_SEC
         else:
             raise error
         if time.monotonic() > give_up:
             raise outage
         turned_away = True
-        await asyncio.sleep(pause)
+        await asyncio.sleep(_BUSY_RETRY_SEC)
 
 
 async def api(connection: Connection, verb: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
     """Call the JetStream API, with a verb such as `STREAM.INFO.name`."""
     data = json.dumps(body).encode() if body else b""
     return await _call(connection, f"$JS.API.{verb}", data)
+
+
+def write_subject(subject: str) -> str:
+    """Where to publish what is to be stored under a subject. The stream takes the version out again.
+
+    The version is the store's format, so a program of another format cannot write, even if it has stayed connected.
+    It comes second, because the first token is what keeps a write from crossing a link.
+    """
+    return subject.replace(".", ".v2.", 1)
 
 
 def _stored(reply: Msg) -> Stored:
@@ -128,7 +133,7 @@ class Stream:
         self._connection.before_write()
         acknowledged = self._connection.acknowledged  # By the time of the answer, it may be that of another store.
         try:
-            answer = await _call(self._connection, subject, data, headers or None)
+            answer = await _call(self._connection, write_subject(subject), data, headers or None)
         except ApiError as error:
             if error.code == _WRONG_SEQUENCE:
                 return None
@@ -180,7 +185,7 @@ class Stream:
         try:
             answer = await api(self._connection, f"STREAM.MSG.GET.{self.name}", query)
         except ApiError as error:
-            if error.code in _NO_MESSAGE:
+            if error.code in NO_MESSAGE:
                 return None
             raise
         found = answer["message"]
@@ -284,7 +289,7 @@ class Stream:
         try:
             await api(self._connection, f"STREAM.MSG.DELETE.{self.name}", {"seq": seq, "no_erase": True})
         except ApiError as error:
-            if error.code in _NO_MESSAGE:
+            if error.code in NO_MESSAGE:
                 return False
             raise
         return True

@@ -25,7 +25,7 @@ from natsbus.model.wait import ORPHAN_SEC
 from natsbus.model.wake import Wakes, due, starts_turn
 from natsbus.model.wire import Stored
 from natsbus.store.consumer import Consumer
-from natsbus.store.doorbell import Doorbell, early
+from natsbus.store.doorbell import Doorbell
 
 HandOver = Callable[[list[dict[str, Any]]], Awaitable[None]]
 
@@ -126,7 +126,6 @@ class Listener:
         me = self._session.me
         self._hold_in_doubt |= subject == store.presence.changed(store.shared_key(me))
         concerns = self._others_have_claims or self._gathering or subject.endswith(f".{me.slug}")
-        concerns |= subject.startswith(early(""))
         self._needs_whole_look |= concerns
         return concerns
 
@@ -137,7 +136,6 @@ class Listener:
             store.presence.changed(store.shared_key(me._replace(slug="*"))),
             store.members.changed(self._session.seats.key),
             store.waits.changed(f"ended.{me.key}.*"),
-            *(early(wire.public_subject(box)) for box in (me, me.shared_box, *self._session.seats.channels)),
         ]
 
     async def _turn(self, client_id: str) -> None:

@@ -19,7 +19,7 @@ from natsbus.node.damage.witness import Witness
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
 from natsbus.node.recovery.report import MAIL, Damage, Loss
-from natsbus.store import layout
+from natsbus.store import layout, plain
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
 from natsbus.store.stream import Stream
 
@@ -30,7 +30,9 @@ async def mend(files: NodeFiles, binary: Path, damage: Damage, flaws: list[Flaw]
     async with scratch_server(files, binary, files.store) as store:
         await _open(files, store)
         for loss in damage.losses:
-            if loss.at_end:
+            if loss.stream == store.plain.name:
+                await plain.trim(store)
+            elif loss.at_end:
                 await _skip_lost_sequences(store, loss)
         closed = 0
         if mail_is_affected:

@@ -11,6 +11,7 @@ from natsbus.model.message import Envelope
 from natsbus.node import archive
 from natsbus.node.archive import Record, scratch_server
 from natsbus.node.files import NodeFiles
+from natsbus.store import layout
 from natsbus.store.store import Store
 
 
@@ -34,7 +35,7 @@ async def rehome(files: NodeFiles, binary: Path, site: Site) -> None:
             scratch_server(files, binary, files.store) as source,
             scratch_server(files, binary, draft, empty=True) as target,
         ):
-            await source.ready()
+            await layout.reopen(source)
             await archive.load(target, site, _moved(source, site))
         write_file(draft / files.hub_file.name, site.hub)
         swap_in_draft(files)

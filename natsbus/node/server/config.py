@@ -10,6 +10,7 @@ from natsbus.home.settings import Settings
 from natsbus.model.message import MAX_PAYLOAD
 from natsbus.store.layout import mapping
 from natsbus.store.sources import forbidden
+from natsbus.store.store import FORMAT
 
 ACCOUNT_USER = "natsbus"
 PING_SEC = 5
@@ -33,6 +34,7 @@ def server_config(host: str, settings: Settings, token: str, store: Path, folder
     public, stored = mapping(host)
     return f"""\
 # Written by `natsbus up`, which overwrites any change.
+# Store format {FORMAT}. A change restarts the server, so every client reconnects and checks it.
 server_name: {text(host)}
 
 # Only this machine's programs connect, and only with the token.
