@@ -11,6 +11,12 @@ class Refused(BusError):
     """The input or a rule forbids the call. Nothing was stored."""
 
 
+class Misused(BusError):
+    """A command's options do not go together."""
+
+    exit_code = 2
+
+
 class NotFound(Refused):
     """No such agent, host, message, thread or wait."""
 

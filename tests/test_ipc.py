@@ -239,10 +239,10 @@ async def test_the_socket_is_private_and_refuses_what_is_no_call(rig, alita, kai
         async with connected(rig) as (reader, writer):
             writer.write(data)
             answer = await asyncio.wait_for(reader.read(), PATIENCE)
-            assert answer in (b"", protocol.frame(protocol.HAND_BACK))
+            assert answer in (b"", protocol.frame(protocol.DECLINED))
     async with connected(rig) as (reader, writer):
         writer.write(protocol.frame(protocol.REQUEST, request(["down"], "key")))
-        assert await read_frame(reader, 100) == (protocol.HAND_BACK, b"")
+        assert await read_frame(reader, 100) == (protocol.DECLINED, b"")
     assert "Traceback" not in rig.files.node_log.read_text()
 
 

@@ -10,8 +10,9 @@ import pytest
 
 from natsbus.ipc import protocol
 from tests.clients import recording
-from tests.rig import finished, frozen, line, texts, until
+from tests.rig import PATIENCE, finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer
+from tests.test_ipc import imports_of
 
 KAI = "kai/x"
 
@@ -108,3 +109,17 @@ async def test_a_cancelled_call_stops_and_bad_lines_are_refused(rig, alita):
     assert any("32 MiB" in answer.get("error", {}).get("message", "") for answer in answers)
     assert (done.returncode, done.stderr) == (0, "")
     await until(has)
+
+
+async def test_the_node_serves_a_session_with_very_much_mail_and_indexes_it(rig):
+    count = 2100
+    plain = await rig.plain()
+    for number in range(count - 1):
+        await plain.publish("bus.kai.x", f"walrus {number}".encode())
+    await plain.request("bus.kai.x", f"walrus {count - 1}".encode(), timeout=PATIENCE * 2)
+    async with rig.mcp("--as", KAI) as tools:
+        assert (await tools.bus_inbox())["count"] == count
+        assert f"walrus {count - 1}" in await tools.text("bus_read", query=f"walrus {count - 1}")
+    assert (await rig.cli("inbox", "--as", KAI)).stdout.count("\n") == count
+    assert "asyncio" not in await imports_of(rig, "inbox", "--as", KAI)
+    assert "Traceback" not in rig.files.node_log.read_text()

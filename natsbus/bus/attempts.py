@@ -3,11 +3,9 @@
 The attempts share a key. Whatever a call makes up follows from that key, so the second attempt stores nothing twice.
 """
 
-import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -15,9 +13,6 @@ from natsbus.bus.outages import persist
 from natsbus.model.ids import digest
 
 T = TypeVar("T")
-
-MOST_MESSAGES = 2000
-"""A call that deals with more messages than this would hold up the node's other callers."""
 
 
 @dataclass
@@ -28,8 +23,6 @@ class Attempt:
     """Whether an earlier attempt may have been carried out, in part or in whole."""
     has_moved: Callable[[], bool] = lambda: False
     """Whether the caller has gone on to another attempt. The end of this one is then not the end of its session."""
-    hand_back: Callable[[], None] | None = None
-    """In the node, this cancels the attempt and has the caller make another elsewhere."""
     runner: str = field(default_factory=lambda: os.urandom(3).hex())
     """Names whatever runs the caller's calls at present. It starts the ids that those put on a presence."""
     keys_made: int = field(default=0, init=False)
@@ -43,42 +36,13 @@ class Attempt:
             return self.key
         return digest(f"{self.key} {self.keys_made}", 16)
 
+    async def resume(self, wait: Callable[[], Awaitable[T]], until: float = math.inf) -> T:
+        """Run a wait. One that the node had begun outlasts an outage up to `until`, as it would have there."""
+        if not self.repeats:
+            return await wait()
 
-_ONLY_ATTEMPT = Attempt()
-_current: ContextVar[Attempt] = ContextVar("attempt")
+        async def with_the_same_keys() -> T:
+            self.keys_made = 0
+            return await wait()
 
-
-def begin(attempt: Attempt) -> None:
-    """Make this the attempt of the present task, and of the tasks that it starts."""
-    _current.set(attempt)
-
-
-def current() -> Attempt:
-    return _current.get(_ONLY_ATTEMPT)
-
-
-def move_if_in_node() -> None:
-    """Call this ahead of long work. It returns only where that work holds up no other caller."""
-    hand_back = current().hand_back
-    if hand_back:
-        hand_back()
-        raise asyncio.CancelledError
-
-
-def move_if_denied(error: Exception) -> None:
-    """The caller may be allowed a file that the node is not, as on macOS. So only the caller's own error counts."""
-    if isinstance(error, PermissionError) or isinstance(error.__context__, PermissionError):
-        move_if_in_node()
-
-
-async def resume(wait: Callable[[], Awaitable[T]], until: float = math.inf) -> T:
-    """Run a wait. One that the node had begun outlasts an outage up to `until`, as it would have there."""
-    attempt = current()
-    if not attempt.repeats:
-        return await wait()
-
-    async def with_the_same_keys() -> T:
-        attempt.keys_made = 0
-        return await wait()
-
-    return await persist(with_the_same_keys, until=until)
+        return await persist(with_the_same_keys, until=until)

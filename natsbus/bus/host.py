@@ -24,8 +24,6 @@ from natsbus.store.store import Store
 class Host:
     def __init__(self, home: Home) -> None:
         self.home = home
-        self.is_shared = False
-        """Whether it is in the node, where long work would hold up other callers."""
         self.store = Store(home.url, home.path / "store")
         self.store.connection.before_write = partial(require_any_room, home)
         self.mail = Mail(self.store)

@@ -98,7 +98,6 @@ UNLISTED = {
     "ack": "mail.inbox:close",
     "courier": "host.notify:courier",
     "node": "host.node:node",
-    "reindex": "mail.search:reindex",
     "stand-in": "clients.mcp:fallback_server",
 }
 

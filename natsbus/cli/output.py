@@ -7,15 +7,12 @@ from contextvars import ContextVar
 from io import StringIO
 from typing import TYPE_CHECKING
 
-from natsbus.bus import attempts
 from natsbus.ipc.invocation import Invocation
 from natsbus.model.text import in_pieces, one_line, printable
 
 if TYPE_CHECKING:
     from natsbus.model.views import View
 
-_QUICKLY_DRAWN = 25
-"""Each row of a table at a terminal takes over a millisecond, during which the node would serve nobody."""
 _STYLES = {
     **dict.fromkeys(("online", "yes", "result", "done"), "green"),
     **dict.fromkeys(("idle", "high", "asked"), "yellow"),
@@ -75,20 +72,22 @@ async def print_json_with_list(document: dict[str, object], key: str, items: "As
             write(json.dumps(item.model_dump(mode="json", exclude_none=True)))
             separator = ", "
             del item  # Otherwise it would stay in memory while the next is read.
+            await invocation().drain()
         write("]")
     write("}\n")
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str | None = None) -> None:
-    """The last column wraps. In a pipe each row is one line of tab-separated cells, with no header."""
+    """The last column wraps. In a pipe each row is one line of tab-separated cells, with no header.
+
+    Each row at a terminal takes over a millisecond, so a command that the node runs prints a long table in a thread.
+    """
     cells = [["" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
     if not cells:
         remark(empty)
     elif not at_terminal():
         invocation().write("".join("\t".join(row) + "\n" for row in cells))
     else:
-        if len(cells) > _QUICKLY_DRAWN:
-            attempts.move_if_in_node()
         from rich import box
         from rich.console import Console
         from rich.table import Table

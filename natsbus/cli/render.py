@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 
-from natsbus.cli.output import at_terminal, print_json, remark, say, table
+from natsbus.cli.output import at_terminal, invocation, print_json, remark, say, table
 from natsbus.model.text import cut, offer, one_line
 from natsbus.model.times import age, unstamp
 from natsbus.model.views import Closed, HostView, Listing, Message, Row, Sent, Waited, WaitView
@@ -152,6 +152,7 @@ async def waited(result: Waited, whole: Callable[[Row], Awaitable[Row]]) -> None
             if row.task_id == wait.task_id:
                 say((await whole(row)).summary or "")
                 remark(offer(row.choices) if row.choices else None)
+                await invocation().drain()
         for question in wait.waiting_on_you:
             remark(f"Answer with: natsbus reply {question} TEXT")
     if result.outcome == "timeout":

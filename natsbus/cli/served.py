@@ -1,51 +1,56 @@
 """The calls that the node runs for thin clients. The node knows no face, so it is given this one."""
 
-from collections.abc import Awaitable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import typer
 
-from natsbus.bus import attempts
 from natsbus.cli import output
 from natsbus.cli.main import command_named, parser_of, report
+from natsbus.clients.hooks.call import parse_flags
 from natsbus.clients.hooks.main import run_hook
-from natsbus.ipc import unreadable
+from natsbus.home.folder import Home
 from natsbus.ipc.call import COMMANDS
-from natsbus.ipc.invocation import HandBack, Invocation
+from natsbus.ipc.invocation import Invocation
+from natsbus.ipc.server import Plan
+
+_NEED_OWN_PROCESS = {
+    ("send", "context_file"),  # Only the caller can open a file such as /dev/fd/63.
+    ("send", "wait"),  # A repeat would print its receipt twice.
+    ("watch", "command"),  # The program gets the caller's folder and streams.
+}
 
 
-async def serve(invocation: Invocation) -> int:
-    """Run one call, and give its exit code."""
+def plan(invocation: Invocation) -> Plan | None:
+    try:
+        return _plan(invocation)
+    except Exception:  # Help and mistakes are left to the caller's own process, where typer prints them.
+        return None
+
+
+def _plan(invocation: Invocation) -> Plan | None:
     name, *arguments = invocation.arguments
     if name == "hook":
-        return await run_hook(invocation)
-    if name == unreadable.CALL:
-        return await unreadable.answer(invocation)
+        flags, _ = parse_flags(arguments)
+        return Plan(Home(invocation.caller, flags.get("--home")), partial(run_hook, invocation))
     if name not in COMMANDS and name != "mcp":
-        raise HandBack
+        return None
+    context = _parser(name).make_context(name, arguments, help_option_names=[])
+    given = {(name, option) for option, value in context.params.items() if value not in (None, (), [])}
+    if given & _NEED_OWN_PROCESS:
+        return None
+    return Plan(Home(invocation.caller), partial(_run, invocation, context))
+
+
+async def _run(invocation: Invocation, context: Any) -> int:
     output.speak_to(invocation)
     try:
-        await _parsed(name, arguments)
+        await context.command.invoke(context)
     except typer.Exit as ending:
         return ending.exit_code
-    except typer.BadParameter:
-        raise HandBack from None
     except Exception as error:
-        attempts.move_if_denied(error)
         return report(error)
     return 0
-
-
-def _parsed(name: str, arguments: list[str]) -> Awaitable[None]:
-    """The command's work. Help and mistakes are left to the caller's own process, where typer prints them."""
-    parser = _parser(name)
-    try:
-        with parser.make_context(name, arguments, help_option_names=[]) as context:
-            work: Awaitable[None] = parser.invoke(context)
-    except Exception:
-        raise HandBack from None
-    return work
 
 
 @cache

@@ -117,8 +117,7 @@ class Call:
                     return None
                 connection.send(protocol.INPUT, data)
             else:
-                self.repeats |= bool(payload)
-                return self._earned
+                return None
 
 
 def _complain(error: OSError) -> None:

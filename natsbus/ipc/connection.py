@@ -107,7 +107,7 @@ def dial(arguments: list[str]) -> Connection | None:
 
 
 def _home(arguments: list[str]) -> str:
-    """A quick guess at the home. The node applies the whole rule, and hands back a call that is for another."""
+    """A quick guess at the home. The node applies the whole rule, and declines a call that is for another."""
     if arguments[0] == "hook" and "--home" in arguments[:-1]:
         chosen = arguments[arguments.index("--home") + 1]
     else:

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from natsbus.bus.host import Host
 from natsbus.home.folder import Home
-from natsbus.ipc.invocation import HandBack
 from natsbus.model.caller import Caller, Tells, variables_that_tell
 
 _KEPT = 4
@@ -24,8 +23,6 @@ class Hosts:
     @asynccontextmanager
     async def of(self, home: Home) -> AsyncIterator[Host]:
         """The bus as a caller sees it. Callers with the same settings share a connection and what has been cached."""
-        if not self.serves(home):
-            raise HandBack
         given = home.caller.variables
         variables = {name: given[name] for name in _SHAPING_VARIABLES if name in given}
         settings = (home.settings, *variables.items())
@@ -42,9 +39,7 @@ class Hosts:
     def _new_host(self, variables: dict[str, str]) -> Host:
         """Its caller is nobody, so no shared part can act as the first who came."""
         own = self._home.caller
-        host = Host(Home(Caller(None, variables, own.pid, own.parent_pid), self._home.path))
-        host.is_shared = True
-        return host
+        return Host(Home(Caller(None, variables, own.pid, own.parent_pid), self._home.path))
 
     async def _close_unused(self) -> None:
         unused = [settings for settings in list(self._by_settings)[:-_KEPT] if not self._users[settings]]

@@ -15,15 +15,13 @@ from natsbus.home.folder import Home
 from natsbus.model.caller import Caller
 
 
-class HandBack(BaseException):
-    """The node will not run this call, so the caller's own process must. It is no error, and no handler takes it."""
-
-
 class Lines(NamedTuple):
     """A conversation in lines, such as MCP."""
 
     incoming: AsyncIterator[str]
     write: Callable[[str], Awaitable[None]]
+    attempt_of: Callable[[str], Attempt] = lambda _: Attempt()
+    """The attempt that the request with this id is."""
 
 
 class Invocation(ABC):
@@ -45,6 +43,10 @@ class Invocation(ABC):
         """Print to standard error."""
 
     @abstractmethod
+    async def drain(self) -> None:
+        """Pass on what was written. Call it between large pieces, so that they do not pile up in the node."""
+
+    @abstractmethod
     async def flush(self, earned: int | None = None) -> None:
         """Return once all that was written has been printed.
 
@@ -60,11 +62,8 @@ class Invocation(ABC):
         """The JSON that a client gives to a hook."""
 
     @abstractmethod
-    def lines(self, home: Home) -> Lines | None:
-        """Begin a conversation in lines about the bus of a home.
-
-        None stands for this process's own standard input and output.
-        """
+    def lines(self) -> Lines | None:
+        """Begin a conversation in lines. None stands for this process's own standard input and output."""
 
     @abstractmethod
     def host(self, home: Home) -> AbstractAsyncContextManager[Host]:
@@ -73,8 +72,3 @@ class Invocation(ABC):
     @abstractmethod
     async def until_signal(self, work: Coroutine[Any, Any, None]) -> int | None:
         """Run long work so that a signal lets it clean up. Gives the signal's number, if one came."""
-
-    def needs_own_process(self) -> None:
-        """Call this before doing anything that only the caller's own process can do."""
-        if self.in_node:
-            raise HandBack

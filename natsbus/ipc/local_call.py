@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
 
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import this_process
@@ -24,14 +24,16 @@ class LocalCall(Invocation):
         self.columns = terminal_columns()
         self.began = call.began
         self._input = call.input
-        self.attempt = attempts.Attempt(call.key, repeats=True) if call.repeats else attempts.Attempt()
-        attempts.begin(self.attempt)
+        self.attempt = Attempt(call.key, repeats=True) if call.repeats else Attempt()
 
     def write(self, text: str) -> None:
         print(text, end="", flush=text.endswith("\n"))
 
     def write_error(self, text: str) -> None:
         print(text, end="", file=sys.stderr, flush=True)
+
+    async def drain(self) -> None:
+        pass
 
     async def flush(self, earned: int | None = None) -> None:
         print(end="", flush=True)
@@ -47,7 +49,7 @@ class LocalCall(Invocation):
     async def read_hook_input(self) -> bytes:
         return self._input.of_hook()
 
-    def lines(self, home: Home) -> None:
+    def lines(self) -> None:
         return None
 
     @asynccontextmanager

@@ -15,7 +15,7 @@ HEADER_BYTES = 5
 MAX_FRAME_BYTES = 32 * 1024 * 1024
 """The longest line of MCP. A message of 4 MiB can take six times that as JSON."""
 MAX_TEXT_BYTES = 1024 * 1024
-"""A command with more input or output than this runs in its own process, where it holds up nobody."""
+"""A command with more input than this runs in its own process, where it holds up nobody."""
 
 # From the caller.
 REQUEST = b"Q"
@@ -34,8 +34,8 @@ READ_HOOK = b"H"
 FLUSH = b"F"
 """Asks to hear when all so far is printed. Its payload, if any, is the exit code that the call has earned by that."""
 EXIT = b"X"
-HAND_BACK = b"B"
-"""The call must run in the caller's own process. With a payload, the node has carried out a part of it."""
+DECLINED = b"B"
+"""The node will not run the call, and has done nothing of it."""
 PONG = b"!"
 
 # Either way.

@@ -19,8 +19,6 @@ from natsbus.ipc.connection import FIRST_PING_SEC, PING_SEC, PONG_SEC, Connectio
 _LOOK_SEC = 1
 """How often a relay without the node looks for it."""
 _REFUSED_SEC = 10
-_TOO_HEAVY_SEC = 600
-"""How long a relay keeps away from a node that has found its session's mail too much."""
 _FINISH_SEC = 20
 _MOST_TRIES = 3
 _QUICK_METHODS = ("initialize", "server/discover", "tools/list", "ping")
@@ -185,7 +183,7 @@ class Relay:
             # The node's first word is an empty line, or else its refusal.
             kind, _ = connection.receive()
         except Lost:
-            kind = protocol.HAND_BACK
+            kind = protocol.DECLINED
         if kind == protocol.LINE:
             return _Server(connection)
         connection.move_on()
@@ -292,11 +290,8 @@ class Relay:
                     self._on_server_line(payload)
             elif kind == protocol.ERRORS:
                 _write(2, payload)
-            elif kind in (protocol.HAND_BACK, protocol.EXIT) and server.fallback_pid:
+            elif kind in (protocol.DECLINED, protocol.EXIT) and server.fallback_pid:
                 raise _Refused(int(payload) if kind == protocol.EXIT else None)
-            elif kind == protocol.HAND_BACK:
-                self._look_at = time.monotonic() + _TOO_HEAVY_SEC
-                raise Lost
 
     def _on_server_line(self, line: bytes) -> None:
         message = jsonrpc.parse(line)

@@ -7,17 +7,13 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any
 
-from natsbus.bus import attempts
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.home.folder import Home
-from natsbus.ipc import protocol
+from natsbus.ipc import jsonrpc, protocol
 from natsbus.ipc.hosts import Hosts
-from natsbus.ipc.invocation import HandBack, Invocation, Lines
+from natsbus.ipc.invocation import Invocation, Lines
 from natsbus.ipc.request import Request
-
-Face = Callable[[Invocation], Awaitable[int]]
-"""Runs a call, and gives its exit code."""
 
 _MOST_WAITING_BYTES = 2 * protocol.MAX_FRAME_BYTES
 """A caller that has sent this much more than its call has read is dropped."""
@@ -44,9 +40,6 @@ class RemoteCall(Invocation):
         self.has_moved = False
         """Whether the caller goes on elsewhere, so that the end of this call is no sign of its own end."""
         self.attempt = Attempt(request.key, request.repeats, lambda: self.has_moved)
-        if in_node:
-            self.attempt.hand_back = self._hand_back
-        self._work: asyncio.Task[None] | None = None
         self._reader = reader
         self._writer = writer
         self._hosts = hosts
@@ -54,10 +47,12 @@ class RemoteCall(Invocation):
         self._waiting_bytes = 0
         self._unsent = bytearray()
         self._in_conversation = False
+        self._tool_calls: dict[str, Attempt] = {}
+        """The unanswered ones, by their id."""
 
-    async def serve(self, face: Face) -> None:
+    async def serve(self, run: Callable[[], Awaitable[int]]) -> None:
         """Run the call to its end, or until its caller goes."""
-        work = self._work = asyncio.create_task(self._run(face))
+        work = asyncio.create_task(self._run(run))
         listening = asyncio.create_task(self._listen())
         try:
             await asyncio.wait([work, listening], return_when=asyncio.FIRST_COMPLETED)
@@ -69,25 +64,9 @@ class RemoteCall(Invocation):
             if not task.cancelled():
                 task.result()
 
-    async def _run(self, face: Face) -> None:
-        attempts.begin(self.attempt)
-        try:
-            code = await face(self)
-        except HandBack:
-            self._unsent.clear()
-            self._send(protocol.HAND_BACK)
-        else:
-            self._send(protocol.EXIT, b"%d" % code)
-
-    def _hand_back(self) -> None:
-        """End a call that has begun, from whichever of its tasks finds that it is too heavy for the node."""
-        if self.has_moved or self._work is None:
-            return
-        self._unsent.clear()
-        self._send(protocol.HAND_BACK, b"begun")
-        self.has_moved = True
-        self._writer.close()
-        self._work.cancel()
+    async def _run(self, run: Callable[[], Awaitable[int]]) -> None:
+        code = await run()
+        self._send(protocol.EXIT, b"%d" % code)
 
     async def _listen(self) -> None:
         """Read until the caller goes. This answers pings however long the call takes."""
@@ -117,25 +96,26 @@ class RemoteCall(Invocation):
 
     def _send(self, kind: bytes, payload: bytes = b"") -> None:
         """Send a frame, after whatever has been written."""
+        self._unsent += protocol.frame(kind, payload)
+        self._pass_on()
+
+    def _pass_on(self) -> None:
         # A call that is cancelled because its caller moves must not answer. The next attempt does that.
         if not (self.has_moved or self._writer.is_closing()):
-            self._writer.write(bytes(self._unsent) + protocol.frame(kind, payload))
+            self._writer.write(bytes(self._unsent))
         self._unsent.clear()
 
     def write(self, text: str) -> None:
-        self._keep(protocol.OUTPUT, text)
+        self._unsent += protocol.frame(protocol.OUTPUT, protocol.encode(text))
 
     def write_error(self, text: str) -> None:
+        self._unsent += protocol.frame(protocol.ERRORS, protocol.encode(text))
         if self._in_conversation:
-            self._send(protocol.ERRORS, protocol.encode(text))
-        else:
-            self._keep(protocol.ERRORS, text)
+            self._pass_on()
 
-    def _keep(self, kind: bytes, text: str) -> None:
-        if len(self._unsent) + len(text) > protocol.MAX_TEXT_BYTES:
-            self._hand_back()
-            raise asyncio.CancelledError
-        self._unsent += protocol.frame(kind, protocol.encode(text))
+    async def drain(self) -> None:
+        self._pass_on()
+        await self._writer.drain()
 
     async def flush(self, earned: int | None = None) -> None:
         self._send(protocol.FLUSH, b"" if earned is None else b"%d" % earned)
@@ -149,22 +129,29 @@ class RemoteCall(Invocation):
         self._send(protocol.READ_HOOK)
         return await self._receive()
 
-    def lines(self, home: Home) -> Lines:
-        if not self._hosts.serves(home):
-            raise HandBack
+    def lines(self) -> Lines:
         self._in_conversation = True
         self._send(protocol.LINE)  # The empty line tells the relay that it is served.
-        return Lines(self._incoming_lines(), self._write_line)
+        return Lines(self._incoming_lines(), self._write_line, self._attempt_of)
 
     async def _incoming_lines(self) -> AsyncIterator[str]:
         while True:
-            key, repeats, line = (await self._receive()).decode(errors="replace").split(" ", 2)
-            # The task that handles a line starts from the context of the task that has read it.
-            attempts.begin(replace(self.attempt, key=key, repeats=repeats == "1"))
-            yield line
+            key, repeats, line = (await self._receive()).split(b" ", 2)
+            message = jsonrpc.parse(line)
+            if message.get("method") == "tools/call":
+                attempt = replace(self.attempt, key=key.decode(), repeats=repeats == b"1")
+                self._tool_calls[str(jsonrpc.identifier_of(message))] = attempt
+            self._tool_calls.pop(str(jsonrpc.cancelled_by(message)), None)
+            del message  # It may be large, and the next line may be long in coming.
+            yield line.decode(errors="replace")
+
+    def _attempt_of(self, request_id: str) -> Attempt:
+        return self._tool_calls.get(request_id) or Attempt()
 
     async def _write_line(self, line: str) -> None:
-        self._send(protocol.LINE, line.encode(errors="replace"))
+        data = line.encode(errors="replace")
+        self._tool_calls.pop(str(jsonrpc.answered_by(jsonrpc.parse(data))), None)
+        self._send(protocol.LINE, data)
         await self._writer.drain()
 
     def host(self, home: Home) -> AbstractAsyncContextManager[Host]:

@@ -1,4 +1,4 @@
-"""The node's socket, and who is let in."""
+"""The node's socket. Whether a call runs here is decided before it starts, and then it runs to its end."""
 
 import asyncio
 import logging
@@ -6,12 +6,16 @@ import resource
 import select
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 from natsbus.home.folder import Home
-from natsbus.ipc import protocol
+from natsbus.ipc import protocol, unreadable
 from natsbus.ipc.hosts import Hosts
-from natsbus.ipc.remote_call import Face, RemoteCall, read_frame
+from natsbus.ipc.invocation import Invocation
+from natsbus.ipc.remote_call import RemoteCall, read_frame
 from natsbus.ipc.request import Request
 
 log = logging.getLogger(__name__)
@@ -22,6 +26,18 @@ _MOST_CALLERS = 1000
 _FILES_PER_CALLER = 3
 _OWN_FILES = 100
 _FAREWELL_SEC = 5
+
+
+class Plan(NamedTuple):
+    """A call that has been parsed, and has done nothing yet."""
+
+    home: Home
+    run: Callable[[], Awaitable[int]]
+    """Gives the exit code."""
+
+
+Face = Callable[[Invocation], Plan | None]
+"""Parses a call. None stands for one that only the caller's own process can run."""
 
 
 class SocketServer:
@@ -81,10 +97,12 @@ class SocketServer:
         """Run the call of one connection, and close it."""
         try:
             request = await _read_request(reader)
-            if self._admits(request) and not _has_hung_up(writer):
-                await self._run(RemoteCall(request, reader, writer, self._hosts, self._in_node))
+            call = RemoteCall(request, reader, writer, self._hosts, self._in_node)
+            plan = await self._admit(request, call)
+            if plan and not _has_hung_up(writer):
+                await self._run(call, plan)
             else:
-                writer.write(protocol.frame(protocol.HAND_BACK))
+                writer.write(protocol.frame(protocol.DECLINED))
             writer.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(writer.wait_closed(), _FAREWELL_SEC)
@@ -97,16 +115,27 @@ class SocketServer:
         finally:
             writer.transport.abort()
 
-    def _admits(self, request: Request) -> bool:
+    async def _admit(self, request: Request, call: RemoteCall) -> Plan | None:
+        """The call's plan, if it would do here just what it does in the caller's own process."""
         if not self._in_node:  # A relay that is older than an upgrade has nowhere else to go.
-            return True
-        return (request.installation, request.surroundings) == (self.installation, self._surroundings)
+            return self._face(call)
+        if (request.installation, request.surroundings) != (self.installation, self._surroundings):
+            return None
+        if request.arguments[0] == unreadable.CALL:
+            return Plan(self._home, partial(unreadable.answer, call))
+        plan = self._face(call)
+        if plan is None or not self._hosts.serves(plan.home):
+            return None
+        # macOS may hold the look up while it asks the user.
+        if await asyncio.to_thread(unreadable.is_callers_denied, request.caller):
+            return None
+        return plan
 
-    async def _run(self, call: RemoteCall) -> None:
+    async def _run(self, call: RemoteCall, plan: Plan) -> None:
         time.tzset()  # A laptop changes its time zone while the node runs.
         self._calls.add(call)
         try:
-            await call.serve(self._face)
+            await call.serve(plan.run)
         finally:
             self._calls.discard(call)
 

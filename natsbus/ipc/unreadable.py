@@ -1,15 +1,18 @@
-"""Asking the node which folders it may not read. macOS keeps a login service out of Documents, for example."""
+"""The folders that the node may not read. macOS keeps a login service out of Documents, for example."""
 
 import asyncio
 import os
 from contextlib import closing, suppress
 from pathlib import Path
 
+from natsbus.home import checkouts
 from natsbus.ipc import protocol
 from natsbus.ipc.connection import Lost, dial, request
 from natsbus.ipc.invocation import Invocation
+from natsbus.model.caller import Caller
 
 CALL = "unreadable"
+_FOLDER_VARIABLES = ("AB_CWD", "CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")
 
 
 def ask(folders: list[Path]) -> list[str]:
@@ -32,6 +35,18 @@ async def answer(invocation: Invocation) -> int:
         if await asyncio.to_thread(is_denied, folder):
             invocation.write(folder)
     return 0
+
+
+def is_callers_denied(caller: Caller) -> bool:
+    """Whether a folder that the caller works in is closed to this process, or the repository of such a folder."""
+    named = (caller.variable(name) for name in _FOLDER_VARIABLES)
+    folders = {Path(folder) for folder in (caller.folder, *named) if folder}
+    try:
+        roots = {checkouts.root_of(folder) for folder in folders}
+        folders |= {checkouts.shared_git_folder(root) for root in roots if root}
+    except OSError:
+        return True
+    return any(map(is_denied, folders))
 
 
 def is_denied(folder: Path | str) -> bool:

@@ -205,4 +205,4 @@ def tools(served: ServerSession) -> list[TextTool]:
         bus_inbox: Effect.LOOKS,
         bus_status: Effect.LOOKS,
     }
-    return tool_set(effects)
+    return tool_set(effects, served.attempt)

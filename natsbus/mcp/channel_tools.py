@@ -28,4 +28,4 @@ def tools(served: ServerSession) -> list[TextTool]:
         left = await bus.leave(channels, swarm=swarm)
         return await served.render({"left": left})
 
-    return tool_set({bus_join: Effect.MARKS, bus_leave: Effect.ENDS})
+    return tool_set({bus_join: Effect.MARKS, bus_leave: Effect.ENDS}, served.attempt)

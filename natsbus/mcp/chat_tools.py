@@ -5,7 +5,6 @@ from typing import Annotated
 
 from pydantic import Field, WithJsonSchema
 
-from natsbus.bus import attempts
 from natsbus.bus.channels import chat, membership, swarms
 from natsbus.bus.session import check_wait
 from natsbus.errors import NothingSent, Refused, Unreachable
@@ -76,9 +75,9 @@ def tools(handles: Handles) -> list[TextTool]:
         check_wait(wait_sec)
         try:
             handle = await handles.use(agent, swarm)
-            sent = await chat.send(handle.session.in_attempt(attempts.current()), to, text, str(reply_to or ""), pin)
+            sent = await chat.send(handle.session, to, text, str(reply_to or ""), pin)
         except Unreachable as error:
-            if error.key or attempts.current().repeats:
+            if error.key:
                 raise Unreachable("The bus stopped answering, and the message may have been sent.") from None
             raise NothingSent.unless_known(error) from None
         lines = ["sent", *(one_line(warning) for warning in sent.warnings)]

@@ -62,4 +62,4 @@ def tools(served: ServerSession) -> list[TextTool]:
         bus_waits: Effect.LOOKS,
         bus_thread: Effect.LOOKS,
     }
-    return tool_set(effects)
+    return tool_set(effects, served.attempt)

@@ -6,11 +6,11 @@ out to be resumed gets its old address back, and one Codex process may call the 
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from natsbus.api import Bus
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
@@ -21,7 +21,8 @@ from natsbus.home import arrivals, client_registry
 from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, of_client
-from natsbus.mcp.tool import calling_conversation
+from natsbus.ipc.invocation import Invocation, Lines
+from natsbus.mcp.tool import calling_conversation, request_id
 from natsbus.model.address import Address
 from natsbus.model.records import compact_json
 from natsbus.model.views import View
@@ -37,11 +38,12 @@ class ServerSession:
         home: Home,
         address: str | None,
         started: Callable[[], Awaitable[None]],
-        open_host: Callable[[Home], AbstractAsyncContextManager[Host]],
+        invocation: Invocation,
+        lines: Lines | None,
     ) -> None:
-        self._open_host = open_host
+        self._invocation = invocation
+        self._lines = lines
         self._home = home
-        self._attempt = attempts.current()
         self._address = address
         self._started = started
         self._arrival = arrivals.of_server(home.caller)
@@ -56,10 +58,14 @@ class ServerSession:
         """The one session of a server whose address the user chose."""
         self._greeted = False
 
+    def attempt(self) -> Attempt:
+        """The attempt that the present call is. Only a relay repeats a call."""
+        return self._lines.attempt_of(request_id()) if self._lines else Attempt()
+
     async def host(self) -> Host:
         await self._started()
         if self._host is None:
-            self._host = await self._stack.enter_async_context(self._open_host(self._home))
+            self._host = await self._stack.enter_async_context(self._invocation.host(self._home))
         return self._host
 
     async def bus(self) -> Bus:
@@ -70,7 +76,7 @@ class ServerSession:
             if was_attached and bus.session.presence is None:  # The first heartbeat failed, so no claim would hold.
                 with suppress(Unreachable):  # The call meets the same outage, and knows what to advise.
                     await bus.session.arrive()
-            return Bus(bus.session.in_attempt(attempts.current()))
+            return Bus(bus.session.in_attempt(self.attempt()))
 
     async def _callers_bus(self) -> Bus:
         arrival = arrivals.in_call(self._home, self._arrival, calling_conversation())
@@ -94,7 +100,7 @@ class ServerSession:
             record = identity.record
             if record and record.shares_process and record.folder:  # The server's folder may be another session's.
                 caller = caller._replace(variables={**caller.variables, "AB_CWD": record.folder})
-            session = Session(await self.host(), identity.address, caller=caller, attempt=self._attempt)
+            session = Session(await self.host(), identity.address, caller=caller, attempt=self._invocation.attempt)
             session.of_tenant = record is not None
             self._buses[identity.address] = Bus(session)
         return self._buses[identity.address]

@@ -7,7 +7,6 @@ from typing import Any, cast
 from fastmcp import FastMCP
 from mcp.server.stdio import stdio_server
 
-from natsbus.bus import attempts
 from natsbus.errors import BusError
 from natsbus.ipc.invocation import Lines
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
@@ -83,5 +82,4 @@ async def _arrive(served: ServerSession, remark: Callable[[str], None]) -> None:
     try:
         await served.bus()
     except (BusError, OSError) as error:
-        attempts.move_if_denied(error)
         remark(f"natsbus: {error}")

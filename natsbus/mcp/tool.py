@@ -10,14 +10,14 @@ from enum import Enum
 from typing import Any
 
 from fastmcp import FastMCP
-from fastmcp.server.dependencies import get_context
+from fastmcp.server.dependencies import FastMCPRequestContext, get_context
 from fastmcp.tools import Tool, ToolResult
 from mcp.types import TextContent, ToolAnnotations
 from mcp.types import Tool as Listed
 from pydantic import PrivateAttr, TypeAdapter, ValidationError
 
 from natsbus import __version__
-from natsbus.bus import attempts
+from natsbus.bus.attempts import Attempt
 from natsbus.errors import BusError
 from natsbus.model.text import cut, one_line
 
@@ -50,9 +50,10 @@ class Effect(Enum):
 
 class TextTool(Tool):
     _call: TypeAdapter[Any] = PrivateAttr()
+    _attempt: Callable[[], Attempt] = PrivateAttr()
 
     @classmethod
-    def of(cls, function: Function, effect: Effect) -> "TextTool":
+    def of(cls, function: Function, effect: Effect, attempt: Callable[[], Attempt]) -> "TextTool":
         call: TypeAdapter[Any] = TypeAdapter(function)  # type: ignore[arg-type]
         tool = cls(
             name=function.__name__,
@@ -61,6 +62,7 @@ class TextTool(Tool):
             annotations=effect.annotations,
         )
         tool._call = call
+        tool._attempt = attempt
         return tool
 
     def to_mcp_tool(self, **overrides: Any) -> Listed:
@@ -79,9 +81,8 @@ class TextTool(Tool):
             wait_sec = float(given["wait_sec"])
             until = time.monotonic() + wait_sec
             async with _reporting_progress(wait_sec):
-                return _result(await attempts.resume(lambda: self._call.validate_python(given), until))
+                return _result(await self._attempt().resume(lambda: self._call.validate_python(given), until))
         except (BusError, OSError) as error:
-            attempts.move_if_denied(error)
             return _result(str(error), failed=True)
         except Exception as error:
             log.exception("%s failed", self.name)
@@ -112,16 +113,26 @@ async def _reporting_progress(wait_sec: float) -> AsyncIterator[None]:
         reporting.cancel()
 
 
-def tool_set(effects: dict[Function, Effect]) -> list[TextTool]:
-    return [TextTool.of(function, effect) for function, effect in effects.items()]
+def tool_set(effects: dict[Function, Effect], attempt: Callable[[], Attempt] = Attempt) -> list[TextTool]:
+    """`attempt` gives the attempt that the present call is."""
+    return [TextTool.of(function, effect, attempt) for function, effect in effects.items()]
+
+
+def _request() -> FastMCPRequestContext | None:
+    try:
+        return get_context().request_context
+    except RuntimeError:  # No call is being made.
+        return None
+
+
+def request_id() -> str:
+    request = _request()
+    return (request.request_id if request else None) or ""
 
 
 def calling_conversation() -> str:
     """The client's id of the conversation that makes the present call. Only Codex gives one."""
-    try:
-        request = get_context().request_context
-    except RuntimeError:  # No call is being made.
-        return ""
+    request = _request()
     meta = (request.meta if request else None) or {}
     turn = meta.get("x-codex-turn-metadata")
     conversation = meta.get("sessionId")

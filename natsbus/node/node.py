@@ -18,8 +18,7 @@ from natsbus.errors import BusError, Refused, Unreachable
 from natsbus.home import sleep
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
-from natsbus.ipc.remote_call import Face
-from natsbus.ipc.server import SocketServer
+from natsbus.ipc.server import Face, SocketServer
 from natsbus.model.address import Site
 from natsbus.node import retention
 from natsbus.node.chores import Chores
@@ -65,7 +64,6 @@ class Node:
         self.home = home
         self.files = NodeFiles(home)
         self.host = Host(home)
-        self.host.is_shared = True
         self._server = Server(self.files, binary) if binary else None
         self._guard = Guard(self.files, self.host, binary) if binary else None
         self._http_app = http_app

@@ -4,14 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from subprocess import DEVNULL
 from typing import NamedTuple, TypeVar
 
-from natsbus.bus.attempts import MOST_MESSAGES
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, Refused
-from natsbus.home.detached import own_module
 from natsbus.model import wire
 from natsbus.model.message import Envelope
 from natsbus.search import words
@@ -45,7 +42,6 @@ class Index:
 
     def __init__(self, host: Host) -> None:
         self.path = host.home.path / "index" / "search.db"
-        self._host = host
         self._store = host.store
 
     async def search(self, query: str, where: Filter = _ALL, limit: int = 20, before: int | None = None) -> Matches:
@@ -155,10 +151,6 @@ class Index:
         else:
             await asyncio.to_thread(database.reset, position)
             cursor = 0
-        if self._host.is_shared and end - cursor > MOST_MESSAGES:
-            await _catch_up_elsewhere(self._host)
-            position = await asyncio.to_thread(database.position)
-            cursor = position.cursor if position else 0
         return await self._add(database, cursor, end)
 
     async def _add(self, database: Database, cursor: int, end: int) -> int:
@@ -186,18 +178,6 @@ def excerpted(message: Envelope, query: str) -> Envelope:
 def _is_worth_keeping(position: Position, end: int, stored_count: int) -> bool:
     mostly_deleted = position.size > 2 * stored_count + _SPARE
     return position.cursor <= end and not mostly_deleted
-
-
-async def _catch_up_elsewhere(host: Host) -> None:
-    """Leave a long stretch to a process of its own. If that fails, the caller meets the same fault and reports it."""
-    variables = host.home.caller.child_variables(NATSBUS_HOME=str(host.home.path))
-    command = own_module("natsbus", "reindex")
-    process = await asyncio.create_subprocess_exec(*command, env=variables, stdin=DEVNULL, stderr=DEVNULL)
-    try:
-        await process.wait()
-    finally:
-        if process.returncode is None:
-            process.kill()
 
 
 async def keep_fresh(host: Host) -> None:

@@ -13,7 +13,6 @@ from typing import Annotated
 
 import typer
 
-from natsbus.bus import attempts
 from natsbus.cli.common import As, callers_home
 from natsbus.cli.output import invocation, remark
 from natsbus.errors import BusError
@@ -36,12 +35,12 @@ async def mcp(
     if home.caller.variable("NATSBUS_JOB"):
         # A job's agent reads the project's files, and with their --as it would take a live session's mail.
         as_ = None
-    lines = invocation().lines(home)
+    lines = invocation().lines()
 
     # The node starts in a thread while fastmcp is imported. A first download of the server then delays no handshake.
     starter = threading.Thread(target=copy_context().run, args=(_start_bus, home), daemon=True)
     # A server that carries on for another leaves the bus down, or it would undo `natsbus down`.
-    if not (invocation().in_node or attempts.current().repeats or home.caller.variable("NATSBUS_URL")):
+    if not (invocation().in_node or invocation().attempt.repeats or home.caller.variable("NATSBUS_URL")):
         starter.start()
 
     async def started() -> None:
@@ -53,7 +52,7 @@ async def mcp(
     from natsbus.mcp.server_session import ServerSession
     from natsbus.mcp.stdio import serve
 
-    served = ServerSession(home, as_, started, invocation().host)
+    served = ServerSession(home, as_, started, invocation(), lines)
     if await invocation().until_signal(serve(served, tool_sets, lines, remark)):
         # A thread is blocked on standard input, and it would keep the process alive through an ordinary exit.
         os._exit(0)
@@ -80,9 +79,9 @@ def _start_bus(home: Home) -> None:
 
 async def fallback_server() -> None:
     """Serve the relay whose socket is standard input, as the node would."""
-    from natsbus.cli.served import serve
+    from natsbus.cli.served import plan
     from natsbus.ipc.server import SocketServer
 
-    server = SocketServer(callers_home(), serve, in_node=False)
+    server = SocketServer(callers_home(), plan, in_node=False)
     await server.serve(*await asyncio.open_unix_connection(sock=socket.socket(fileno=0)))
     os._exit(0)  # The relay may be waiting, and the interpreter's teardown takes a while.

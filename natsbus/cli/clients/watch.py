@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from natsbus.bus import attempts
 from natsbus.bus.mail.rows import wake_lines
 from natsbus.cli.common import As, callers_home, stoppable
 from natsbus.cli.output import invocation, remark
@@ -17,6 +16,7 @@ from natsbus.clients.waking.command import WakeCommand
 from natsbus.clients.waking.process import prints_to_file
 from natsbus.clients.waking.standby import LINE
 from natsbus.clients.waking.watch import Watch, surrounding_app
+from natsbus.errors import Misused
 from natsbus.home.folder import Home
 from natsbus.model.address import Address
 from natsbus.model.presence import DEAF_TO_WATCH
@@ -48,12 +48,11 @@ async def watch(
     if agent and "/" not in agent and not as_:
         handle = agent
     if swarm and not handle:
-        raise typer.BadParameter("--swarm goes with --agent HANDLE.")
+        raise Misused("--swarm goes with --agent HANDLE.")
 
     hand_over: Callable[[Address, list[dict[str, Any]]], Awaitable[None]]
     kind: str | None
     if command is not None:
-        invocation().needs_own_process()  # The program gets the caller's folder and streams.
         kind = "exec"
         hand_over = WakeCommand(home.caller, command).run
     else:
@@ -74,7 +73,7 @@ async def watch(
             hand_over=hand_over,
             on_replaced=lambda address: remark(f"Another listener has taken over {address}."),
         )
-        await stoppable(attempts.resume(partial(listening.run, until), until))
+        await stoppable(invocation().attempt.resume(partial(listening.run, until), until))
 
 
 async def _route(home: Home, follow: bool) -> str | None:

@@ -93,7 +93,7 @@ def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
     served.prepare()
     gc.freeze()  # A collection that walked all that is imported would hold up every caller.
     sys.setswitchinterval(0.0005)  # Callers would wait ten times as long at each step while a thread is busy.
-    asyncio.run(Node(home, binary, http_app, services(), companions(), cleaners(), served.serve).run(on_ready))
+    asyncio.run(Node(home, binary, http_app, services(), companions(), cleaners(), served.plan).run(on_ready))
 
 
 def _report(home: Home, started: bool, as_json: bool) -> None:

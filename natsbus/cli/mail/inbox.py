@@ -1,5 +1,6 @@
 """Reading, answering and closing mail, and waits."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Annotated
@@ -7,7 +8,6 @@ from typing import Annotated
 import typer
 
 from natsbus.api import Bus
-from natsbus.bus import attempts
 from natsbus.bus.mail import reading
 from natsbus.bus.session import check_wait
 from natsbus.cli import render
@@ -26,6 +26,7 @@ from natsbus.cli.common import (
     text_of,
 )
 from natsbus.cli.output import at_terminal, invocation, print_json, print_json_with_list, remark, say, table
+from natsbus.errors import Misused
 from natsbus.model.terms import OUTCOMES
 from natsbus.model.times import duration
 from natsbus.model.views import Listing, Message
@@ -48,21 +49,18 @@ async def inbox(
         async with looking(as_) as bus:
             return await bus.inbox(all_sessions=all_sessions, unread_only=unread, wait_sec=left_sec, limit=limit)
 
-    found = await attempts.resume(look, until)
-    render.listing(found, as_json, "No open mail.")
+    found = await invocation().attempt.resume(look, until)
+    await asyncio.to_thread(render.listing, found, as_json, "No open mail.")
     if found.waits and not as_json and at_terminal():
         say("\nYou wait for:")
-        render.waits(found.waits)
+        await asyncio.to_thread(render.waits, found.waits)
 
 
 async def read(message_id: Id, as_: As = None, as_json: Json = False) -> None:
     """Show a whole message and mark it read. This claims a shared delegation."""
     async with acting(as_) as bus:
         message = await bus.read(message_id)
-    if as_json:
-        print_json(message)
-    else:
-        render.message(message)
+    await asyncio.to_thread(print_json if as_json else render.message, message)
 
 
 async def reply(
@@ -81,7 +79,7 @@ async def reply(
     """Answer a message. With no flag, a reply to an open delegation is a question."""
     question = question or bool(choices)
     if question + result + (hand_to is not None) > 1:
-        raise typer.BadParameter("give --question or --result, not both, and neither with --hand-to.")
+        raise Misused("Give --question or --result, not both, and neither with --hand-to.")
     summary = await text_of(text)
     async with sending(as_, key) as bus:
         if result:
@@ -109,7 +107,7 @@ async def close(
 ) -> None:
     """Close messages or waits (also: ack)."""
     if not identifier and task_id is None and not notices:
-        raise typer.BadParameter("give the ID of a message or a wait, or --notices.")
+        raise Misused("Give the ID of a message or a wait, or --notices.")
     note = await text_of(note)
     which = identifier[0] if identifier and len(identifier) == 1 else identifier or None
     async with acting(as_) as bus:

@@ -1,6 +1,5 @@
 """`natsbus search`."""
 
-import os
 from datetime import datetime
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from natsbus.cli.common import As, Json, on_host
 from natsbus.cli.output import print_json, remark, table
 from natsbus.home.identity import identify
 from natsbus.search import Filter
-from natsbus.search.index import MAX_LIMIT, Index
+from natsbus.search.index import MAX_LIMIT
 from natsbus.search.results import Found, Hit, find
 
 
@@ -57,9 +56,3 @@ def _cells(hit: Hit) -> tuple[str, ...]:
         sender += " (a person)"
     text = " ".join(hit.summary.split()) if hit.summary else f"({hit.note})"
     return hit.id, f"{sent:%F %H:%M}", sender, hit.to or "you", text
-
-
-def reindex() -> None:
-    """Bring the search index up to date. The node starts this for a stretch that is too long for itself."""
-    os.nice(10)
-    on_host(lambda host: Index(host).catch_up())

@@ -8,7 +8,7 @@ import typer
 from natsbus.cli import render
 from natsbus.cli.common import As, Choices, Json, Text, sending, text_of
 from natsbus.cli.mail.waits import wait_and_exit
-from natsbus.cli.output import invocation
+from natsbus.errors import Misused
 from natsbus.home.attachments import attach
 from natsbus.model.terms import JOB_TYPES, KINDS, PRIORITIES, TYPES
 from natsbus.model.times import duration
@@ -67,14 +67,11 @@ async def send(
     as_json: Json = False,
 ) -> None:
     """Send a message. A bug or request to a project that allows it becomes a job."""
-    # Only the caller can open a file such as /dev/fd/63, and a repeat of `--wait` would print its receipt twice.
-    if context_file or wait is not None:
-        invocation().needs_own_process()
     summary = await text_of(text)
     files = [attach(path, str(path)) for path in context_file or ()]
     wait_sec = None if wait is None else duration(wait)
     if wait is not None and kind is not None and KINDS.parse(kind) != "delegation":
-        raise typer.BadParameter("--wait waits for a task, and a notice is none. Leave out --kind.")
+        raise Misused("--wait waits for a task, and a notice is none. Leave out --kind.")
     wishes = {"model": model, "timeout_min": timeout, "test": test}
     job: dict[str, Any] = {name: wish for name, wish in wishes.items() if wish is not None}
     if job or TYPES.get(type_) in JOB_TYPES:

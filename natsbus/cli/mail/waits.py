@@ -1,5 +1,6 @@
 """The delegator's commands: listing tasks, waiting for them, and cancelling them."""
 
+import asyncio
 import math
 import time
 from collections.abc import Sequence
@@ -9,7 +10,6 @@ from typing import Annotated, NoReturn
 import typer
 
 from natsbus.api import Bus
-from natsbus.bus import attempts
 from natsbus.bus.mail import awaiting
 from natsbus.bus.tasks import views
 from natsbus.cli import render
@@ -34,7 +34,7 @@ async def waits(
     if as_json:
         print_json(found)
     else:
-        render.waits(found.waits, "No waits.")
+        await asyncio.to_thread(render.waits, found.waits, "No waits.")
         render.warnings(found.warnings)
 
 
@@ -88,7 +88,7 @@ async def wait_and_exit(
         return waited.outcome
 
     try:
-        outcome = await attempts.resume(connect_and_wait, until)
+        outcome = await invocation().attempt.resume(connect_and_wait, until)
     except Unreachable as error:
         raise Unreachable(f"{error} The tasks stand. Wait again with: natsbus wait {' '.join(tasks)}") from None
     raise typer.Exit(EXIT_CODES[outcome])

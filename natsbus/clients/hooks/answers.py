@@ -97,7 +97,11 @@ class Answer:
             return []
         edited = tool_calls.edited_files(self._call.payload, folder)
         covered = []
-        for repository, files in Repository.grouping(self._call.home, edited, self._call.identity.workspace or folder):
+        try:
+            groups = Repository.grouping(self._call.home, edited, self._call.identity.workspace or folder)
+        except PermissionError:  # The file is in another repository, which the node may not read.
+            return []
+        for repository, files in groups:
             covered += await leases.of_others(self._session.host, self._session.me, repository, files)
         return wording.reserved(covered)
 

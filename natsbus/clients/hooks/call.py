@@ -62,13 +62,7 @@ class Call(NamedTuple):
     async def read(cls, invocation: Invocation) -> "Call | None":
         """None for the end of a conversation that its session has left behind."""
         caller = invocation.caller
-        try:
-            pairs, words = gnu_getopt(
-                invocation.arguments[1:], "", ["client=", "tmux", "tmux-if-empty", "as=", "home=", "worker"]
-            )
-        except GetoptError as error:
-            raise Refused(f"{error}. See `natsbus hook --help`.") from None
-        flags = dict(pairs)
+        flags, words = parse_flags(invocation.arguments[1:])
         payload = _payload(await invocation.read_hook_input())
         event = EVENTS.parse(" ".join(words))
         client = CLIENTS[_CLIENTS_WITH_HOOKS.parse(flags.get("--client", DEFAULT_CLIENT.name))]
@@ -153,6 +147,15 @@ class Call(NamedTuple):
     @property
     def headless(self) -> bool:
         return self.client.is_headless(self.home.caller)
+
+
+def parse_flags(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The flags, and the other words."""
+    try:
+        pairs, words = gnu_getopt(arguments, "", ["client=", "tmux", "tmux-if-empty", "as=", "home=", "worker"])
+    except GetoptError as error:
+        raise Refused(f"{error}. See `natsbus hook --help`.") from None
+    return dict(pairs), words
 
 
 def _arrival(client: Client, caller: Caller, payload: dict[str, Any]) -> Arrival | None:

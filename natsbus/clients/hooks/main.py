@@ -9,7 +9,6 @@ import os
 from contextlib import suppress
 from typing import NoReturn
 
-from natsbus.bus import attempts
 from natsbus.clients.hooks.call import USAGE, Call
 from natsbus.errors import BusError
 from natsbus.ipc.call import Call as Start
@@ -33,7 +32,6 @@ async def run_hook(invocation: Invocation) -> int:
     try:
         return await _run(invocation)
     except Exception as error:
-        attempts.move_if_denied(error)
         cause = str(error) if isinstance(error, BusError | OSError) else f"unexpected {error!r}"
         with suppress(OSError):
             invocation.write_error(f"natsbus: {printable(cause)}\n")

@@ -24,7 +24,7 @@ def node_would_run(arguments):
     if os.environ.get("NATSBUS_DIRECT") or not arguments:
         return False
     if {"--help", "--context-file", "--exec"} & set(arguments) or (arguments[0] == "send" and "--wait" in arguments):
-        return False  # The node hands these back.
+        return False  # The node declines these.
     listening = os.path.exists(os.environ.get("NATSBUS_HOME", "") + "/node/socket")  # noqa: PTH110
     return arguments[0] == "mcp" or (listening and arguments[0] in COMMANDS)
 
