@@ -8,6 +8,7 @@ import pytest
 
 from natsbus.home.links import Link, Links
 from natsbus.home.settings import Settings
+from natsbus.model.link_state import Tuning
 from natsbus.node import login_unit
 from natsbus.node.server.config import server_config
 
@@ -17,9 +18,8 @@ HOME = Path("/home/you/.natsbus")
 
 def configuration(host, peer, listen):
     link = Link(peer, "mini.local:7422", listen, "LINK-PASSWORD", "", "", "")
-    return server_config(
-        host, Settings(port=9422), "TOKEN", HOME / "store", HOME / "node", Links(host, "laptop", (link,))
-    )
+    links = Links(host, "laptop", (link,))
+    return server_config(host, Settings(port=9422), "TOKEN", HOME / "store", HOME / "node", links, Tuning())
 
 
 def unit(write, *more):

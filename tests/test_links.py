@@ -15,7 +15,6 @@ from natsbus import Attachment, NotFound, Refused
 from natsbus.home.links import read_links
 from natsbus.node.links import pairing
 from natsbus.node.links.certificates import issue
-from natsbus.node.server.patience import set_patience
 from tests.hosts import another_host, link, until_contact
 from tests.rig import PATIENCE, free_port, line, session_of, texts, until, woken
 
@@ -279,7 +278,7 @@ async def test_a_leaf_cannot_manage_the_hub_or_write_as_it(rig, kai, leaf_dials,
     jetstream = (await rig.plain()).jetstream()
     if was_busy:  # A busy link makes both servers reload their configuration, permissions included.
         for one in (rig, pair.mini):
-            set_patience(one.files, patient=True)
+            one.files.server.signal(signal.SIGHUP)
             await until(lambda one=one: "Reloaded server configuration" in one.files.server_log.read_text())
     await kai.watch(0)
     store = kai.session.host.store
@@ -359,7 +358,9 @@ async def test_copying_leaves_out_no_mail_on_a_host_whose_oldest_mail_is_gone(pa
     await has(alita, "later, from here", "the first from there")
 
 
-async def test_a_link_comes_back_although_its_server_has_given_up_dialling(pair, alita):
+async def test_a_link_comes_back_although_its_server_has_given_up_dialling_and_a_new_node_keeps_that_server(
+    pair, alita
+):
     """The server gives up for good if a connection is reset just as its TLS handshake ends."""
     crew = await pair.mini.bus("kai/crewmoor")
     await pair.cut()
@@ -374,3 +375,14 @@ async def test_a_link_comes_back_although_its_server_has_given_up_dialling(pair,
     await pair.mend()
     await has(crew, "queued")
     assert files.server.pid() == server
+
+    # The next node takes the server as it is, and does not even make it reload.
+    reloads = files.server_log.read_text().count("Reloaded server configuration")
+    files.node.signal(signal.SIGKILL)
+    await until(lambda: not files.node.held())
+    await pair.hub.up()
+    await alita.send("kai@mini/crewmoor", "after the restart")
+    await has(crew, "queued", "after the restart")
+    await pair.until(reachable=True)
+    assert files.server.pid() == server
+    assert files.server_log.read_text().count("Reloaded server configuration") == reloads

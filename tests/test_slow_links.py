@@ -1,7 +1,7 @@
 """A link whose transfer takes longer than the server would wait. `benchmarks/slow_links.py` measures the speed."""
 
 import asyncio
-import time
+import signal
 
 import pytest
 
@@ -23,7 +23,7 @@ async def test_a_busy_link_is_kept_and_counts_as_reachable_until_it_dies(rig, le
     kai = await pair.mini.bus("kai/x")
     await alita.send(kai.address, "first")
     await until(lambda: texts(kai))
-    await until(lambda: pair.relay.connections >= 2)  # the link and its sideline
+    await until(lambda: pair.relay.connections >= 2)  # the link and its probe connection
     connections = pair.relay.connections
     pair.relay.bytes_per_sec = BYTES_PER_SEC
     pair.relay.delay_sec = 0.2
@@ -45,9 +45,17 @@ async def test_a_busy_link_is_kept_and_counts_as_reachable_until_it_dies(rig, le
     assert looks.count(False) <= len(looks) / 10  # A starved node misses a beat now and then.
 
     await alita.send(kai.address, "interrupted", files=[file])
-    await asyncio.sleep(3)
+    await until(lambda: not has_short_timeout(rig))
     pair.relay.swallow()
-    died = time.monotonic()
     await pair.until(reachable=False)
-    assert time.monotonic() - died < PATIENCE / 3
-    await until(lambda: all("ping_max: 2\n" in one.files.server_config.read_text() for one in (rig, pair.mini)))
+
+    server = rig.files.server.pid()
+    rig.files.node.signal(signal.SIGKILL)
+    await until(lambda: not rig.files.node.held())
+    await rig.up()
+    await until(lambda: has_short_timeout(rig) and has_short_timeout(pair.mini))
+    assert rig.files.server.pid() == server
+
+
+def has_short_timeout(rig):
+    return "ping_max: 2\n" in rig.files.server_config.read_text()

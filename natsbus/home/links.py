@@ -41,6 +41,10 @@ class Links(NamedTuple):
     def leaf(self) -> bool:
         return self.host != self.hub
 
+    def leaf_of(self, link: Link) -> str:
+        """The host after which a link is named."""
+        return self.host if self.leaf else link.peer
+
     def to(self, peer: str) -> Link | None:
         return next((link for link in self.links if link.peer == peer), None)
 

@@ -23,6 +23,7 @@ class NodeFiles:
         self.node_log = folder / "node.log"
         self.server_log = folder / "server.log"
         self.server_config = folder / "server.conf"
+        self.server_tuning = folder / "server-tuning.json"
         self.store = home.path / "store"
         self.hub_file = self.store / "HUB"
         self.closed_before = folder / "closed-before"

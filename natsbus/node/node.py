@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import shutil
 import signal
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -30,7 +29,6 @@ from natsbus.node.links.keeper import LinkKeeper
 from natsbus.node.links.rehoming import needs_rehoming, rehome
 from natsbus.node.links.reporter import keep_reporting
 from natsbus.node.renewal import Renewal
-from natsbus.node.server.config import client_url, server_config, tls_files
 from natsbus.node.server.process import Server
 from natsbus.store import layout
 from natsbus.store.store import Store
@@ -175,7 +173,8 @@ class Node:
         duties: list[Duty] = [Chores(host).run, Overseer(host).run]
         duties += [partial(service, host) for service in self._services]
         if site.linked:
-            duties.append(lambda: LinkKeeper(host).run())  # After a fault, a new keeper starts from a clean state.
+            # After a fault, a new keeper starts from a clean state.
+            duties.append(lambda: LinkKeeper(host, self._server).run())
             duties.append(partial(keep_reporting, host))
         if self._guard:
             duties.append(self._guard.ask_late_hosts)
@@ -186,25 +185,13 @@ class Node:
     async def _run_server(self, server: Server, site: Site, links: Links) -> str:
         """Have the server running with these links, and give the URL for its clients."""
         files = self.files
-        port = self.home.settings.port
-        token = files.secret("token")
         if needs_rehoming(files, site):
             await server.stop()
             await rehome(files, server.binary, site)
         if files.stored_hub() != site.hub or self.home.chosen_host() != site.host:
             write_file(files.hub_file, site.hub)
             write_file(self.home.host_file, f"{site.host}\n")
-        config = server_config(site.host, self.home.settings, token, files.store, files.folder, links)
-        if not server.runs_with(config):
-            await server.stop()
-            shutil.rmtree(files.folder / "tls", ignore_errors=True)
-            for path, pem in tls_files(links, files.folder).items():
-                write_file(path, pem)
-            if read_text(files.server_config) != config:
-                # Clients read the store's settings as they connect, so keep them out until those are new.
-                self.home.url_file.unlink(missing_ok=True)
-            server.start(config, port)
-        return client_url(port, token, links)
+        return await server.run_with(site.host, links)
 
     async def _open_store(self, url: str, site: Site) -> None:
         """Create or update the streams, and only then tell clients where the server is."""

@@ -7,7 +7,6 @@ changes this, but a heartbeat from this host counts as much as one of those that
 
 import json
 from contextlib import suppress
-from functools import partial
 
 from nats.aio.msg import Msg
 
@@ -15,29 +14,29 @@ from natsbus.store.connection import Connection
 
 
 class Feeds:
-    """The subjects on which this host's streams receive what they copy."""
+    """The subjects on which this host's streams receive what they copy from one neighbour."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, neighbour: str, leaf: str) -> None:
         self._connection = connection
-        self._subjects: dict[str, dict[tuple[str, str], str]] = {}
-        """For each neighbour, the subject of each stream and filter."""
+        self._neighbour = neighbour
+        self._leaf = leaf
+        self._subjects: dict[tuple[str, str], str] = {}
+        """The subject of each stream and filter."""
 
-    async def learn(self, neighbour: str, leaf: str) -> None:
-        """Listen to the server as it sets up its sources from a neighbour, since it names each subject only then."""
-        self._subjects[neighbour] = {}
-        requests = f"$JS.{neighbour}.API.CONSUMER.CREATE.>"
-        await self._connection.subscribe(requests, partial(self._note, neighbour, leaf))
+    async def learn(self) -> None:
+        """Listen to the server as it sets up its sources, since it names each subject only then."""
+        await self._connection.subscribe(f"$JS.{self._neighbour}.API.CONSUMER.CREATE.>", self._note)
 
-    async def _note(self, neighbour: str, leaf: str, request: Msg) -> None:
+    async def _note(self, request: Msg) -> None:
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # Any client may publish here.
             asked = json.loads(request.data)
             config = asked["config"]
             subject = config["deliver_subject"]
-            if subject.startswith(f"feed.{leaf}.") and subject.split() == [subject]:
-                self._subjects[neighbour][asked["stream_name"], config["filter_subject"]] = subject
+            if subject.startswith(f"feed.{self._leaf}.") and subject.split() == [subject]:
+                self._subjects[asked["stream_name"], config["filter_subject"]] = subject
 
-    async def keep_alive(self, neighbour: str) -> None:
-        """Give each source from the neighbour a heartbeat."""
+    async def keep_alive(self) -> None:
+        """Give each source a heartbeat."""
         client = await self._connection.ready()
-        for subject in list(self._subjects.get(neighbour, {}).values()):
+        for subject in list(self._subjects.values()):
             await client.send_heartbeat(subject)

@@ -24,6 +24,11 @@ Source = dict[str, Any]
 """One entry of a stream's `sources`, as JetStream spells it."""
 
 
+def request_subject(verb: str, leaf: str, peer: str) -> str:
+    """Where a node asks its neighbour. It names the link by its leaf, so that the hub can keep each leaf to its own."""
+    return f"link.{verb}.{leaf}.{peer}"
+
+
 class Forbidden(NamedTuple):
     """The subjects that may not cross one link."""
 

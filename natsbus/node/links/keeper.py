@@ -4,7 +4,8 @@ import asyncio
 import json
 import logging
 import time
-from contextlib import aclosing
+from contextlib import aclosing, closing
+from functools import partial
 from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
@@ -15,12 +16,14 @@ from natsbus.home.links import Link, read_links, write_links
 from natsbus.home.room import room
 from natsbus.model import records
 from natsbus.model.inbox import Mark
+from natsbus.model.link_state import Status, tuning
 from natsbus.model.links import CONTACT_SEC, Contact
 from natsbus.model.sleep import Sleep
 from natsbus.node.files import NodeFiles
-from natsbus.node.links.busy import BusyLinks
-from natsbus.node.links.redialling import keep_redialling
+from natsbus.node.links.neighbour import ANSWER_SEC, Neighbour
 from natsbus.node.links.resuming import Place, place, start_after
+from natsbus.node.server.config import tls_paths
+from natsbus.node.server.process import Server
 from natsbus.store import sources
 from natsbus.store.connection import Connection
 from natsbus.store.sources import Route
@@ -30,7 +33,6 @@ log = logging.getLogger(__name__)
 
 _PING_SEC = 0.5
 _RETRY_SEC = 0.15
-_PONG_SEC = 1.5
 _CHECK_SEC = 3
 _DRIFT_SEC = 2
 _SLEEPS_TOLD = 16
@@ -53,12 +55,13 @@ class Pong(NamedTuple):
 
 
 class LinkKeeper:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, server: Server | None) -> None:
         self._host = host
+        self._server = server
         self._site = host.site
         self._links = read_links(host.home)
         self._connection = Connection(host.home.url, f"link.r.{self._site.host}")
-        self._busy = BusyLinks(NodeFiles(host.home), self._links, self._connection, self._pong_for)
+        self._neighbours = {link.peer: self._neighbour(link) for link in self._links.links}
         self._began = time.time()
         self._serving = 0
         """The generation of the connection on which this host answers its neighbours."""
@@ -73,7 +76,13 @@ class LinkKeeper:
         self._changing = asyncio.Lock()
         self._checked: dict[str, float] = {}
         """For each neighbour, when the copying from it was last checked for a stall."""
-        self._redialling: dict[str, asyncio.Task[None]] = {}
+
+    def _neighbour(self, link: Link) -> Neighbour:
+        # Starting the count afresh would change the server's configuration, and so drop a link that works.
+        redials = self._server.tuning.redials.get(link.peer, 0) if self._server else 0
+        tls = tls_paths(link, self._host.home.node_dir)
+        own_pong = partial(self._pong_for, link.peer)
+        return Neighbour(link, self._links.leaf_of(link), tls, self._connection, own_pong, redials)
 
     async def run(self) -> None:
         """Take up where the last keeper stopped, and then ping each neighbour until cancelled."""
@@ -86,9 +95,8 @@ class LinkKeeper:
             await self._copy_along({origin: Route(*route) for origin, route in saved_routes.items()})
             await self._forget_removed(known.keys() - self._contacts.keys())
             await self._restore_closed()
-            group.create_task(self._busy.run())
-            for link in self._links.links:
-                group.create_task(self._keep_pinging(link, group))
+            for peer, neighbour in self._neighbours.items():
+                group.create_task(self._keep_pinging(peer, neighbour))
             await asyncio.Future()
 
     def _first_contacts(self, known: dict[str, Contact]) -> dict[str, Contact]:
@@ -125,13 +133,15 @@ class LinkKeeper:
         if self._serving != self._connection.generation:
             self._serving = self._connection.generation
             self._starts = {}
-            await self._busy.subscribe()
+            for neighbour in self._neighbours.values():
+                await neighbour.feeds.learn()
             await self._connection.answer(f"link.ping.*.{self._site.host}", self._answer_ping)
             await self._connection.answer(f"link.start.*.{self._site.host}", self._answer_start)
 
     async def _answer_ping(self, subject: str, their_pong: bytes) -> bytes:
         asker = self._site.hub if self._links.leaf else subject.split(".")[2]
-        self._busy.hear(asker, their_pong)
+        if their_pong and asker in self._neighbours:
+            self._neighbours[asker].hear_probe(their_pong)
         return self._pong_for(asker)
 
     def _pong_for(self, asker: str) -> bytes:
@@ -151,39 +161,24 @@ class LinkKeeper:
 
     # Asking the neighbours.
 
-    async def _ask(self, verb: str, peer: str, question: bytes = b"") -> bytes | None:
-        """Give a neighbour's answer. It is empty if the link is down, and None if the answer is late."""
-        # The subject names the link by its leaf, so that the hub can keep each leaf to its own link.
-        return await self._connection.ask(f"link.{verb}.{self._leaf(peer)}.{peer}", question, _PONG_SEC)
+    async def _keep_pinging(self, peer: str, neighbour: Neighbour) -> None:
+        with closing(neighbour):
+            while True:
+                await self._serve()
+                sent = time.time()
+                answer = await neighbour.ping()
+                self._tune_server()
+                if not neighbour.state.served:  # The link is lost, and not just slow, so the copying must start again.
+                    self._starts.pop(peer, None)
+                pong = records.load(Pong, json.loads(answer), contacts=Contact) if answer else None
+                async with self._changing:
+                    await self._note(peer, pong, sent, busy=neighbour.state.status is Status.BUSY)
+                await asyncio.sleep(_PING_SEC if pong else _RETRY_SEC)
 
-    def _leaf(self, peer: str) -> str:
-        return self._site.host if self._links.leaf else peer
-
-    async def _keep_pinging(self, link: Link, group: asyncio.TaskGroup) -> None:
-        peer = link.peer
-        while True:
-            await self._serve()
-            sent = time.time()
-            answer = await self._ask("ping", peer)
-            self._mind_dialling(link, group, is_down=answer == b"")
-            stand_in = self._busy.stand_in(peer, answer)
-            answer = stand_in or answer
-            pong = None
-            if answer:
-                pong = records.load(Pong, json.loads(answer), contacts=Contact)
-            elif answer is not None:  # The link is down, and not just slow, so the copying must be set up again.
-                self._starts.pop(peer, None)
-            async with self._changing:
-                await self._note(peer, pong, sent, busy=bool(stand_in))
-            await asyncio.sleep(_PING_SEC if pong else _RETRY_SEC)
-
-    def _mind_dialling(self, link: Link, group: asyncio.TaskGroup, is_down: bool) -> None:
-        peer = link.peer
-        if peer in self._redialling and not is_down:
-            self._redialling.pop(peer).cancel()
-        elif peer not in self._redialling and is_down and not link.listen:
-            redialling = keep_redialling(NodeFiles(self._host.home), link, self._leaf(peer))
-            self._redialling[peer] = group.create_task(redialling)
+    def _tune_server(self) -> None:
+        if self._server:
+            states = {peer: neighbour.state for peer, neighbour in self._neighbours.items()}
+            self._server.tune(tuning(states, time.monotonic()))
 
     async def _note(self, peer: str, pong: Pong | None, sent: float, busy: bool) -> None:
         """Act on a neighbour's answer to a ping, or on the lack of one. The copying on a `busy` link is left alone."""
@@ -196,7 +191,7 @@ class LinkKeeper:
             self._contacts[peer] = before._replace(reachable=False, fault=_USED)
         else:
             offset = before.offset
-            if now - sent < _PONG_SEC:  # A slow answer, as across a sleep, says little about the other clock.
+            if now - sent < ANSWER_SEC:  # A slow answer, as across a sleep, says little about the other clock.
                 offset = (sent + now) / 2 - pong.time
             contact = Contact(peer, reachable=True, last_seen=now, offset=offset, sleeps=pong.sleeps)
             self._contacts[peer] = contact
@@ -275,7 +270,7 @@ class LinkKeeper:
         origins = set(self._contacts) if self._links.leaf else {peer}
         for origin in origins - routes.keys():
             ours = await place(self._host, origin)
-            answer = await self._ask("start", peer, json.dumps(ours).encode())
+            answer = await self._neighbours[peer].ask("start", json.dumps(ours).encode())
             after = json.loads(answer) if answer else None
             if after is not None:
                 routes[origin] = Route(peer, stream, after)

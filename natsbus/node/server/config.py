@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from natsbus.home.links import Link, Links
 from natsbus.home.settings import Settings
+from natsbus.model.link_state import Tuning
 from natsbus.model.message import MAX_PAYLOAD
 from natsbus.store.layout import mapping
 from natsbus.store.sources import forbidden
@@ -30,7 +31,10 @@ def client_url(port: int, token: str, links: Links) -> str:
     return f"nats://{token}@127.0.0.1:{port}"
 
 
-def server_config(host: str, settings: Settings, token: str, store: Path, folder: Path, links: Links) -> str:
+def server_config(
+    host: str, settings: Settings, token: str, store: Path, folder: Path, links: Links, tuning: Tuning
+) -> str:
+    ping_max = BUSY_SEC // PING_SEC if tuning.long_timeout else PING_MAX
     public, stored = mapping(host)
     return f"""\
 # Written by `natsbus up`, which overwrites any change.
@@ -46,7 +50,7 @@ max_payload: {MAX_PAYLOAD}
 
 # A dead connection is dropped in seconds, where the default takes minutes.
 ping_interval: "{PING_SEC}s"
-ping_max: {PING_MAX}
+ping_max: {ping_max}
 
 log_file: {text(folder / "server.log")}
 logfile_size_limit: 5MB
@@ -66,7 +70,7 @@ jetstream {{
 
 # What a plain client publishes on a public subject is stored like any other mail.
 mappings {{ {text(public)}: {text(stored)} }}
-{_leafnodes(links, folder)}"""
+{_leafnodes(links, folder, tuning)}"""
 
 
 def scratch_config(port: int, token: str, store: Path) -> str:
@@ -162,14 +166,14 @@ def _tls(link: Link, folder: Path) -> str:
     return _block("tls", *lines)
 
 
-def _leafnodes(links: Links, folder: Path) -> str:
+def _leafnodes(links: Links, folder: Path, tuning: Tuning) -> str:
     if not links.links:
         return ""
     lines = ["# A large message can take minutes to write on a slow link.", f'write_deadline: "{BUSY_SEC}s"']
     listening = [link for link in links.links if link.listen]
     if listening:
         lines += _listener(links, listening[0], folder)
-    remotes = [_remote(links, link, folder) for link in links.links if not link.listen]
+    remotes = [_remote(links, link, folder, tuning) for link in links.links if not link.listen]
     if remotes:
         lines += ['reconnect: "400ms"', _block("remotes:", *remotes, brackets="[]")]
     return "\n" + _block("leafnodes", *lines) + "\n"
@@ -189,15 +193,14 @@ def _listener(links: Links, link: Link, folder: Path) -> list[str]:
     return lines
 
 
-def remote_url(link: Link, leaf: str) -> str:
-    """What the server dials. The user is named after the leaf, whichever side dials."""
-    return f"tls://link-{leaf}:{link.password}@{link.address}"
-
-
-def _remote(links: Links, link: Link, folder: Path) -> str:
-    """The block for a link that this host dials."""
-    leaf = links.host if links.leaf else link.peer
-    lines = [f"url: {text(remote_url(link, leaf))}", _tls(link, folder)]
+def _remote(links: Links, link: Link, folder: Path, tuning: Tuning) -> str:
+    """The block for a link that this host dials. The user is named after the leaf, whichever side dials."""
+    leaf = links.leaf_of(link)
+    url = f"tls://link-{leaf}:{link.password}@{link.address}"
+    if link.peer in tuning.redials:
+        # The server knows a remote by its URL, and dials a new one at a reload. The path means nothing else.
+        url += f"/{tuning.redials[link.peer]}"
+    lines = [f"url: {text(url)}", _tls(link, folder)]
     if not links.leaf:
         to_leaf, from_leaf = _forbidden(links, leaf)
         lines += [

@@ -1,17 +1,25 @@
 """Running nats-server. It outlives a node that is killed, and the next node adopts it."""
 
 import asyncio
+import json
 import logging
+import shutil
+import signal
 import socket
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from natsbus.errors import Refused
 from natsbus.home.detached import start_detached
 from natsbus.home.folder import read_text, write_file
+from natsbus.home.links import Links
 from natsbus.home.pidfile import PidFile
+from natsbus.model.link_state import Tuning
 from natsbus.node.files import NodeFiles
+from natsbus.node.server.config import client_url, server_config, tls_files
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +57,11 @@ def spawn(
 
 
 class Server:
+    _config_for: Callable[[Tuning], str]
+
     def __init__(self, files: NodeFiles, binary: Path) -> None:
         self.binary = binary
+        self.tuning = Tuning()
         self._files = files
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -60,15 +71,52 @@ class Server:
             return self._child.poll() is None
         return self._files.server.held()  # An earlier node may have started it.
 
-    def runs_with(self, config: str) -> bool:
-        return self.running and read_text(self._files.server_config) == config
+    async def run_with(self, host: str, links: Links) -> str:
+        """Have the server running, and give the URL for its clients. One that differs only in its tuning runs on."""
+        files = self._files
+        settings = files.home.settings
+        token = files.secret("token")
+        self._config_for = partial(server_config, host, settings, token, files.store, files.folder, links)
+        self.tuning = self._saved_tuning()
+        is_unchanged = read_text(files.server_config) == self._config_for(self.tuning)
+        if not (self.running and is_unchanged):
+            await self.stop()
+            if not is_unchanged:
+                # Clients read the store's settings as they connect, so keep them out until those are new.
+                files.home.url_file.unlink(missing_ok=True)
+            self._start(links, settings.port)
+        return client_url(settings.port, token, links)
 
-    def start(self, config: str, port: int) -> None:
+    def _start(self, links: Links, port: int) -> None:
         files = self._files
         require_port(port, "--port")
-        write_file(files.server_config, config)
+        shutil.rmtree(files.folder / "tls", ignore_errors=True)
+        for path, pem in tls_files(links, files.folder).items():
+            write_file(path, pem)
+        self._write_config(Tuning())
         variables = files.home.caller.variables
         self._child = spawn(self.binary, files.server_config, files.server, files.server_log, variables)
+
+    def tune(self, tuning: Tuning) -> None:
+        """Have the running server reload its configuration, if the tuning is new."""
+        if tuning == self.tuning:
+            return
+        with suppress(OSError):  # On a full disk nothing is being copied anyway.
+            self._write_config(tuning)
+            self._files.server.signal(signal.SIGHUP)
+            log.info("server reloaded long_timeout=%s redials=%s", *tuning)
+
+    def _write_config(self, tuning: Tuning) -> None:
+        """The tuning is saved too, so that the next node can generate the same text."""
+        write_file(self._files.server_tuning, json.dumps(tuning))
+        write_file(self._files.server_config, self._config_for(tuning))
+        self.tuning = tuning
+
+    def _saved_tuning(self) -> Tuning:
+        try:
+            return Tuning(*json.loads(self._files.server_tuning.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return Tuning()
 
     async def stop(self) -> None:
         await asyncio.to_thread(self._files.server.stop)
