@@ -30,7 +30,6 @@ def parse_options():
     option("--burst", type=int, help="multiplies the plain notices, which cost the least")
     option("--bulk", type=int, help="how many notices each session adds in each turn, for sessions with no listener")
     option("--retention", type=int, dest="retention_sec", metavar="SECONDS", help="how long closed mail is kept")
-    option("--first-release", action="store_true", help="the leaf runs the first release")
     option("--lost-tails", action="store_true", help="hosts lose the end of their mail, as in a power cut")
     option("--wake-bound", type=float, dest="wake_bound_sec", metavar="SECONDS", help="how late a wake may be")
     option("--keep", type=Path, metavar="FOLDER", help="a new folder to leave the homes and history in")

@@ -1,7 +1,4 @@
-"""One session at work. It makes one call at a time, so the history has its sends in their true order.
-
-A host on the first release runs this too, so it uses only the public library.
-"""
+"""One session at work. It makes one call at a time, so the history has its sends in their true order."""
 
 import asyncio
 import math
@@ -94,7 +91,7 @@ class Actor:
             for _ in range(repeats):
                 if until.is_set():
                     return
-                if what == "turn" and not self.plan.is_old(self.me):
+                if what == "turn":
                     await self._delegator.take_a_turn(peer)
                 else:
                     await self._write(what, peer)
@@ -157,7 +154,6 @@ class Actor:
             await insist(self.bus.close, row.id)
 
     async def _answer(self, row, asker):
-        both_old = self.plan.is_old(self.me) and self.plan.is_old(asker)  # There only a task's answers wake.
-        text = self.announce(asker, "response", awaited=bool(row.task_id) or not both_old)
+        text = self.announce(asker, "response", awaited=True)
         await insist(self.bus.reply, row.id, text, key=None)
         self.history.write("sent", text=text)

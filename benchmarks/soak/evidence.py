@@ -96,8 +96,7 @@ class Evidence:
         if send.get("result") and stored.type == "info":  # It came after its task was taken away.
             send = send | {"type": "info", "wakes": False, "result": False}
         self.mail[stored.id] = send
-        for_the_node = stored.order and not self.plan.is_old(stored.to)
-        self.addressees[stored.id] = [] if for_the_node else cast.addressees(send["session"], send["to"])
+        self.addressees[stored.id] = [] if stored.order else cast.addressees(send["session"], send["to"])
 
     def _find_tasks(self):
         tasks = {}
@@ -149,9 +148,7 @@ class Evidence:
             return True
         if task is None or not (task.withdrawals or task.id in self.damaged_tasks):
             return False
-        if stored.type == "request":
-            return not self.plan.is_old(stored.to)
-        return stored.type in ("question", "event")
+        return stored.type in ("request", "question", "event")
 
     def close_was_lost(self, closed):
         """Whether only a reply that is lost said that a message was closed: the server died before its mark."""

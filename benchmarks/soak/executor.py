@@ -24,7 +24,7 @@ class Executor:
         if message.outcome or message.claimed_by not in (None, self._actor.bus.address):
             return False
         delegator = message.summary.split()[0]
-        turn = self._choose(row, delegator)
+        turn = self._choose(row)
         self._begun.add(row.id)
         try:
             await self._take(turn, row, delegator)
@@ -35,30 +35,24 @@ class Executor:
         self._begun.remove(row.id)
         return True
 
-    def _may_abandon(self, delegator):
-        """A delegator on the first release is told of no stall."""
-        return self._actor.careless and not self._actor.plan.is_old(delegator)
-
     def _ignores(self, row):
-        """Some delegations are never read. Only a host that can take one back gets rid of it."""
+        """Some delegations are never read."""
         actor = self._actor
-        is_new = row.id not in self._ignored and not (row.read or row.to or actor.plan.is_old(actor.me))
-        if is_new and self._may_abandon(row.summary.split()[0]) and self._random.random() < _IGNORED:
+        is_new = row.id not in self._ignored and not (row.read or row.to)
+        if is_new and actor.careless and self._random.random() < _IGNORED:
             self._ignored.add(row.id)
             self._history.write("abandon", session=actor.me, id=row.id)
         return row.id in self._ignored
 
-    def _choose(self, row, delegator):
+    def _choose(self, row):
         actor = self._actor
         turns = dict(_TURNS)
         if row.id in self._begun:
             del turns["progress"], turns["ask"]
         elif cast.is_mortal(actor.me):  # It holds each task for a while, so that it dies with some.
             turns = {"progress": 3, "ask": 1}
-        if not self._may_abandon(delegator):
+        if not actor.careless:
             turns.pop("file", None)
-        if actor.plan.is_old(actor.me):
-            del turns["decline"], turns["hand over"]
         return self._random.choices(list(turns), list(turns.values()))[0]
 
     async def _take(self, turn, row, delegator):
@@ -74,7 +68,7 @@ class Executor:
             await insist(bus.reply, row.id, text, type="question", key=None)
             self._history.write("sent", text=text)
         elif turn == "hand over":
-            able = [one for one in cast.SESSIONS if one not in (actor.me, delegator) and not actor.plan.is_old(one)]
+            able = [one for one in cast.SESSIONS if one not in (actor.me, delegator)]
             to = self._random.choice(able)
             text = actor.announce(to, "request", hand_over=True)
             await insist(bus.reply, row.id, text, hand_to=to)

@@ -104,14 +104,14 @@ class Faults:
         self._seconds = plan.seconds
         self._began = time.monotonic()
         rigs = random.Random(plan.seed).sample([pair.hub, pair.mini], 2)
-        self._with_mortals = [rig for rig in rigs if not rig.is_old]
+        self._with_mortals = rigs
         self._only_early = {(kill_node, rigs[0].host), (kill_server, rigs[1].host)}
         self._decks = {
             rig.host: [(fault, {rig.host: rig}) for fault in (kill_server, kill_node, pause_server, pause_node)]
             for rig in rigs
         }
         for rig in rigs:
-            if plan.lost_tails and not rig.is_old:
+            if plan.lost_tails:
                 self._decks[rig.host].append((cut_tail, {rig.host: rig}))
         self._decks["link"] = [(fault, {"link": pair.relay}) for fault in (cut_link, pause_link, throttle_link)]
         self._decks["listeners"] = [

@@ -104,8 +104,6 @@ def stall_delays(evidence):
     """From when an abandoned task was due to stall, to the first stall or whatever made one needless."""
     outages = Outages(evidence.events)
     for task, due_at, patience_sec in _due_stalls(evidence):
-        if evidence.plan.is_old(task.delegator):
-            continue
         attended_at = min([task.ended_at, *task.withdrawals, *(stall.at for stall in task.stalls)])
         if attended_at < math.inf:
             # An outage may start the node's timers anew.

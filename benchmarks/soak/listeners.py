@@ -6,11 +6,7 @@ import sys
 from contextlib import AsyncExitStack
 
 from benchmarks.soak.calls import connect, insist
-
-try:
-    from natsbus.bus.waking.listener import Listener
-except ModuleNotFoundError:  # This host runs the first release.
-    from natsbus.bus.listening import Listener
+from natsbus.bus.waking.listener import Listener
 
 
 async def listen(session, seconds):

@@ -3,8 +3,6 @@
 import json
 from typing import NamedTuple
 
-from benchmarks.soak import cast
-
 GONE_SEC = 2
 STALL_SEC = 6
 """The hosts' `gone_grace_sec` and `stall_min`."""
@@ -20,14 +18,9 @@ class Plan(NamedTuple):
     burst: int = 1
     retention_sec: int = 0
     """Zero leaves it at 30 days."""
-    first_release: bool = False
     lost_tails: bool = False
     wake_bound_sec: float = 10
     bulk: int = 0
-
-    def is_old(self, address):
-        """Whether a session's host runs the first release."""
-        return self.first_release and cast.host_of(address) == cast.LEAF
 
     def save(self, folder):
         (folder / "plan.json").write_text(json.dumps(self._asdict()))

@@ -1,13 +1,9 @@
 """Two linked hosts, and the processes on them."""
 
 import asyncio
-import io
 import json
-import os
 import socket
-import subprocess
 import sys
-import tarfile
 from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import count
@@ -22,12 +18,11 @@ from natsbus.node.links import pairing
 from natsbus.node.links.relay import Relay
 from natsbus.node.server.process import port_is_free
 from tests.hosts import Pair
-from tests.rig import DIRECT, Rig, finished
+from tests.rig import DIRECT, Rig
 
 _ROOT = Path(__file__).parents[2]
 _PORT_BLOCKS = range(12_000, 20_000, 10)  # below those of the tests, and the ephemeral ones
 _WATCHES = 3
-_FIRST_RELEASE = "51772fb"
 
 
 def reserve_ports(stack):
@@ -45,46 +40,25 @@ def _silent(_):
 
 
 class Host(Rig):
-    """A host whose processes all run one release."""
-
     def __init__(self, folder, host, plan):
         super().__init__(folder, host)
         self.roster({"agents": {agent: {} for agent in (*cast.AGENTS, cast.MORTAL_AGENT, cast.SINK_AGENT)}})
-        self.is_old = plan.first_release and host == cast.LEAF
-        self._code = [_ROOT]
-        if self.is_old:
-            self._code.insert(0, _unpack_first_release(folder / "first-release"))
-        else:
-            self.configure(gone_grace_sec=GONE_SEC, stall_min=STALL_SEC / 60)
+        self.configure(gone_grace_sec=GONE_SEC, stall_min=STALL_SEC / 60)
         if plan.retention_sec:
             self.configure(retention_days=plan.retention_sec / 86_400)
 
     def env(self, **more):
-        return super().env(PYTHONPATH=os.pathsep.join(map(str, self._code)), **more)
+        return super().env(PYTHONPATH=str(_ROOT), **more)
 
     async def spawn(self, *args, **options):
         """As in a terminal of its own. Linux shares out the cores by session, so in one they would all starve."""
         return await super().spawn(*args, start_new_session=True, **options)
 
     async def start_node(self):
-        if not self.is_old:
-            await asyncio.to_thread(control.up, self.home, _silent, self.host)
-            return
-        done = await finished(await self.spawn("up", "--host", self.host))
-        if done.returncode:
-            raise Crash(f"`up` on {self.host} ended with {done.returncode}: {done.stderr}")
+        await asyncio.to_thread(control.up, self.home, _silent, self.host)
 
     async def run_module(self, module, *args):
         return await self.spawn(*args, program=[sys.executable, "-P", "-m", f"benchmarks.soak.{module}"])
-
-
-def _unpack_first_release(folder):
-    archive = subprocess.run(["git", "archive", _FIRST_RELEASE, "natsbus"], cwd=_ROOT, capture_output=True)
-    if archive.returncode:
-        sys.exit(f"--first-release needs the commit {_FIRST_RELEASE}. Run it in a clone with the whole history.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
 
 
 @asynccontextmanager

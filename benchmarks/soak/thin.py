@@ -20,8 +20,6 @@ _HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"n
 
 def sender_for(session, plan):
     """What takes the place of `Bus.send` for a session, if anything does."""
-    if plan.is_old(session):
-        return None
     if session in _BY_COMMAND:
         return Command(session).send
     if session in _BY_TOOL and plan.seconds > _SHORT_RUN_SEC:

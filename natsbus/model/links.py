@@ -28,7 +28,7 @@ class Contact(NamedTuple):
     """Its last sleeps, on its own clock."""
 
     def as_of(self, now: float, watched: float | None) -> "Contact":
-        """What the record proves now. The node last watched the links at `watched`, which the first release omits."""
+        """What the record proves now. The node last watched the links at `watched`, if it ever has."""
         unwatched = watched is not None and now - watched > _UNWATCHED_SEC
         # A record that nobody renews, as when this machine slept, proves nothing.
         if not self.reachable or (watched or now) - self.last_seen >= 3 * CONTACT_SEC:
@@ -76,6 +76,4 @@ class Report(NamedTuple):
     arrivals: tuple[Arrival, ...] = ()
     cursor: int = 0
     """How far into its own stream the arrivals have been counted."""
-    takes_orders: bool = False
-    """Whether it can cancel tasks and take them over. The first release cannot."""
     dispatching: bool = False

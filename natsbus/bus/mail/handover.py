@@ -103,7 +103,6 @@ async def _pass_on(
     host = session.host
     entry = open_to_caller(session, delegation)
     message = _successor(session, delegation, target, note)
-    await _require_able_host(session, target)
     remark = cut(f"handed over to {target}: {note}", executing.NOTE)
     change = Change(Event.HANDED_OVER, str(session.me), note=remark, message_id=message.id, outcome="replied")
     try:
@@ -117,28 +116,7 @@ async def _pass_on(
         await executing.finish(host, entry, change)
         if wait:
             await ledger.change(host, wait, ledger.mailbox(session, wait))
-        return message, await _tell_older_delegator(session, delegation, remark)
     return message, []
-
-
-async def _require_able_host(session: Session, target: Address) -> None:
-    if await session.host.peers.on_first_release(target):
-        name = session.host.site.host_of(target)
-        raise Refused(
-            f"{name} runs an older natsbus, which would send the result to you and not to the delegator. "
-            "Upgrade it, or delegate the work as a task of your own."
-        )
-
-
-async def _tell_older_delegator(session: Session, delegation: Envelope, remark: str) -> list[str]:
-    delegator = delegation.answer_to
-    if not await session.host.peers.on_first_release(delegator):
-        return []
-    text = f"Task {delegation.task_id} was {remark}"
-    notice = Draft(text, key=f"handed over {delegation.id}", made_up_key=True)
-    await sending.deliver(session, delegator, notice, delegation)
-    name = session.host.site.host_of(delegator)
-    return [f"{name} runs an older natsbus, so the wait there still names you. {delegator} was told in a notice."]
 
 
 async def _move(
@@ -157,8 +135,6 @@ async def _move(
     if key and delegation.delegator and (delegation.sender, delegation.to) == (session.me, target):
         return delegation, []  # It is a repeat.
     message = _successor(session, delegation, target, note)
-    if session.me != delegation.answer_to:
-        await _require_able_host(session, target)
 
     def decide(task: Task) -> Iterator[Change]:
         if task.wait and task.wait.message_id == message.id:

@@ -11,7 +11,7 @@ from natsbus.bus.mail import filing, replies
 from natsbus.bus.mail.drafts import Draft, Outgoing, compose, former_ids
 from natsbus.bus.mail.replies import Relation
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import delegating, notices
+from natsbus.bus.tasks import delegating
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.errors import BusError, NothingSent, Refused, Unreachable
 from natsbus.home.room import require_room
@@ -229,10 +229,7 @@ async def outlook(session: Session, message: Envelope, draft: Draft) -> Outlook:
         attended = draft.runs_as_job
         if attended is None:
             attended = await _goes_to_a_dispatcher(host, message)
-        found = await host.directory.outlook(message.sender, message.to, urgency, attended=attended)
-        if message.delegation and await host.peers.on_first_release(message.to):
-            return found._replace(warnings=(*found.warnings, notices.first_release(host.site.host_of(message.to))))
-        return found
+        return await host.directory.outlook(message.sender, message.to, urgency, attended=attended)
     return Outlook()
 
 

@@ -112,8 +112,7 @@ class Board:
         contacts = await host.peers.contacts()
         self.reachable = {host.site.host, *(name for name, contact in contacts.items() if contact.reachable)}
         reports = await host.peers.reports()
-        # A host on the first release does not say whether its dispatcher runs, so it is trusted to.
-        self._dispatching = {name: report.dispatching or not report.takes_orders for name, report in reports.items()}
+        self._dispatching = {name: report.dispatching for name, report in reports.items()}
         self._dispatching[host.site.host] = host.home.dispatcher.held()
         self._live_in = defaultdict(set)
         for session, presence in self.presences.items():

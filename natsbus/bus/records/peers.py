@@ -9,7 +9,6 @@ from contextlib import suppress
 from natsbus.bus.records.messages import Mail
 from natsbus.home.folder import Home
 from natsbus.model import records, times, wire
-from natsbus.model.address import Address
 from natsbus.model.inbox import Mark
 from natsbus.model.links import WATCH_SEC, Contact, Contacts, Report
 from natsbus.model.message import Envelope
@@ -61,7 +60,7 @@ class Peers:
         return {host: one.value for one in found if (host := one.key.partition(".")[0]) != site.host}
 
     async def job_projects(self, host: str) -> tuple[str, ...]:
-        """The projects in which that host's dispatcher takes jobs now. The first release does not say."""
+        """The projects in which that host's dispatcher takes jobs now."""
         report = await self._store.reports.get(f"{host}.jobs") or Report()
         return report.projects
 
@@ -82,14 +81,6 @@ class Peers:
         if site.holds(message.to) or message.to.channel or mark != Mark():
             return True
         return message.seq <= await self.delivered(site.host_of(message.to), site.host_of(message.sender))
-
-    async def on_first_release(self, box: Address) -> bool:
-        """Whether the box lies on a host that is known to take no orders."""
-        site = self._store.site
-        if site.holds(box) or not site.linked:
-            return False
-        report = await self._store.reports.get(f"{site.host_of(box)}.report")
-        return report is not None and not report.takes_orders
 
     async def came_late(self, message: Envelope, arrived: float | None = None) -> bool:
         """Whether a message from another host was queued on its way. It `arrived` just now unless that is given."""

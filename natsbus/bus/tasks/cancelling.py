@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import executing, ledger, notices, stopping
+from natsbus.bus.tasks import executing, ledger, stopping
 from natsbus.bus.tasks.lookup import Found, speaks_for_delegator
 from natsbus.errors import NotFound, Refused
 from natsbus.model import times
@@ -153,8 +153,6 @@ async def reach_warnings(session: Session, delegation: Envelope) -> list[str]:
     if host.site.holds(delegation.to):
         return []
     name = host.site.host_of(delegation.to)
-    if await host.peers.on_first_release(delegation.to):
-        return [notices.first_release(name)]
     contact = (await host.peers.contacts()).get(name)
     if contact and contact.reachable:
         return []

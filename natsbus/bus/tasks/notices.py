@@ -67,11 +67,3 @@ def why_stopped(stop: Effect) -> str:
 
 def stop_work(delegation_id: str, why: str) -> str:
     return f"Stop work on {delegation_id}: {why}"
-
-
-def first_release(host: str) -> str:
-    """The warning for a delegator whose task lies on a host that takes no orders."""
-    return (
-        f"{host} runs an older natsbus. It cannot take a task back, stop a job or notice an idle executor: "
-        "a cancellation or a hand-over reaches it as a plain message. Upgrade it."
-    )

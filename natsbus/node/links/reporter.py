@@ -31,12 +31,11 @@ async def keep_reporting(host: Host) -> None:
 
             projects = {rule.agent for rule in host.home.roster().rules}
             latest = Report(
-                agents=tuple(sorted({*host.home.agents(), OWNER.agent})),  # The first release learns of the owner here.
+                agents=tuple(sorted({*host.home.agents(), OWNER.agent})),
                 projects=tuple(sorted(projects)),
                 boxes=tuple(boxes(entries)),
                 arrivals=tuple(Arrival(origin, newest_id) for origin, newest_id in sorted(arrivals.items())),
                 cursor=report.cursor,  # A cursor that has moved is not by itself worth a write.
-                takes_orders=True,
                 dispatching=host.home.dispatcher.held(),
             )
             if latest != report:
