@@ -285,3 +285,20 @@ async def test_an_upgraded_node_renews_itself_and_one_of_another_installation_sa
     assert cold.files.server.pid() == pids["server_pid"]
     assert "asyncio" not in await imports_of(cold, "inbox")
     assert await texts(await cold.bus("kai/x")) == ["x"]
+
+
+async def test_callers_that_wait_for_a_lock_hold_up_nobody_else(rig, kai):
+    clients = [await rig.spawn(program=["cat"]) for _ in range(8)]  # On two cores, asyncio has six threads.
+    lock = str(rig.home.node_dir / "clients.lock")
+    node = psutil.Process(rig.files.node.pid())
+    hooks = []
+    with rig.home.locked("clients"):
+        for client in clients:
+            hook = await rig.spawn("hook", "session-start", env={"CLAUDECODE": "1", "CLAUDE_PID": str(client.pid)})
+            hook.stdin.close()
+            hooks.append(hook)
+        await until(lambda: [file.path for file in node.open_files()].count(lock) == len(hooks))
+        assert "asyncio" not in await imports_of(rig, "send", "--to", kai.address, "meanwhile")
+        assert all(hook.returncode is None for hook in hooks)
+    greetings = [await finished(hook) for hook in hooks]
+    assert len({done.stdout for done in greetings}) == len(hooks) and not any(done.stderr for done in greetings)

@@ -72,7 +72,7 @@ async def _session_bus(address: str | None, beat: Callable[[Session], Awaitable[
     from natsbus.api import Bus
 
     home = callers_home()
-    identity = identify(home, address)
+    identity = await asyncio.to_thread(identify, home, address)
     async with connected(home) as host:
         session = Session(host, identity.address, person=identity.person, attempt=invocation().attempt)
         await beat(session)

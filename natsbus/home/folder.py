@@ -2,16 +2,17 @@
 
 import fcntl
 import json
+import math
 import os
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from natsbus.errors import BusError, Refused, Unreachable, Unreadable
+from natsbus.home.locks import wait_for_lock
 from natsbus.home.pidfile import PidFile
 from natsbus.home.settings import Settings
 from natsbus.model.address import fold, name
@@ -100,13 +101,13 @@ class Home:
 
     @contextmanager
     def locked(self, what: str) -> Iterator[None]:
-        """Keep other processes out of a read-change-write of the home's files."""
+        """Keep others out of a read-change-write of the home's files. This blocks, so the node calls it in a thread."""
+        timeout_sec = math.inf if what in _LONG_LOCKS else _LOCK_SEC
         self.create()
         with (self.node_dir / f"{what}.lock").open("a") as lock:
-            if what in _LONG_LOCKS:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            else:
-                _lock_soon(lock)
+            if not wait_for_lock(lock, timeout_sec):
+                remedy = "If it is the node, run `natsbus down`."
+                raise BusError(f"A natsbus process that seems frozen holds {lock.name}. {remedy}")
             yield
 
     @cached_property
@@ -176,16 +177,6 @@ class Home:
         if not url:
             raise Unreachable(f"The bus of {self.path} is not running. Start it with `natsbus up`.")
         return url.strip()
-
-
-def _lock_soon(lock: IO[str]) -> None:
-    """Take a lock that is only ever held for a moment, unless its holder is frozen."""
-    give_up = time.monotonic() + _LOCK_SEC
-    while time.monotonic() < give_up:
-        with suppress(BlockingIOError):
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.002)
-    raise BusError(f"A natsbus process that seems frozen holds {lock.name}. If it is the node, run `natsbus down`.")
 
 
 def _file_version(path: Path) -> tuple[int, int, int] | None:

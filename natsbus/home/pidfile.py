@@ -1,12 +1,13 @@
 """Pid files that cannot lie: a pid counts only while its process holds the lock on the file."""
 
-import fcntl
 import os
 import signal
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+from natsbus.home.locks import try_lock, wait_for_lock
 
 
 class PidFile:
@@ -16,15 +17,12 @@ class PidFile:
     def acquire(self) -> IO[str] | None:
         """Lock the file and give it, or give None if its process lives. The lock lasts until all copies are closed."""
         file = self.path.open("a+")
-        # It takes several tries, because `held` in another process also has the lock for an instant.
-        for _ in range(5):
-            with suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                file.truncate(0)  # The last holder's pid may belong to a stranger by now.
-                return file
-            time.sleep(0.01)
-        file.close()
-        return None
+        # `held` in another process also has the lock for an instant.
+        if not wait_for_lock(file, timeout_sec=0.05):
+            file.close()
+            return None
+        file.truncate(0)  # The last holder's pid may belong to a stranger by now.
+        return file
 
     def write(self, pid: int | None) -> None:
         self.path.write_text(f"{pid}\n" if pid else "")
@@ -39,12 +37,9 @@ class PidFile:
         """Whether a living process has the lock."""
         try:
             with self.path.open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return not try_lock(file, shared=True)
         except FileNotFoundError:
             return False
-        except BlockingIOError:
-            return True
-        return False
 
     def pid(self) -> int | None:
         """The pid of the living process, if there is one."""

@@ -3,7 +3,7 @@
 Every function runs git and blocks, so on an event loop it belongs in `asyncio.to_thread`.
 """
 
-import fcntl
+import math
 import os
 import shutil
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from natsbus.errors import Refused
 from natsbus.home import checkouts, submodules
 from natsbus.home.git import Git
+from natsbus.home.locks import wait_for_lock
 from natsbus.home.worktree_contents import Contents, some
 from natsbus.model.caller import Caller
 from natsbus.model.text import quoted
@@ -124,7 +125,7 @@ def _alone_in(repository: str) -> Iterator[None]:
         with suppress(OSError):  # The repository may be gone, or on a disk without locks.
             folder = os.open(repository, os.O_RDONLY)
             stack.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
+            wait_for_lock(folder, math.inf)
         yield
 
 

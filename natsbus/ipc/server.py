@@ -7,6 +7,7 @@ import select
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -60,6 +61,8 @@ class SocketServer:
         if self._server:
             return
         self._most_callers = _make_room_for_callers()
+        # Each caller may wait in a thread, as for a lock. Threads start only when all others are busy.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_CALLERS))
         file = self._home.node_dir / protocol.SOCKET_NAME
         file.unlink(missing_ok=True)
         listener = socket.socket(socket.AF_UNIX)

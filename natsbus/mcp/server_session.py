@@ -80,7 +80,7 @@ class ServerSession:
 
     async def _callers_bus(self) -> Bus:
         arrival = arrivals.in_call(self._home, self._arrival, calling_conversation())
-        identity = identify_client(self._home, self._address, arrival)
+        identity = await asyncio.to_thread(identify_client, self._home, self._address, arrival)
         # Codex fires no hook before the first prompt, so until then only its server can have it attended.
         if not self._buses and arrival.shares_process and codex.is_daemon(arrival.process):
             await asyncio.to_thread(codex.attend, self._home, arrival.process)

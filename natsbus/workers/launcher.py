@@ -18,7 +18,7 @@ _OF_THE_PANE = ("TMUX", "TMUX_PANE", "TERM", "TERM_PROGRAM", "TERM_PROGRAM_VERSI
 def main(lock_file: Path, start_file: Path) -> None:
     try:
         with lock_file.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
+            fcntl.flock(lock, fcntl.LOCK_SH)  # noqa: TID251
         start = json.loads(start_file.read_bytes())
     except FileNotFoundError:
         sys.exit("natsbus: `natsbus spawn` was cut short, so no client was started.")

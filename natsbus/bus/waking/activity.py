@@ -1,5 +1,6 @@
 """What a session's client is doing, as its hooks report it: working, idle, blocked, or ended."""
 
+import asyncio
 from pathlib import Path
 
 from natsbus.bus.session import Session
@@ -77,6 +78,6 @@ class Activity:
 async def end_client(session: Session) -> None:
     """End a session whose client has left without a word, while its process and its MCP server live on."""
     holder = client_registry.read(session.host.home).holder(str(session.me._replace(host="")))
-    client_registry.vacate(session.host.home, session.me)
+    await asyncio.to_thread(client_registry.vacate, session.host.home, session.me)
     bookmarks.remove(session.host.home, session.me)
     await Activity(session, "", holder).end()

@@ -1,5 +1,6 @@
 """One call of a hook: its flags, and what the client wrote to its standard input."""
 
+import asyncio
 import json
 from getopt import GetoptError, gnu_getopt
 from pathlib import Path
@@ -72,11 +73,11 @@ class Call(NamedTuple):
         arrival = _arrival(client, caller, payload)
         identity: Identity | None
         if arrival is None:
-            identity = identify(home, typed, folder=folder)
+            identity = await asyncio.to_thread(identify, home, typed, folder=folder)
         elif event == "session_end":
-            identity = identify_leaving(home, typed, arrival, folder=folder)
+            identity = await asyncio.to_thread(identify_leaving, home, typed, arrival, folder=folder)
         else:
-            identity = identify_client(home, typed, arrival, folder=folder)
+            identity = await asyncio.to_thread(identify_client, home, typed, arrival, folder=folder)
         if identity is None:
             return None
         return cls(event, client, flags, home, identity, payload, invocation)

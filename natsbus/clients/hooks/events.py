@@ -22,7 +22,7 @@ async def answer(call: Call) -> None:
 
         await rewake.dismiss(call.home, call.address, call.client_process().pid)
 
-    _note_in_home(call)
+    await _note_in_home(call)
 
     # A compaction starts the session anew, and says nothing of whether it is idle.
     compacting = call.payload.get("source") == "compact"
@@ -52,13 +52,13 @@ async def answer(call: Call) -> None:
             await asyncio.to_thread(waker.arm, call)
 
 
-def _note_in_home(call: Call) -> None:
+async def _note_in_home(call: Call) -> None:
     """Record what must be known even if the bus is down."""
     if call.ends_client:
-        client_registry.vacate(call.home, call.address)
+        await asyncio.to_thread(client_registry.vacate, call.home, call.address)
         bookmarks.remove(call.home, call.address)
     elif call.record and call.event in ("prompt", "session_end"):
-        client_registry.note_prompt(call.home, call.record)
+        await asyncio.to_thread(client_registry.note_prompt, call.home, call.record)
 
 
 async def _ask_bus(call: Call, show: Show) -> None:

@@ -49,7 +49,8 @@ class Watch:
     async def _address(self) -> Address:
         if self.handle:
             return await swarms.address_of(self.host, self.handle, self.swarm)
-        return identify(self.host.home, self.address).address
+        identity = await asyncio.to_thread(identify, self.host.home, self.address)
+        return identity.address
 
     async def _listen(self, session: Session, left_sec: float) -> bool:
         """Listen as one session. False if the handle has moved to another swarm, where the watch must go on."""

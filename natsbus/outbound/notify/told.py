@@ -4,7 +4,6 @@ The record is a file, since a damaged store is itself among the news. Linked hos
 """
 
 import asyncio
-import fcntl
 import json
 import time
 from collections.abc import AsyncIterator, Collection, Iterable
@@ -14,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from natsbus.bus.host import Host
 from natsbus.errors import StoreFull
 from natsbus.home.folder import write_file
+from natsbus.home.locks import try_lock
 from natsbus.model.views import Need
 from natsbus.outbound.notify import faults, targets
 from natsbus.outbound.notify.targets import Target, records_folder
@@ -58,7 +58,7 @@ class Record:
         """
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with (self._folder / f"{target.key}.receipts").open("a+") as receipts:
-            while not _lock(receipts):
+            while not try_lock(receipts):
                 await asyncio.sleep(_LOCK_POLL_SEC)
             receipts.seek(0)
             self.add(receipts.read().split(), target, receipts)
@@ -106,14 +106,6 @@ class Record:
         with suppress(StoreFull):
             await host.store.bulletins.update(key, lambda _: bulletin, absent={"tells": False, "told": []})
             self._posted = bulletin
-
-
-def _lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class Others(NamedTuple):
