@@ -31,8 +31,7 @@ async def desk(monkeypatch, request):
     for terminal in desk.terminals:  # pytest shows this if the test has failed.
         with suppress(AssertionError):  # A worker's window goes when it is dismissed.
             print(f"--- {terminal.make.name}\n{await terminal.screen()}")
-    log = rig.home.node_dir / "wakers.log"
-    logged = log.read_text() if log.exists() else ""
+    logged = rig.files.node_log.read_text()
     print(logged, await desk.natsbus("status"))
     await rig.close()
     _end_processes(root)

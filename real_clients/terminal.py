@@ -9,7 +9,7 @@ from itertools import count
 
 import psutil
 
-from natsbus.clients.waking.process import terminal_of
+from natsbus.clients.waking.tty import tty_of
 from real_clients.dialects import Step
 from tests.rig import PATIENCE, until
 
@@ -110,7 +110,7 @@ class Terminal:
         first = psutil.Process(int(await self._ask_tmux("pane_pid")))
         for process in [first, *first.children(recursive=True)]:
             with suppress(psutil.Error):
-                if terminal_of(process.pid) and process.name() != "natsbus":
+                if tty_of(process.pid, os.environ) and process.name() != "natsbus":
                     os.kill(process.pid, signal.SIGKILL)
 
     async def _ask_tmux(self, fact):

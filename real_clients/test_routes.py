@@ -1,13 +1,15 @@
 """The traps of each client's way of being woken."""
 
 import json
+import signal
 
 import pytest
 
-from natsbus.clients.waking.standby import LINE
+from natsbus.clients.waking.route import LINE
 from real_clients.bus import SHOP, shows
 from real_clients.desk import SCRIPT
 from real_clients.dialects import Step
+from tests.rig import until
 
 
 async def test_codex_runs_no_turn_in_a_thread_that_its_terminal_has_left(desk, alita):
@@ -33,6 +35,18 @@ async def test_codex_runs_no_turn_in_a_thread_that_its_terminal_has_left(desk, a
     await alita.send(SHOP, "After the quit", type="request")
     await codex.stays_idle(10)
     await shows(alita, SHOP, state="gone", woken_by=None)
+
+
+async def test_codex_with_a_fixed_address_is_woken_before_its_first_prompt_by_a_node_that_was_killed(desk, alita):
+    await desk.natsbus("setup", "codex", "--global", "--as", "kai/fixed")
+    codex = await desk.start("codex")
+    await shows(alita, "kai/fixed", woken_by="queue")
+    desk.rig.files.node.signal(signal.SIGKILL)
+    await until(lambda: not desk.rig.files.node.held())
+    await shows(alita, "kai/fixed", woken_by=None)
+    await alita.send("kai/fixed", "While the node is down", type="request")
+    await desk.rig.up()
+    assert "While the node is down" in await codex.hears()
 
 
 async def test_codex_without_its_daemon_is_woken_after_its_first_turn(desk, alita):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus.bus.waking.turns import Turns
+from natsbus.home import client_registry
 from natsbus.model.turn import MAX_HOLDS, Turn
 from tests.clients import StandIn, context, woken_by
 from tests.rig import DIRECT, finished, frozen, line, session_of, until, woken
@@ -66,7 +67,7 @@ async def test_the_listener_outwaits_a_bus_that_is_down_yields_to_watch_and_ends
     assert await hook(rig, "listen") == {}  # with no client to stay for, it leaves
     listener = await rig.spawn("hook", "listen", "--as", KAI, env={"CLAUDE_PID": str(claude.process.pid)})
     listener.stdin.close()
-    await until(lambda: list(rig.home.node_dir.glob(f"listeners/*.{claude.process.pid}.pid")))
+    await until(lambda: any(record.listener for record in client_registry.read(rig.home).records))
     await rig.up()
     alita, kai = await rig.bus("alita/work-hub"), await rig.bus(KAI)
     await until(lambda: woken_by(alita, KAI))

@@ -4,9 +4,7 @@ import signal
 import sys
 
 import psutil
-import pytest
 
-from natsbus.clients.waking.pidfiles import listener_file
 from natsbus.home.pidfile import PidFile
 from tests.rig import finished, line, until
 
@@ -16,7 +14,6 @@ from natsbus.home.pidfile import PidFile
 from natsbus.node.server.binary import find_server
 from natsbus.node.server.process import spawn
 from natsbus.home.surroundings import own_home
-from natsbus.clients.waking.pidfiles import start_once
 
 home = own_home()
 caller = home.caller
@@ -30,18 +27,13 @@ def start_and_die(*arguments, **options):
     os.kill(os.getpid(), signal.SIGKILL)
 
 subprocess.Popen = start_and_die
+spawn(server, config, PidFile(pathlib.Path(sys.argv[1])), pathlib.Path("log"), caller.variables)
 """
-STARTS = {
-    "server": "spawn(server, config, PidFile(pathlib.Path(sys.argv[1])), pathlib.Path('log'), caller.variables)",
-    "waker": "start_once(home, 'orphan', 'timeit', '-n', 1, '-r', 1, 'time.sleep(600)')",
-}
 
 
-@pytest.mark.parametrize("kind", STARTS)
-async def test_a_process_whose_starter_is_killed_at_once_can_be_stopped(cold, kind):
-    pid_file = listener_file(cold.home, "orphan")
-    script = DIES_AS_ITS_CHILD_STARTS + STARTS[kind]
-    starter = await cold.spawn("-c", script, pid_file.path, program=[sys.executable])
+async def test_a_process_whose_starter_is_killed_at_once_can_be_stopped(cold):
+    pid_file = PidFile(cold.cwd / "orphan.pid")
+    starter = await cold.spawn("-c", DIES_AS_ITS_CHILD_STARTS, pid_file.path, program=[sys.executable])
     orphan = psutil.Process(int(await line(starter)))
     try:
         assert (await finished(starter)).returncode == -signal.SIGKILL

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from natsbus.clients.waking.codex.pairing import Pairing
-from natsbus.clients.waking.codex.process import Terminal
-from natsbus.clients.waking.standby import LINE
+from natsbus.clients.waking.codex.terminals import Terminal
+from natsbus.clients.waking.route import LINE
 from tests.clients import recording, woken_by
 from tests.parents import Parent
 from tests.rig import NATSBUS, finished, session_of, until, woken

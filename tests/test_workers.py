@@ -16,9 +16,8 @@ import typer
 from natsbus import Bus, NotFound, Refused
 from natsbus.cli.main import build
 from natsbus.home import processes
-from natsbus.home.pidfile import PidFile
 from tests.repositories import branches, commit, git, worktree_count
-from tests.rig import finished, freeze, session_of, until
+from tests.rig import finished, session_of, until
 from tests.spawning import Workshop
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
@@ -94,14 +93,17 @@ async def test_a_worker_gets_its_task_as_mail_and_its_work_outlasts_it(shop, rig
         assert (await worker.read(spawned["id"])).summary == text
         await worker.reply(spawned["id"], "Fixed")
 
-    # The waker starts only now. With the task still unread, it would give its line and end.
+    # The tmux route opens only now. With the task still unread, it would give its line and end.
     program = shlex.join([sys.executable, "-I", "-m", "natsbus"])  # A warm start has other ancestors.
     shop.tmux("send-keys", "-t", "%1", f"echo {{}} | {program} hook interrupt --tmux --worker", "Enter")
     shop.tmux("send-keys", "-t", "%1", f"{program} dismiss {address}", "Enter")
     await until(lambda: "cannot dismiss itself" in shop.tmux("capture-pane", "-p", "-J", "-t", "%1"))
-    (waker,) = map(PidFile, rig.home.node_dir.glob("listeners/tmux.*"))
-    freeze(await until(waker.pid))  # At the next mail, it would type into the stand-in's shell.
-    assert waker.held()
+
+    async def is_woken_by_tmux():
+        return (await session_of(lead, address)).woken_by == "tmux"
+
+    await until(is_woken_by_tmux)
+    shop.tmux("copy-mode", "-t", "%1")  # At the next mail, the node would type into the stand-in's shell.
 
     mine = await lead.send(address, "And the docs", type="request")
     hers = await alita.send(address, "And mine", type="request")
@@ -111,7 +113,6 @@ async def test_a_worker_gets_its_task_as_mail_and_its_work_outlasts_it(shop, rig
     assert (kept["cancelled"], kept["declined"]) == ([mine.task_id], [hers.task_id])
     assert (kept["worktree_removed"], kept["kept_because"]) == (False, "it has uncommitted work in 'notes.txt'")
     assert (processes.find(start["pid"]), shop.windows(), await session_of(lead, address)) == (None, ["own"], None)
-    assert not waker.held(), "It would bring the session back."
     assert (await lead.wait([spawned["task_id"]])).outcome == "done"
     await has_status(alita, hers, "declined")
     assert [(one.address, one.running) for one in await lead.workers()] == [(address, False)]

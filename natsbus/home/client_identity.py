@@ -39,15 +39,18 @@ def _identify_fixed_client(
     address = _local(first.address)
     known = registry.known(arrival)
     if known and known.address == address:
-        return first._replace(record=known)
+        return first if arrival.server else first._replace(record=known)
     if known and known.nested and known.first == address:
         return of_client(known)
     workspace = str(_known_workspace(home.caller, folder) or "")
     if _is_nested(home, arrival, address, registry):
         return of_client(_admit(home, arrival, DefaultAddress(address, workspace, nested=True)))
-    if arrival.server:
-        return first
-    return first._replace(record=_admit(home, arrival, DefaultAddress(address, workspace, fixed=True)))
+    fixed = DefaultAddress(address, workspace, fixed=True)
+    if not arrival.server:
+        return first._replace(record=_admit(home, arrival, fixed))
+    if arrival.shares_process and not arrival.conversation:
+        _admit(home, arrival, fixed)  # Codex fires no hook before its first prompt, and the node must find its daemon.
+    return first
 
 
 def _is_nested(home: Home, arrival: Arrival, address: str, registry: ClientRegistry) -> bool:

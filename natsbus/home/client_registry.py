@@ -10,12 +10,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from natsbus.home import processes
-from natsbus.home.folder import Home, write_file
+from natsbus.home.folder import Home, read_text, write_file
 from natsbus.model import records
 from natsbus.model.address import Address
-from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, Process
+from natsbus.model.caller import Caller
+from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, Process, StoredRoute
+from natsbus.model.ids import digest
 
 _CONVERSATION_VARIABLES = ("CODEX_SESSION_ID", "CODEX_THREAD_ID")
+_NESTED = {"process": Process, "servers": Process, "route": StoredRoute, "listener": Process}
 
 
 def _file(home: Home) -> Path:
@@ -34,9 +37,7 @@ def read(home: Home) -> ClientRegistry:
 def _parse(data: bytes) -> tuple[ClientRecord, ...]:
     """A damaged file counts as empty. Each client's next hook enters it again."""
     try:
-        return tuple(
-            records.load(ClientRecord, fields, process=Process, servers=Process) for fields in json.loads(data)
-        )
+        return tuple(records.load(ClientRecord, fields, **_NESTED) for fields in json.loads(data))
     except (ValueError, TypeError, AttributeError):
         return ()
 
@@ -66,6 +67,27 @@ def note_prompt(home: Home, record: ClientRecord) -> None:
     if record.shares_process:
         with changing(home) as registry:
             registry.put_last(record)
+
+
+def set_route(home: Home, record: ClientRecord, route: StoredRoute | None) -> None:
+    with changing(home) as registry:
+        registry.set_route(record, route)
+
+
+def set_listener(home: Home, record: ClientRecord, listener: Process | None) -> bool:
+    with changing(home) as registry:
+        return registry.set_listener(record, listener)
+
+
+def server_of(caller: Caller) -> str:
+    """The server that a caller has chosen, without the secret in its URL. Empty for the home's own."""
+    url = caller.variable("NATSBUS_URL")
+    return digest(url, 12) if url else ""
+
+
+def is_nodes_server(home: Home, server: str) -> bool:
+    """The node wakes only the clients that use the same server as it does."""
+    return not server or server == digest((read_text(home.url_file) or "").strip(), 12)
 
 
 def served_by(home: Home, arrival: Arrival) -> list[ClientRecord]:

@@ -109,6 +109,11 @@ def starter(caller: Caller) -> Process | None:
     return None
 
 
+def is_shell(process: Process) -> bool:
+    words = command_line(process.pid)
+    return bool(words) and Path(words[0]).name.lstrip("-") in _SHELLS  # A login shell's name begins with a dash.
+
+
 def _only_passes_on(words: list[str]) -> bool:
     if not words:
         return False

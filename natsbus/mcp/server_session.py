@@ -15,7 +15,6 @@ from natsbus.bus.host import Host
 from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
 from natsbus.bus.waking import activity
-from natsbus.clients.waking.codex import process as codex
 from natsbus.errors import BusError, Unreachable
 from natsbus.home import arrivals, client_registry
 from natsbus.home.client_identity import identify_client
@@ -81,9 +80,6 @@ class ServerSession:
     async def _callers_bus(self) -> Bus:
         arrival = arrivals.in_call(self._home, self._arrival, calling_conversation())
         identity = await asyncio.to_thread(identify_client, self._home, self._address, arrival)
-        # Codex fires no hook before the first prompt, so until then only its server can have it attended.
-        if not self._buses and arrival.shares_process and codex.is_daemon(arrival.process):
-            await asyncio.to_thread(codex.attend, self._home, arrival.process)
         if identity.record is None:
             await self._attach(identity)
             self._fixed = self._buses[identity.address]

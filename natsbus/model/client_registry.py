@@ -23,6 +23,23 @@ class Process(NamedTuple):
     """When it started, in the system's own unit. It tells the process from a later one with the same pid."""
 
 
+class StoredRoute(NamedTuple):
+    """A hook's request that the node wake its client once. It holds what the node cannot know of the client."""
+
+    kind: str
+    since: float
+    """It tells one request from the next."""
+    server: str = ""
+    """A digest of the client's NATSBUS_URL, if it has one."""
+    socket: str = ""
+    pane: str = ""
+    search_path: str = ""
+    """Where the client finds `tmux` and `ps`."""
+    reads_screen: bool = False
+    in_turn: bool = False
+    """Whether the screen must first show that the turn has ended. The user may cut it short, with no hook."""
+
+
 class ClientRecord(NamedTuple):
     """A client and its address. It is remembered after its end, so that a resume finds the address again."""
 
@@ -43,6 +60,9 @@ class ClientRecord(NamedTuple):
     ended: bool = False
     nested: bool = False
     """Whether it was started by the client at `first`, whose address it has inherited and must not use."""
+    route: StoredRoute | None = None
+    listener: Process | None = None
+    """Its `hook listen`, of which only one may sleep."""
 
     @property
     def conversation(self) -> str:
@@ -162,6 +182,27 @@ class ClientRegistry:
         self._remove(record)
         self.records.append(record._replace(ended=True))
 
+    def current(self, record: ClientRecord) -> ClientRecord | None:
+        """A record that was read earlier, as it is now."""
+        return self._last(lambda other: (other.process, other.since) == (record.process, record.since))
+
+    def set_route(self, record: ClientRecord, route: StoredRoute | None) -> None:
+        """A terminal shows one conversation, so the other records of its process lose their routes."""
+        own = self.current(record)
+        for position, other in enumerate(self.records):
+            if other.process == record.process:
+                self.records[position] = other._replace(route=route if other is own else None)
+
+    def set_listener(self, record: ClientRecord, listener: Process | None) -> bool:
+        """False if another listener still runs, and stays. None ends the one that there is."""
+        own = self.current(record)
+        if own is None:
+            return False
+        if listener and own.listener and own.listener != listener and self._runs(own.listener):
+            return False
+        self.records[self.records.index(own)] = own._replace(listener=listener)
+        return True
+
     def put_last(self, record: ClientRecord) -> None:
         """Note that the user has just typed to this one of the clients that share a process and a workspace."""
         last = self._last(lambda other: (other.process, other.first) == (record.process, record.first))
@@ -217,6 +258,8 @@ class ClientRegistry:
             conversations = (*earlier, arrival.conversation)[-_CONVERSATIONS:]
         if arrival.server and record.hooked and self.lives(record):  # Hooks know the client better than a server does.
             return record._replace(servers=tuple(servers), conversations=conversations)
+        if record.process != arrival.process:
+            record = record._replace(route=None, listener=None)
         return record._replace(
             process=arrival.process,
             app=arrival.app or record.app,

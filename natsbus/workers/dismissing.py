@@ -10,8 +10,7 @@ from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, lookup
-from natsbus.clients.waking import pidfiles, rewake
-from natsbus.clients.waking.pane import Pane
+from natsbus.clients.waking.standby import wait_for_listeners
 from natsbus.errors import NotFound, Refused
 from natsbus.home import client_registry, processes, workers, worktrees
 from natsbus.home.folder import Home
@@ -90,7 +89,7 @@ async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = Fal
         if worker != seen:
             workers.save(home, worker)
         if worker.window:
-            await _end_client(home, worker, worker.window)
+            await _end_client(host, home, worker, worker.window)
 
         address = host.site.here(worker.session)
         dismissed = Dismissed(address=str(address))
@@ -106,18 +105,12 @@ async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = Fal
         return dismissed
 
 
-async def _end_client(home: Home, worker: Worker, window: Window) -> None:
-    address = worker.session
+async def _end_client(host: Host, home: Home, worker: Worker, window: Window) -> None:
     client = client_registry.read(home).holder(worker.address)
     await to_its_end(leftovers.end, home.caller, worker, window)
     await to_its_end(tmux.close_window, home.caller, window)
-    if client is None or processes.runs(client.process):
-        return
-    # Its listeners have left its terminal. They would end a little later, and until then bring its session back.
-    pid = client.process.pid
-    await rewake.dismiss(home, address, pid)
-    for waker in (pidfiles.queue_waker(pid), pidfiles.tmux_waker(Pane(window.socket, window.pane))):
-        await asyncio.to_thread(pidfiles.stop, home, waker)
+    if client and not processes.runs(client.process):
+        await wait_for_listeners(host, host.site.here(worker.session))
 
 
 async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:

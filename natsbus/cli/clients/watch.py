@@ -13,9 +13,8 @@ from natsbus.bus.mail.rows import wake_lines
 from natsbus.cli.common import As, callers_home, stoppable
 from natsbus.cli.output import invocation, remark
 from natsbus.clients.waking.command import WakeCommand
-from natsbus.clients.waking.process import prints_to_file
-from natsbus.clients.waking.standby import LINE
-from natsbus.clients.waking.watch import Watch, surrounding_app
+from natsbus.clients.waking.route import LINE
+from natsbus.clients.waking.watch import Watch, prints_to_file, surrounding_app
 from natsbus.errors import Misused
 from natsbus.home.folder import Home
 from natsbus.model.address import Address

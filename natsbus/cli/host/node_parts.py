@@ -4,6 +4,7 @@ from typing import Any
 
 from natsbus.bus import health
 from natsbus.bus.host import Host
+from natsbus.clients.waking.service import keep_routes
 from natsbus.errors import BusError
 from natsbus.jobs import node_duties
 from natsbus.jobs.retention import remove_old_files
@@ -20,7 +21,7 @@ def services() -> list[Service]:
 
 
 def companions() -> list[Service]:
-    return [node_duties.keep_dispatcher]
+    return [node_duties.keep_dispatcher, keep_routes]
 
 
 def cleaners() -> list[Cleaner]:

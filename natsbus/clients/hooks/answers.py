@@ -60,7 +60,7 @@ class Answer:
 
     async def _greet(self, event: str) -> None:
         facts = await greeting(self._session, self._turns)
-        await self._add_context(event, wording.greeting(facts, self._call.record, woken=bool(self._call.route)))
+        await self._add_context(event, wording.greeting(facts, self._call.record, woken=self._call.is_woken))
 
     async def _at_prompt(self) -> None:
         async def tell(new: Digest) -> None:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT, Client
-from natsbus.clients.waking.codex import process as codex
 from natsbus.clients.waking.pane import Pane
 from natsbus.errors import Refused
-from natsbus.home import arrivals, processes
+from natsbus.home import arrivals, client_registry, processes
 from natsbus.home.client_identity import identify_client, identify_leaving
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, first_folder, identify
@@ -18,7 +17,7 @@ from natsbus.ipc.input import HOOK_BYTES
 from natsbus.ipc.invocation import Invocation
 from natsbus.model.address import Address
 from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Arrival, ClientRecord, Process
+from natsbus.model.client_registry import Arrival, ClientRecord
 from natsbus.model.terms import Terms
 
 USAGE = """\
@@ -47,6 +46,7 @@ Options:
 
 EVENTS = Terms("hook event", "session_start prompt tool permission stop interrupt session_end listen")
 _CLIENTS_WITH_HOOKS = Terms("client", " ".join(name for name, client in CLIENTS.items() if client.has_hooks))
+NODES_ROUTES = ("tmux", "queue")
 _ID_LENGTH = 200
 
 
@@ -70,7 +70,7 @@ class Call(NamedTuple):
         home = Home(caller, flags.get("--home"))
         folder = first_folder(client.named_project(caller), payload.get("cwd"))
         typed = flags.get("--as")
-        arrival = _arrival(client, caller, payload)
+        arrival = _arrival(client, caller, flags, payload)
         identity: Identity | None
         if arrival is None:
             identity = await asyncio.to_thread(identify, home, typed, folder=folder)
@@ -110,44 +110,29 @@ class Call(NamedTuple):
         return first_folder(self.payload.get("cwd")) or self.home.caller.folder
 
     @property
+    def in_daemon(self) -> bool:
+        return self.record is not None and self.client.is_daemon(self.record.process)
+
+    @property
     def route(self) -> str | None:
         """How mail starts a turn of this client when it is idle, if it does."""
-        if self.headless:
+        if self.client.is_headless(self.home.caller):
             return None  # It is never idle, and has only inherited the pane of whoever started it.
-        if self.codex_daemon:
-            return "queue"  # The daemon's pane is that of whichever terminal came first.
-        if self.flags.keys() & {"--tmux", "--tmux-if-empty"} and Pane.of(self.home.caller):
+        if self.in_daemon:
+            return self.client.route  # The daemon's pane is that of whichever terminal came first.
+        process = self.record.process if self.record else None
+        if process and _asks_for_tmux(self.flags, self.home.caller) and not processes.is_shell(process):
             return "tmux"
-        if self.client.route == "queue" and self.record and codex.is_interactive(self.record.process):
-            return "queue"
-        return self.client.route if self.client.rewakes else None
+        return self.client.own_route(process)
 
     @property
-    def codex_daemon(self) -> Process | None:
-        if self.client.route == "queue" and self.record and codex.is_daemon(self.record.process):
-            return self.record.process
-        return None
-
-    @property
-    def reads_screen(self) -> bool:
-        """Whether the tmux waker is to look at the screen, and knows what to look for."""
-        return "--tmux-if-empty" in self.flags and bool(self.client.empty_input)
-
-    @property
-    def named_pid(self) -> int | None:
-        """The client's process, if the client says which that is."""
-        return self.client.named_pid(self.home.caller)
-
-    def client_process(self) -> Process:
-        """The client's process, found among the hook's ancestors if the client does not name it."""
-        from natsbus.clients.waking.process import first_ancestor_beyond_shells
-
-        pid = self.named_pid or first_ancestor_beyond_shells(self.home.caller)
-        return processes.find(pid) or Process(pid, started=0)  # No process that runs is equal to that.
-
-    @property
-    def headless(self) -> bool:
-        return self.client.is_headless(self.home.caller)
+    def is_woken(self) -> bool:
+        """Whether its route works now. The node's routes need a node that uses the client's server."""
+        route = self.route
+        if route not in NODES_ROUTES:
+            return route is not None
+        server = client_registry.server_of(self.home.caller)
+        return self.home.node.held() and client_registry.is_nodes_server(self.home, server)
 
 
 def parse_flags(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -159,15 +144,24 @@ def parse_flags(arguments: list[str]) -> tuple[dict[str, str], list[str]]:
     return dict(pairs), words
 
 
-def _arrival(client: Client, caller: Caller, payload: dict[str, Any]) -> Arrival | None:
+def _asks_for_tmux(flags: dict[str, str], caller: Caller) -> bool:
+    return bool(flags.keys() & {"--tmux", "--tmux-if-empty"} and Pane.of(caller))
+
+
+def _arrival(client: Client, caller: Caller, flags: dict[str, str], payload: dict[str, Any]) -> Arrival | None:
     def text(key: str) -> str:
         value = payload.get(key)
         return value[:_ID_LENGTH] if isinstance(value, str) else ""
 
-    arrival = arrivals.of_hook(caller, client.named_pid(caller), text("session_id"), text("source"))
+    conversation = text("session_id")
+    pid = client.named_pid(caller)
+    if not (pid or conversation) and _asks_for_tmux(flags, caller):  # Only a client with a record can have a route.
+        starter = processes.starter(caller)
+        pid = starter.pid if starter else None
+    arrival = arrivals.of_hook(caller, pid, conversation, text("source"))
     if arrival is None:
         return None
-    return arrival._replace(app=client.name, shares_process=client.shares_process)
+    return arrival._replace(app=client.name, shares_process=client.shares_process and bool(conversation))
 
 
 def _payload(data: bytes) -> dict[str, Any]:

@@ -1,38 +1,25 @@
-"""The hooks that a client waits for. This keeps the listeners in step with the turn, and `answers.py` does the rest."""
+"""The hooks that a client waits for. This keeps its record in step with the turn, and `answers.py` does the rest."""
 
 import asyncio
 import json
+import time
 
 from natsbus.bus import health
 from natsbus.bus.session import Session
-from natsbus.clients.hooks import waker
 from natsbus.clients.hooks.answers import Answer, Output, Show
-from natsbus.clients.hooks.call import Call
-from natsbus.clients.waking.codex import process as codex
+from natsbus.clients.hooks.call import NODES_ROUTES, Call
+from natsbus.clients.waking.pane import Pane
 from natsbus.errors import Unreachable
 from natsbus.home import bookmarks, client_registry
+from natsbus.model.client_registry import StoredRoute
 
 _WORK_SEC = 5
 
 
 async def answer(call: Call) -> None:
-    """Print what the client should know, and keep the session's listeners in step with its turn."""
-    if call.event == "session_end" and call.client.rewakes:
-        from natsbus.clients.waking import rewake
-
-        await rewake.dismiss(call.home, call.address, call.client_process().pid)
-
-    await _note_in_home(call)
-
-    # A compaction starts the session anew, and says nothing of whether it is idle.
-    compacting = call.payload.get("source") == "compact"
-    at_edge_of_turn = not compacting and call.event not in ("tool", "permission")
-    daemon = call.codex_daemon if at_edge_of_turn else None
-    uses_waker = at_edge_of_turn and not daemon and call.route in ("tmux", "queue")
-    if daemon:
-        await asyncio.to_thread(codex.attend, call.home, daemon)
-    if uses_waker:
-        await asyncio.to_thread(waker.disarm, call)
+    """Print what the client should know, and keep its route open only between turns."""
+    if call.event in ("prompt", "session_end"):
+        await asyncio.to_thread(_note_in_home, call)
 
     has_spoken = False
 
@@ -45,20 +32,41 @@ async def answer(call: Call) -> None:
     try:
         await _ask_bus(call, show)
     finally:
-        turn_has_ended = call.event == "stop" and not has_spoken
-        is_idle = turn_has_ended or (call.event in ("session_start", "interrupt") and not call.prompt_follows)
-        # A waker that reads the screen can also notice a turn that is cut short without a hook.
-        if uses_waker and (is_idle or (call.event == "prompt" and call.reads_screen)):
-            await asyncio.to_thread(waker.arm, call)
+        # A compaction starts the session anew, and says nothing of whether it is idle.
+        if call.event in ("session_start", "stop", "interrupt") and call.payload.get("source") != "compact":
+            is_held = call.event == "stop" and has_spoken
+            await asyncio.to_thread(_set_route, call, idle=not (is_held or call.prompt_follows))
 
 
-async def _note_in_home(call: Call) -> None:
+def _note_in_home(call: Call) -> None:
     """Record what must be known even if the bus is down."""
+    record = call.record
+    if record and not call.ends_client:
+        client_registry.note_prompt(call.home, record)
+    _set_route(call, idle=False)
+    if record and record.listener and call.event == "session_end":
+        client_registry.set_listener(call.home, record, None)
     if call.ends_client:
-        await asyncio.to_thread(client_registry.vacate, call.home, call.address)
+        client_registry.vacate(call.home, call.address)
         bookmarks.remove(call.home, call.address)
-    elif call.record and call.event in ("prompt", "session_end"):
-        await asyncio.to_thread(client_registry.note_prompt, call.home, call.record)
+
+
+def _set_route(call: Call, *, idle: bool) -> None:
+    """Ask the node to wake the client, or take that back. Codex's daemon is watched without being asked for."""
+    kind = call.route
+    if not (call.record and kind and kind in NODES_ROUTES) or call.in_daemon:
+        return
+    caller = call.home.caller
+    route = StoredRoute(kind, time.time(), client_registry.server_of(caller), in_turn=not idle)
+    pane = Pane.of(caller)
+    if pane and kind == "tmux":
+        reads_screen = "--tmux-if-empty" in call.flags and bool(call.client.empty_input)
+        route = route._replace(
+            socket=pane.socket, pane=pane.id, search_path=caller.search_path, reads_screen=reads_screen
+        )
+    # A route that reads the screen can also notice a turn that is cut short without a hook.
+    is_wanted = idle or (route.reads_screen and call.event == "prompt")
+    client_registry.set_route(call.home, call.record, route if is_wanted else None)
 
 
 async def _ask_bus(call: Call, show: Show) -> None:

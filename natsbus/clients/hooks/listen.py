@@ -1,44 +1,57 @@
 """`natsbus hook listen`. An `asyncRewake` hook that exits 2 starts a turn, with its standard error as the text."""
 
+import asyncio
 from typing import Any
 
+from natsbus.bus.session import Session
 from natsbus.clients.hooks import wording
 from natsbus.clients.hooks.call import Call
-from natsbus.clients.waking import rewake
-from natsbus.home import processes
+from natsbus.clients.waking.standby import as_long_as, one_wake
+from natsbus.errors import BusError
+from natsbus.home import client_registry, processes
 
 _WAKE = 2
 
 
 async def listen(call: Call) -> int:
-    """Sleep until mail should wake the client, and give the hook's exit code."""
+    """Sleep until mail should wake the client, and give the hook's exit code.
+
+    Every prompt and every stop starts a listener, and all but a client's first return at once.
+    """
     invocation = call.invocation
+    record = call.record
     route = call.route
-    if route is None or route != call.client.route or not call.client.rewakes:
-        return 0  # A headless run would wait for this process, and in tmux the waker does the waking.
-    if call.prompt_follows or (route == "hook" and not _is_under_claude_code(call)):
+    if not (route and call.client.rewakes and route == call.client.route):
+        return 0  # A headless run would wait for this process, and in tmux the node does the waking.
+    if record is None or call.prompt_follows or not call.client.has_started(call.home.caller, call.payload):
+        return 0
+    me = processes.find(call.home.caller.pid)
+    if me is None:
+        return 0
+    is_first = await asyncio.to_thread(client_registry.set_listener, call.home, record, me)
+    if not is_first:
         return 0
 
+    code = 0
+
+    def is_wanted() -> bool:
+        records = client_registry.read(call.home).records
+        return processes.runs(record.process) and any(other.listener == me for other in records)
+
     async def announce(rows: list[dict[str, Any]]) -> None:
+        nonlocal code
+        if not is_wanted():
+            raise BusError("The client has ended. The wake is kept for the next listener.")
         invocation.write_error(f"{wording.wake(rows)}\n")
         await invocation.flush(earned=_WAKE)
+        code = _WAKE
 
     async with invocation.host(call.home) as host:
-        listener = rewake.Rewake(
-            host, call.address, call.client_process(), announce, kind=route, attempt=invocation.attempt
-        )
-        await invocation.until_signal(listener.listen())
-    return _WAKE if listener.announced else 0
-
-
-def _is_under_claude_code(call: Call) -> bool:
-    """Cursor and others run the hooks in Claude Code's settings too, and would wait for this one to end."""
-    caller = call.home.caller
-    if "cursor_version" in call.payload:
-        return False
-    starter = processes.starter(caller)
-    named = processes.find(call.named_pid) if call.named_pid else None
-    if named is None:  # An older Claude Code does not name its process.
-        return starter is not None and processes.app_of(starter) == call.client.name
-    is_inherited = named != starter and named in processes.ancestors(caller)
-    return not is_inherited
+        session = Session(host, call.address, attempt=invocation.attempt)
+        try:
+            await invocation.until_signal(as_long_as(is_wanted, one_wake(session, route, announce)))
+        except Exception:
+            # A wake that is announced may be recorded already, so it must go out whatever fails afterwards.
+            if code != _WAKE:
+                raise
+    return code

@@ -1,9 +1,11 @@
 """Claude Code."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from natsbus.clients.makes.client import Client, Rule
+from natsbus.home import processes
 from natsbus.model.caller import Caller
 
 _USER_FILE = ".claude.json"
@@ -51,3 +53,15 @@ class Claude(Client):
         """True under `claude -p` and the SDKs."""
         entry_point = caller.variable("CLAUDE_CODE_ENTRYPOINT") or ""
         return entry_point.startswith("sdk")
+
+    def has_started(self, caller: Caller, payload: Mapping[str, Any]) -> bool:
+        """Cursor and others run the hooks in Claude Code's settings too, and would wait for a listener to end."""
+        if "cursor_version" in payload:
+            return False
+        starter = processes.starter(caller)
+        pid = self.named_pid(caller)
+        named = processes.find(pid) if pid else None
+        if named is None:  # An older Claude Code does not name its process.
+            return starter is not None and processes.app_of(starter) == self.name
+        is_inherited = named != starter and named in processes.ancestors(caller)
+        return not is_inherited

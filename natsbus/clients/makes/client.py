@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from natsbus.model.caller import Caller
+from natsbus.model.client_registry import Process
 
 TOOL_CALL_SEC = 660
 """How long a client should let a tool run. A blocking read takes up to 600 s."""
@@ -201,3 +202,15 @@ class Client:
     def is_headless(self, caller: Caller) -> bool:
         """Whether this is a run with no user, which ends with its first turn."""
         return False
+
+    def has_started(self, caller: Caller, payload: Mapping[str, Any]) -> bool:
+        """Whether it is this client that runs one of its hooks, and no other program that reads its settings."""
+        return True
+
+    def is_daemon(self, process: Process) -> bool:
+        """Whether the process is a server that the client's terminals share."""
+        return False
+
+    def own_route(self, process: Process | None) -> str | None:
+        """How the client in this process is woken without tmux, if it can be."""
+        return self.route if self.rewakes else None

@@ -1,10 +1,15 @@
-"""Codex."""
+"""Codex. `waking/codex/` watches its daemon."""
 
 from pathlib import Path
 from typing import Any
 
 from natsbus.clients.makes.client import TOOL_CALL_SEC, Client
+from natsbus.home import processes
 from natsbus.model.caller import Caller, Tells, variables_that_tell
+from natsbus.model.client_registry import Process
+
+NO_CONVERSATION = {"app-server", "exec-server", "exec", "e", "review", "queue", "mcp", "login", "sandbox", "doctor"}
+"""The commands under which it shows no conversation in a terminal."""
 
 
 class Codex(Client):
@@ -37,3 +42,13 @@ class Codex(Client):
 
     def server_timeouts(self) -> dict[str, int]:
         return {"startup_timeout_sec": 30, "tool_timeout_sec": TOOL_CALL_SEC}
+
+    def is_daemon(self, process: Process) -> bool:
+        """An editor's own server does not listen on a socket."""
+        words = processes.command_line(process.pid)
+        return "app-server" in words and "unix://" in words
+
+    def own_route(self, process: Process | None) -> str | None:
+        if process is None or processes.app_of(process) != self.name:
+            return None
+        return None if NO_CONVERSATION & set(processes.command_line(process.pid)) else self.route

@@ -24,7 +24,7 @@ class Options(NamedTuple):
     address: str | None = None
     http: Endpoint | None = None
     tmux: bool | None = None
-    """With None, the tmux waker is on for a client that has no better route, and types only into an empty input."""
+    """With None, the tmux route is on for a client that has no better route, and types only into an empty input."""
     allow: bool = True
     """Whether natsbus's tools run without a permission prompt."""
     script: Path | None = None

@@ -1,10 +1,7 @@
-"""Waking an idle client. Each route has a file:
+"""Waking an idle client. Which mail is due a wake is decided below, in `bus/waking/`.
 
-- `watch`: a command that the agent runs in the background, and that ends at a wake.
-- `command`: `watch --exec`, which runs the user's own program.
-- `rewake`: a hook that sleeps, for a client that lets a hook start a turn. OpenCode's plugin runs it too.
-- `tmux`: a process that types a line into the client's pane.
-- `codex/`: a process that queues a line with `codex queue`.
+A listener runs in one of two places:
 
-The other files are what the routes share. Which mail is due a wake is decided below, in `bus/waking/`.
+- The client starts it: `natsbus watch` (`watch`), or a hook that sleeps (`hooks/listen.py`).
+- The node runs it (`service`) and gives the client a fixed line, by a `Route`: `tmux`, or `codex/`.
 """

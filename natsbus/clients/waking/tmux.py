@@ -1,47 +1,62 @@
 """Waking by typing into the client's tmux pane."""
 
 import asyncio
-from typing import NamedTuple
+import time
 
-from natsbus.clients.waking.pane import Pane
-from natsbus.clients.waking.standby import LINE, NotNow
-from natsbus.clients.waking.waker import Route
+from natsbus.clients.makes import Client
+from natsbus.clients.waking.route import LINE, NotNow, Route
+from natsbus.clients.waking.tty import output_of, tty_of
 from natsbus.home import processes
-from natsbus.model.client_registry import Process
+from natsbus.model.caller import Caller
+from natsbus.model.client_registry import Process, StoredRoute
 
+# Four flags, each of which keeps keys from reaching this pane alone, and then the pane's terminal.
+_STATE = "#{pane_in_mode}#{pane_dead}#{pane_synchronized}#{pane_input_off} #{pane_tty}"
+_NO_FLAGS = "0000"
+_INPUT_LINES = 12
 _BEFORE_ENTER_SEC = 0.4  # a client takes an Enter that comes sooner for a pasted newline
-
-
-class Signs(NamedTuple):
-    """The texts by which a client's screen shows what it is doing."""
-
-    empty_input: str
-    busy: str
 
 
 class Tmux(Route):
     kind = "tmux"
 
-    def __init__(self, pane: Pane, client: Process, signs: Signs | None) -> None:
-        """With `signs`, it types only into an idle and empty input. That spares a draft, and answers no dialog."""
-        self._pane = pane
+    def __init__(self, node: Caller, process: Process, stored: StoredRoute, client: Client) -> None:
+        self._variables = {**node.variables, "PATH": stored.search_path}
+        self._process = process
+        self._stored = stored
         self._client = client
-        self._signs = signs
 
-    def _reaches_client(self) -> bool:
-        return processes.runs(self._client) and self._pane.reaches(self._client.pid)
-
-    def is_open(self) -> bool:
-        if not self._reaches_client():
-            return False
-        if self._signs is None:
-            return True
-        screen = self._pane.last_lines()
-        return self._signs.empty_input in screen and self._signs.busy not in screen
+    async def is_open(self) -> bool:
+        return await asyncio.to_thread(self._takes_line)
 
     async def give_line(self) -> None:
-        if not (self.is_open() and self._pane.send("-l", "--", LINE)):
+        # A thread cannot be cancelled, so a node that stops leaves no line without its Enter.
+        if not await asyncio.to_thread(self._type):
             raise NotNow
-        await asyncio.sleep(_BEFORE_ENTER_SEC)
-        if not (self._reaches_client() and self._pane.send("Enter")):
-            raise NotNow
+
+    def _type(self) -> bool:
+        if not self._takes_line() or self._tmux("send-keys", "-l", "--", LINE) is None:
+            return False
+        time.sleep(_BEFORE_ENTER_SEC)
+        return self._reaches_client() and self._tmux("send-keys", "Enter") is not None
+
+    def _takes_line(self) -> bool:
+        """Typing only into an idle and empty input spares a draft, and answers no dialog."""
+        if not self._reaches_client():
+            return False
+        if not self._stored.reads_screen:
+            return True
+        screen = self._tmux("capture-pane", "-p") or ""
+        last_lines = "\n".join(screen.splitlines()[-_INPUT_LINES:])
+        return self._client.empty_input in last_lines and self._client.busy_sign not in last_lines
+
+    def _reaches_client(self) -> bool:
+        """False in copy mode, and for a client that is suspended or only inherited the pane's variables."""
+        tty = tty_of(self._process.pid, self._variables)
+        if not (tty and tty.in_foreground and processes.runs(self._process)):
+            return False
+        return self._tmux("display-message", "-p", _STATE) == f"{_NO_FLAGS} {tty.device}"
+
+    def _tmux(self, command: str, *arguments: str) -> str | None:
+        stored = self._stored
+        return output_of(["tmux", "-S", stored.socket, command, "-t", stored.pane, *arguments], self._variables)

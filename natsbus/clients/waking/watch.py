@@ -108,3 +108,13 @@ def surrounding_app(home: Home) -> str:
     if around:
         return around[0].app
     return "gemini" if home.caller.variable("GEMINI_CLI") else ""
+
+
+def prints_to_file(pid: int) -> bool:
+    """Whether a process's standard output is an ordinary file."""
+    import psutil
+
+    try:
+        return any(file.fd == 1 for file in psutil.Process(pid).open_files())
+    except psutil.Error:
+        return False

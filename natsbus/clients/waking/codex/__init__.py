@@ -2,10 +2,4 @@
 
 The command has two traps. It succeeds even if no terminal shows the thread, which then runs a turn unseen. And what
 it queues is kept until the thread next runs. So one line is queued at a time, and only for a thread with a terminal.
-
-- `process`: what kind of Codex a process is.
-- `queue`: the command.
-- `daemon`: the questions that its shared daemon answers.
-- `pairing`: which threads have a terminal. The daemon does not tell.
-- `attendant`: one process for each daemon, which listens for all of its threads.
 """

@@ -7,7 +7,7 @@ plain which one was left, none counts as shown until the daemon has unloaded the
 
 from collections.abc import Collection, Sequence
 
-from natsbus.clients.waking.codex.process import Terminal
+from natsbus.clients.waking.codex.terminals import Terminal
 
 _UNLOADED_SEC = 90
 """A thread that is still loaded this long after it was left has probably been opened again."""

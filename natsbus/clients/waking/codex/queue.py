@@ -5,8 +5,7 @@ import subprocess
 
 import psutil
 
-from natsbus.clients.waking.standby import LINE
-from natsbus.clients.waking.waker import Route
+from natsbus.clients.waking.route import LINE, Route
 from natsbus.errors import BusError
 from natsbus.home import processes
 from natsbus.model.client_registry import Process
