@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from natsbus.clients.setup.headless import configure_job
+from natsbus.clients.setup.per_run import configure_job
 from natsbus.errors import Refused, Unreadable
 from natsbus.home.pidfile import PidFile
 from natsbus.home.surroundings import own_home, this_process

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.host import Host
-from natsbus.clients.setup.headless import configure_job
+from natsbus.clients.setup.per_run import configure_job
 from natsbus.demo.stage import Stage, connect, eventually
 from natsbus.errors import BusError
 from natsbus.home.folder import Home

@@ -37,8 +37,7 @@ def _named_elsewhere(caller: Caller) -> Process | None:
 
     If it is an ancestor, the variable may as well be inherited by another client, which was started in its shell.
     """
-    pid = caller.variable("CLAUDE_PID") or ""
-    named = processes.find(int(pid)) if pid.isdecimal() else None
+    named = processes.named_by_claude(caller)
     if named is None or named in processes.ancestors(caller):
         return None
     return named

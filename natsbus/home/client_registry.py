@@ -120,7 +120,4 @@ def around(home: Home) -> list[ClientRecord]:
             return by_conversation
         if found:
             return found
-    named_pid = caller.variable("CLAUDE_PID") or ""
-    if by_conversation or not named_pid.isdecimal():
-        return by_conversation
-    return in_process(processes.find(int(named_pid)))
+    return by_conversation or in_process(processes.named_by_claude(caller))

@@ -79,6 +79,12 @@ def find(pid: int) -> Process | None:
     return facts.process if facts else None
 
 
+def named_by_claude(caller: Caller) -> Process | None:
+    """The process that CLAUDE_PID names. Whatever Claude Code has started inherits that variable."""
+    pid = caller.variable("CLAUDE_PID") or ""
+    return find(int(pid)) if pid.isdecimal() else None
+
+
 def runs(process: Process) -> bool:
     return find(process.pid) == process
 

@@ -10,7 +10,7 @@ from natsbus.clients.makes import CLIENTS, Client
 from natsbus.clients.setup.audit import Registration, audit
 from natsbus.clients.setup.entries import flag_value
 from natsbus.clients.setup.options import Options
-from natsbus.clients.setup.per_run import configure_run
+from natsbus.clients.setup.per_run import Run
 from natsbus.errors import Refused
 from natsbus.home import workers
 from natsbus.home.folder import Home, write_file
@@ -27,7 +27,7 @@ _NEVER_WOKEN = "Nothing can wake you, so after a question, call bus_inbox with w
 
 
 def program_of(client: Client, caller: Caller) -> Path:
-    name = client.terminal_program
+    name = client.terminal_program or client.name
     found = shutil.which(name, path=caller.search_path)
     if not found:
         raise Refused(f"{client.title} is not installed: there is no `{name}` on the PATH. Install it.")
@@ -42,7 +42,7 @@ class Start:
         client = CLIENTS[worker.client]
         scratch = workers.folder_of(home, worker)
         options = _options(home, client, worker, project)
-        run_config = configure_run(client, options, scratch)
+        run_config = client.configure_run(Run(client, options, scratch))
         variables = home.caller.child_variables(
             NATSBUS_HOME=str(home.path),
             AB_AGENT=worker.session.agent,

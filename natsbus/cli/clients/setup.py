@@ -159,9 +159,10 @@ def _report(changes: dict[Client, list[Change]], options: Options, dry_run: bool
 
 def _notes(client: Client, options: Options) -> Iterator[str]:
     """What the user has let natsbus do unasked, or what follows from not letting it."""
-    if client.can_allow and options.allow:
+    can_allow = client.trust or client.rule
+    if can_allow and options.allow:
         yield "natsbus's own tools now run without a prompt. Nothing else was allowed. `--no-allow` undoes that."
-    elif client.can_allow:
+    elif can_allow:
         yield "natsbus's tools are not allowed in advance, so a woken session may stop at a permission prompt."
     if client.route == "tmux" and options.tmux is None:
         yield "In tmux it is woken by a fixed line, typed only into an empty input. `--no-tmux` turns that off."

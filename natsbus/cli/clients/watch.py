@@ -1,6 +1,5 @@
 """`natsbus watch`."""
 
-import asyncio
 import json
 import math
 from collections.abc import Awaitable, Callable
@@ -14,11 +13,9 @@ from natsbus.cli.common import As, callers_home, stoppable
 from natsbus.cli.output import invocation, remark
 from natsbus.clients.waking.command import WakeCommand
 from natsbus.clients.waking.route import LINE
-from natsbus.clients.waking.watch import Watch, prints_to_file, surrounding_app
+from natsbus.clients.waking.watch import Watch, route_of_watch
 from natsbus.errors import Misused
-from natsbus.home.folder import Home
 from natsbus.model.address import Address
-from natsbus.model.presence import DEAF_TO_WATCH
 from natsbus.model.times import duration
 
 
@@ -55,7 +52,7 @@ async def watch(
         kind = "exec"
         hand_over = WakeCommand(home.caller, command).run
     else:
-        kind = await _route(home, follow)
+        kind = await route_of_watch(home, follow)
         hand_over = _print_fixed_line if kind == "inject" else partial(_print, as_json=as_json, last=not follow)
 
     async with invocation().host(home) as host:
@@ -73,19 +70,6 @@ async def watch(
             on_replaced=lambda address: remark(f"Another listener has taken over {address}."),
         )
         await stoppable(invocation().attempt.resume(partial(listening.run, until), until))
-
-
-async def _route(home: Home, follow: bool) -> str | None:
-    """The route that a printing watch is, or None if nothing that it prints would start a turn."""
-    if follow and await asyncio.to_thread(prints_to_file, home.caller.pid):
-        return None
-    app = surrounding_app(home)
-    if app == "gemini" and not follow:
-        from natsbus.clients.setup.gemini_settings import injects_background_output
-
-        if injects_background_output(home):
-            return "inject"
-    return None if app in DEAF_TO_WATCH else "watch"
 
 
 async def _print_fixed_line(address: Address, rows: list[dict[str, Any]]) -> None:

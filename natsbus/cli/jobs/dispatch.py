@@ -35,7 +35,7 @@ def start(
     """Start the dispatcher, and return when it takes jobs. Safe to repeat."""
     home = own_home()
     if foreground:
-        from natsbus.clients.setup.headless import configure_job
+        from natsbus.clients.setup.per_run import configure_job
         from natsbus.jobs.foreground import dispatch
 
         _start_logging(home)

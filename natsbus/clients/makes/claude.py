@@ -1,12 +1,17 @@
 """Claude Code."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import Client, Rule
+from natsbus.clients.makes.client import SERVER, Client, Rule, RunConfig
 from natsbus.home import processes
+from natsbus.home.folder import write_file
 from natsbus.model.caller import Caller
+
+if TYPE_CHECKING:
+    from natsbus.clients.setup.per_run import Run
 
 _USER_FILE = ".claude.json"
 
@@ -59,9 +64,23 @@ class Claude(Client):
         if "cursor_version" in payload:
             return False
         starter = processes.starter(caller)
-        pid = self.named_pid(caller)
-        named = processes.find(pid) if pid else None
+        named = processes.named_by_claude(caller)
         if named is None:  # An older Claude Code does not name its process.
             return starter is not None and processes.app_of(starter) == self.name
         is_inherited = named != starter and named in processes.ancestors(caller)
         return not is_inherited
+
+    def configure_run(self, run: "Run") -> RunConfig:
+        servers = run.scratch / "servers.json"
+        write_file(servers, json.dumps({self.servers_key: {SERVER: run.server}}))
+
+        settings = run.scratch / "settings.json"
+        config = run.read(settings, "")
+        config.set_hooks(run.hooks)
+        if run.rule:
+            config.add_rule(run.rule)
+        # Otherwise it asks, in each new worktree, about the entry that `setup` wrote into the project.
+        config.put("disabledMcpjsonServers", [SERVER])
+        write_file(settings, config.text())
+        # --mcp-config takes every word up to the next option, so it must not be the last.
+        return RunConfig(["--mcp-config", str(servers), "--settings", str(settings)], {})

@@ -5,11 +5,16 @@ Every hook imports these files, so they import nothing slow.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from natsbus.model.caller import Caller
 from natsbus.model.client_registry import Process
 
+if TYPE_CHECKING:
+    from natsbus.clients.setup.per_run import Run
+
+SERVER = "natsbus"
+"""The name of our entry among a client's MCP servers."""
 TOOL_CALL_SEC = 660
 """How long a client should let a tool run. A blocking read takes up to 600 s."""
 
@@ -36,6 +41,13 @@ class Rule(NamedTuple):
     """What a table of rules holds for the pattern. A list holds just the pattern."""
 
 
+class RunConfig(NamedTuple):
+    """What to add to a client's command line and environment."""
+
+    arguments: list[str]
+    variables: dict[str, str]
+
+
 class Client:
     name: str
     """What the user types. The client's program has this name, and its folder has it after a dot."""
@@ -56,11 +68,12 @@ class Client:
     """Whether it will not start if that mix has both an address and a command."""
     reviews_hooks = False
     """Whether it asks its user about each hook that it has not seen before."""
+    terminal_program: str | None = None
+    """The program that runs it in a terminal, if that has not its name."""
 
-    @property
-    def terminal_program(self) -> str:
-        """The program that runs it in a terminal."""
-        return self.name
+    def configure_run(self, run: "Run") -> RunConfig:
+        """Give it the bus for one run, with no `setup`."""
+        raise NotImplementedError
 
     # Its files.
 
@@ -144,9 +157,9 @@ class Client:
     """A key of the server's entry, and its value."""
     rule: Rule | None = None
 
-    @property
-    def can_allow(self) -> bool:
-        return bool(self.trust or self.rule)
+    def trusts(self, entry: Mapping[str, Any]) -> bool:
+        """Whether an entry has the value that `setup` writes. Any other value is the user's."""
+        return self.trust is not None and entry.get(self.trust[0]) == self.trust[1]
 
     # Its hooks.
 
@@ -172,6 +185,8 @@ class Client:
     """What its screen shows only while it takes a prompt and nothing has been typed."""
     busy_sign = ""
     """What its screen shows during a turn."""
+    inject_settings: tuple[tuple[tuple[str, ...], object], ...] = ()
+    """The keys and values of the settings with which it starts a turn when a background command exits."""
     shares_process = False
     """Whether one process runs the hooks of several conversations, so that only their ids tell them apart."""
     prompts_after_hold = False

@@ -1,12 +1,16 @@
 """Codex. `waking/codex/` watches its daemon."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Client
+from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Client, RunConfig
 from natsbus.home import processes
 from natsbus.model.caller import Caller, Tells, variables_that_tell
 from natsbus.model.client_registry import Process
+
+if TYPE_CHECKING:
+    from natsbus.clients.setup.per_run import Run
 
 NO_CONVERSATION = {"app-server", "exec-server", "exec", "e", "review", "queue", "mcp", "login", "sandbox", "doctor"}
 """The commands under which it shows no conversation in a terminal."""
@@ -52,3 +56,21 @@ class Codex(Client):
         if process is None or processes.app_of(process) != self.name:
             return None
         return None if NO_CONVERSATION & set(processes.command_line(process.pid)) else self.route
+
+    def configure_run(self, run: "Run") -> RunConfig:
+        # Codex begins its first turn without the tools of a server that is slow to start, unless that is required.
+        overrides: dict[str, object] = {f"{self.servers_key}.{SERVER}": run.server | {"required": True}}
+        for event, hooks in run.hooks.items():
+            overrides[f"hooks.{event}"] = [{"hooks": hooks}]
+        arguments = []
+        for key, value in overrides.items():
+            arguments += ["-c", f"{key}={_inline_toml(value)}"]
+        return RunConfig(arguments, {})
+
+
+def _inline_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_inline_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,10 +1,19 @@
 """Gemini CLI."""
 
+import json
+import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Client
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, RunConfig
+from natsbus.errors import Refused
+from natsbus.home.folder import write_file
 from natsbus.model.caller import Caller
+
+if TYPE_CHECKING:
+    from natsbus.clients.setup.per_run import Run
+
+_TRUST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
 
 
 class Gemini(Client):
@@ -21,6 +30,11 @@ class Gemini(Client):
     route = "tmux"
     empty_input = "Type your message or @path/to/file"
     busy_sign = "esc to cancel"
+    # `setup` never turns these on, because they change how every background command behaves.
+    inject_settings = (
+        (("tools", "shell", "backgroundCompletionBehavior"), "inject"),
+        (("experimental", "modelSteering"), True),
+    )
     prompt_event = "BeforeAgent"
     interrupt_event = None
     stop_event = "AfterAgent"
@@ -47,3 +61,46 @@ class Gemini(Client):
 
     def named_project(self, caller: Caller) -> str | None:
         return caller.variable("GEMINI_PROJECT_DIR")
+
+    def configure_run(self, run: "Run") -> RunConfig:
+        """Gemini CLI takes no settings as arguments, and system files only from root. So it gets a home of its own.
+
+        That holds a copy of the user's settings with natsbus added, and links to all their other files.
+        """
+        users = self.folder(run.caller, None)
+        source = self.server_path(run.caller, None)
+        try:
+            config = run.read(source)
+            config.set_server(self, run.server)
+            config.set_hooks(run.hooks)
+            settings = config.text()
+        except Refused as error:
+            raise Refused(f"{self.title} cannot be given the bus with {source}: {error}. Correct the file.") from None
+
+        home = run.scratch / "gemini"
+        write_file(home / users.name / source.name, settings)
+        for path in [*users.glob("*"), users.with_name(".agents"), users.with_name(".env")]:
+            link = home / path.relative_to(users.parent)
+            if path.exists() and not os.path.lexists(link):
+                link.symlink_to(path.resolve())
+        return RunConfig([], {"GEMINI_CLI_HOME": str(home), _TRUST_VARIABLE: str(_trust_file(run, users))})
+
+
+def _trust_file(run: "Run", users: Path) -> Path:
+    """An answer to the dialog of trust must outlast the run's home. A job's worktree is trusted if its project is."""
+    file = Path(run.caller.variable(_TRUST_VARIABLE) or users / "trustedFolders.json")
+    if run.trusted_like is None:
+        return file
+    try:
+        rules = dict(run.read(file).value())
+    except Refused:  # Gemini CLI tells of a faulty file itself.
+        return file
+    for typed, level in sorted(rules.items(), key=lambda rule: -len(rule[0])):  # The longest rule decides.
+        covered = Path(typed).parent if level == "TRUST_PARENT" else Path(typed)
+        if "\0" not in typed and run.trusted_like.is_relative_to(os.path.realpath(covered)):
+            is_trusted = level in ("TRUST_FOLDER", "TRUST_PARENT")
+            rules = {str(run.folder): "TRUST_FOLDER" if is_trusted else "DO_NOT_TRUST"}
+            break
+    own_file = run.scratch / "trusted.json"
+    write_file(own_file, json.dumps(rules))
+    return own_file

@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, Files, Rule
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, Files, Rule, RunConfig
+from natsbus.errors import Refused
+from natsbus.home.folder import write_file
 from natsbus.model.caller import Caller
+
+if TYPE_CHECKING:
+    from natsbus.clients.setup.per_run import Run
+
+_RUN_PLUGIN = "natsbus-worker.js"
+"""Its name differs from that of the plugin which `setup` writes, so that OpenCode never takes them for one."""
 
 
 class OpenCode(Client):
@@ -63,3 +71,19 @@ class OpenCode(Client):
     @property
     def has_hooks(self) -> bool:
         return True
+
+    def configure_run(self, run: "Run") -> RunConfig:
+        variable = "OPENCODE_CONFIG_CONTENT"
+        try:
+            config = run.read(Path(self.server_file), run.caller.variables.get(variable, ""))
+            config.set_server(self, run.server)
+            if run.rule:
+                config.add_rule(run.rule)
+            if run.plugin:
+                plugin = run.scratch / _RUN_PLUGIN
+                write_file(plugin, run.plugin)
+                others = [one for one in config.value("plugin") or () if not str(one).endswith(_RUN_PLUGIN)]
+                config.put("plugin", [*others, plugin.as_uri()])
+            return RunConfig([], {variable: config.text()})
+        except Refused as error:
+            raise Refused(f"{self.title} cannot be given the bus with {variable}: {error}. Correct it.") from None

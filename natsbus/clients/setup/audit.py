@@ -95,7 +95,7 @@ def _refusals(client: Client, server: Table, settings: Config, hook_commands: li
     hook_words = {word for words in hook_commands for word in words}
     if client.route == "tmux" and not hook_words & {"--tmux", entries.CAREFUL_TMUX}:
         yield "--no-tmux"
-    if client.trust and server.get(client.trust[0]) != client.trust[1]:
+    if client.trust and not client.trusts(server):
         yield "--no-allow"
     if client.rule and not settings.has_rule(client.rule):
         yield "--no-allow"

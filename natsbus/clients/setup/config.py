@@ -11,13 +11,11 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from natsbus.clients.makes import CLIENTS, Client
-from natsbus.clients.makes.client import Rule
+from natsbus.clients.makes.client import SERVER, Rule
 from natsbus.clients.setup import jsonc, toml_layout
 from natsbus.clients.setup.entries import hook_words
 from natsbus.errors import Refused
 from natsbus.model.caller import Tells, variables_that_tell
-
-SERVER = "natsbus"
 
 _BOM = "\ufeff"
 _OUR_NAMES = ("NATSBUS_HOME", "AB_CWD", "Authorization")
@@ -116,7 +114,7 @@ class Config:
         """The names of what the user has added to our server and our hooks."""
         server = self.server(client.servers_key)
         ours = {*_TRANSPORT, *client.server_timeouts()}
-        if client.trust and server.get(client.trust[0]) == client.trust[1]:
+        if client.trust and client.trusts(server):
             ours.add(client.trust[0])
         found = set(server) - ours
         for key, users_own in _added_to_transport(server, client).items():
@@ -137,9 +135,9 @@ class Config:
         self._document[key][SERVER].update(entry)
 
     def distrust_server(self, client: Client) -> None:
-        """Take out the key with which `setup` allows the tools. Any other value of it is the user's."""
+        """Take out the key with which `setup` allows the tools."""
         server = self.server(client.servers_key)
-        if client.trust and server.get(client.trust[0]) == client.trust[1]:
+        if client.trust and client.trusts(server):
             del server[client.trust[0]]
 
     def has_rule(self, rule: Rule) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,13 +13,16 @@ from natsbus.bus.channels import swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import Listener
+from natsbus.clients.makes import CLIENTS, Client
 from natsbus.clients.waking.passive_watch import PassiveWatch
+from natsbus.clients.waking.standby import as_long_as
+from natsbus.errors import Refused
 from natsbus.home import client_registry, processes
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.model.address import Address
-
-_LOOK_SEC = 1
+from natsbus.model.client_registry import Process
+from natsbus.model.presence import DEAF_TO_WATCH
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +45,11 @@ class Watch:
     async def run(self, until: float) -> None:
         """Listen until the first wake, or with `follow` beyond it. The client's end stops it, as does that time."""
         await self.host.ready()
+        client = _client_of(self.host.home)
         finished = False
         while not finished:
             session = Session(self.host, await self._address(), attempt=self.attempt)
-            finished = await self._listen(session, max(until - time.monotonic(), 0))
+            finished = await self._listen(session, client, max(until - time.monotonic(), 0))
 
     async def _address(self) -> Address:
         if self.handle:
@@ -52,7 +57,7 @@ class Watch:
         identity = await asyncio.to_thread(identify, self.host.home, self.address)
         return identity.address
 
-    async def _listen(self, session: Session, left_sec: float) -> bool:
+    async def _listen(self, session: Session, client: Process | None, left_sec: float) -> bool:
         """Listen as one session. False if the handle has moved to another swarm, where the watch must go on."""
         hand_over = partial(self.hand_over, session.me)
         listener: Listener | PassiveWatch
@@ -62,55 +67,66 @@ class Watch:
             )
         else:
             listener = PassiveWatch(session, hand_over, everything=self.everything, mentions_only=self.mentions_only)
-        listening = asyncio.create_task(listener.run(left_sec, follow=self.follow))
-        orphaned = asyncio.create_task(_client_ends(self.host.home))
-        tasks: list[asyncio.Task[Any]] = [listening, orphaned]
+        moved: asyncio.Future[None] = asyncio.Future()
         if self.handle and not self.swarm:
-            tasks.append(asyncio.create_task(swarms.moved(session)))
+            moved = asyncio.create_task(swarms.moved(session))
 
-        done = await _race(tasks)
+        def is_wanted() -> bool:
+            return not moved.done() and (client is None or processes.runs(client))
+
+        try:
+            await as_long_as(is_wanted, listener.run(left_sec, follow=self.follow))
+            has_moved = moved.done()
+        finally:
+            moved.cancel()
         if listener.replaced:
             self.on_replaced(session.me)
-        if listening in done or orphaned in done:
             return True
+        if not has_moved:
+            return True
+        moved.result()  # It may have failed instead.
         return listener.woke and not self.follow
 
 
-async def _race(tasks: list[asyncio.Task[Any]]) -> set[asyncio.Task[Any]]:
-    """Wait for the first tasks to end, and cancel the others. A winner's error is raised."""
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in done:
-        task.result()
-    return done
-
-
-async def _client_ends(home: Home) -> None:
-    """Return when the client that started the watch has ended, or never if none started it.
-
-    A background command outlives a killed client, and would take wakes that nobody sees.
-    """
-    named = home.caller.variable("CLAUDE_PID") or ""
+def _client_of(home: Home) -> Process | None:
+    """The client that started the watch. A background command outlives it, and would take wakes that nobody sees."""
     client = next((record.process for record in client_registry.around(home) if record.app), None)
-    if client is None and named.isdecimal():
-        client = processes.find(int(named))
-    while client is None or processes.runs(client):
-        await asyncio.sleep(_LOOK_SEC)
+    return client or processes.named_by_claude(home.caller)
 
 
-def surrounding_app(home: Home) -> str:
-    """The client in whose shell the caller runs. Empty if there is none."""
+async def route_of_watch(home: Home, follow: bool) -> str | None:
+    """The route that a printing watch is, or None if nothing that it prints would start a turn."""
+    if follow and await asyncio.to_thread(_prints_to_file, home.caller.pid):
+        return None
     around = client_registry.around(home)
+    app = ""
     if around:
-        return around[0].app
-    return "gemini" if home.caller.variable("GEMINI_CLI") else ""
+        app = around[0].app
+    elif home.caller.variable("GEMINI_CLI"):
+        app = "gemini"
+    if app not in DEAF_TO_WATCH:
+        return "watch"
+    return "inject" if not follow and _injects(home, CLIENTS[app]) else None
 
 
-def prints_to_file(pid: int) -> bool:
+def _injects(home: Home, client: Client) -> bool:
+    """Whether the client's settings make it start a turn when a background command exits."""
+    if not client.inject_settings:
+        return False
+    from natsbus.clients.setup.config import Config  # Only now, since its parsers are slow to import.
+    from natsbus.clients.setup.options import project_folder
+
+    found = {}
+    for project in (None, project_folder(home)):  # The project's settings override the user's.
+        with suppress(Refused):
+            settings = Config(client.server_path(home.caller, project))
+            for keys, _ in client.inject_settings:
+                if settings.value(*keys) is not None:
+                    found[keys] = settings.value(*keys)
+    return found == dict(client.inject_settings)
+
+
+def _prints_to_file(pid: int) -> bool:
     """Whether a process's standard output is an ordinary file."""
     import psutil
 
