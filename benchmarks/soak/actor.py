@@ -109,7 +109,6 @@ class Actor:
             "chat": (peer, "chat", "normal"),
             "question": (peer, "question", "normal"),
             "delegation": (peer, "request", "normal"),
-            "turn": (peer, "request", "normal"),
             "shared": (cast.owner(peer), "request", "normal"),
             "post": (cast.channel_of(self.me), "chat", "normal"),
         }[what]

@@ -36,7 +36,7 @@ class Executor:
         return True
 
     def _ignores(self, row):
-        """Some delegations are never read."""
+        """Some delegations are never read. Their delegators take them back."""
         actor = self._actor
         is_new = row.id not in self._ignored and not (row.read or row.to)
         if is_new and actor.careless and self._random.random() < _IGNORED:

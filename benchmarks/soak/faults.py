@@ -104,7 +104,7 @@ class Faults:
         self._seconds = plan.seconds
         self._began = time.monotonic()
         rigs = random.Random(plan.seed).sample([pair.hub, pair.mini], 2)
-        self._with_mortals = rigs
+        self._rigs = rigs
         self._only_early = {(kill_node, rigs[0].host), (kill_server, rigs[1].host)}
         self._decks = {
             rig.host: [(fault, {rig.host: rig}) for fault in (kill_server, kill_node, pause_server, pause_node)]
@@ -123,7 +123,7 @@ class Faults:
         async with asyncio.TaskGroup() as group:
             for name, deck in self._decks.items():
                 group.create_task(self._play(deck, random.Random(f"{self._seed} {name}")))
-            for rig in self._with_mortals:
+            for rig in self._rigs:
                 group.create_task(self._kill_executors(rig, random.Random(f"{self._seed} {rig.host} mortals")))
 
     def _left(self):

@@ -40,6 +40,8 @@ def _silent(_):
 
 
 class Host(Rig):
+    """A host with the soak's roster and settings."""
+
     def __init__(self, folder, host, plan):
         super().__init__(folder, host)
         self.roster({"agents": {agent: {} for agent in (*cast.AGENTS, cast.MORTAL_AGENT, cast.SINK_AGENT)}})

@@ -98,8 +98,7 @@ def _judge_wait(evidence, task, wait):
     overdue = any(stall.reason == "overdue" for stall in task.stalls)
     if state == "open" or (state == "expired" and not overdue):
         yield "wrong wait", f"the wait for {task.id} ({task.send['text']}) is {state}"
-    elif task.id not in evidence.damaged_tasks:
-        # A lost tail may have held the result.
+    elif task.id not in evidence.damaged_tasks:  # A lost tail may have held the result.
         verdict = wait.get("verdict")
         if verdict not in _verdicts(evidence, task):
             yield "wrong wait", f"the wait for {task.id} ({task.send['text']}) ended as {verdict}"
