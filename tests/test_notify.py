@@ -18,7 +18,7 @@ from tests.hosts import another_host, link
 from tests.notified import SECRET, Phone, Service, ask
 from tests.rig import texts, until
 from tests.tasks import delegate, wake
-from tests.test_damage import flip_in, spoil
+from tests.test_recovery import flip_in, spoil
 
 HOSTILE = '" & (do shell script "x") & <b>$(y)</b> \\n \x1b[2J'
 

@@ -114,7 +114,7 @@ def test_only_the_tasks_room_writes_claims_statuses_and_waits():
     assert {path for path in writers if not path.startswith("bus/tasks/")} == {
         "model/task.py",
         "bus/waking/recorder.py",
-        "node/damage/marks.py",
+        "node/recovery/marks.py",
     }
 
 

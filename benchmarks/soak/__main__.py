@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 import natsbus
 from benchmarks.soak.checker import check
 from benchmarks.soak.plan import Plan
@@ -26,9 +28,8 @@ def parse_options():
     option = parser.add_argument
     option("--seed", type=int, help="chooses the faults and the traffic")
     option("--seconds", type=int, help="how long the faults go on")
-    option("--pace", type=float, help="multiplies the new mail; 1 makes about 6 sends a second")
-    option("--burst", type=int, help="multiplies the plain notices, which cost the least")
-    option("--bulk", type=int, help="how many notices each session adds in each turn, for sessions with no listener")
+    option("--pace", type=float, help="multiplies the new mail; 1 makes about 13 sends a second, with the replies")
+    option("--rate", type=float, help="the sends a second to ask for; notices make up what --pace leaves")
     option("--retention", type=int, dest="retention_sec", metavar="SECONDS", help="how long closed mail is kept")
     option("--lost-tails", action="store_true", help="hosts lose the end of their mail, as in a power cut")
     option("--wake-bound", type=float, dest="wake_bound_sec", metavar="SECONDS", help="how late a wake may be")
@@ -39,10 +40,8 @@ def parse_options():
         parser.error("--seconds must be from 1 to 86400.")
     if not 0 < options.pace <= 1000:
         parser.error("--pace must be above 0 and at most 1000.")
-    if not 1 <= options.burst <= 1000:
-        parser.error("--burst must be from 1 to 1000.")
-    if not 0 <= options.bulk <= 1000:
-        parser.error("--bulk must be from 0 to 1000.")
+    if not 0 <= options.rate <= 20_000:
+        parser.error("--rate must be from 0 to 20000.")
     if options.retention_sec and options.retention_sec < _SHORTEST_RETENTION_SEC:
         parser.error(f"--retention must be at least {_SHORTEST_RETENTION_SEC}, so that posts outlast the outages.")
     if not options.wake_bound_sec > 0:
@@ -50,6 +49,12 @@ def parse_options():
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists. Name a new folder.")
     return options
+
+
+def file_system(folder):
+    """A sync costs nothing in memory, where some systems keep their temporary folder."""
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(mount.mountpoint)]
+    return max(mounts, key=lambda mount: len(mount.mountpoint)).fstype
 
 
 def main():
@@ -62,7 +67,7 @@ def main():
     folder = Path(options.keep or tempfile.mkdtemp(prefix="natsbus-soak-")).absolute()
     (folder / "user").mkdir(parents=True)
     os.environ["HOME"] = str(folder / "user")
-    print(f"seed {options.seed}, {options.seconds} s, in {folder}", flush=True)
+    print(f"seed {options.seed}, {options.seconds} s, in {folder}, on {file_system(folder)}", flush=True)
     violations = []
 
     async def judge():

@@ -86,8 +86,6 @@ class Actor:
             (what,) = self.random.choices(list(_NEW_MAIL), list(_NEW_MAIL.values()))
             peer = self.random.choice(self.peers)
             repeats = self.random.choice((1, 1, 1, 3))
-            if what == "notice":
-                repeats *= self.plan.burst
             for _ in range(repeats):
                 if until.is_set():
                     return
@@ -98,7 +96,7 @@ class Actor:
 
     async def _write_in_bulk(self, until):
         sink = self.random.choice(cast.SINKS)
-        for _ in range(self.plan.bulk):
+        for _ in range(math.floor(self.plan.bulk + self.random.random())):
             if not until.is_set():
                 await self._write("notice", sink)
 

@@ -42,6 +42,11 @@ def is_mortal(address):
     return address.startswith(f"{MORTAL_AGENT}@")
 
 
+def is_probe(subject):
+    """A host that has asked the other for lost mail stores one, in a box that no session has."""
+    return "._doctor." in subject
+
+
 def with_host(address):
     """The wire leaves out the hub's name."""
     agent, slash, slug = address.partition("/")

@@ -92,15 +92,20 @@ def _may_see(evidence, session, id):
 def in_order(evidence):
     """From one sender to one address, among the sends that returned and were not held.
 
-    A message that a host lost and got back may be first seen late. It has its place in the store and in each look.
+    A message that a host lost may be first seen late there. If the host had sent it, it comes back behind later mail.
     """
     in_tails = {(tail["host"], one["id"]) for tail in evidence.events["tail"] for one in tail["messages"]}
+    senders = {id: cast.host_of(stored.sender) for id, stored in evidence.stored.items()}
+    given_back = {(host, id) for host, id in in_tails if senders.get(id) == host}
     place = {text: number for number, text in enumerate(evidence.sends)}
-    orders = [(f"{host} stored", [stored.id for stored in store.mail]) for host, store in evidence.stores.items()]
+    orders = [
+        (f"{host} stored", [stored.id for stored in store.mail if (host, stored.id) not in given_back])
+        for host, store in evidence.stores.items()
+    ]
     sightings = defaultdict(list)
     for look in evidence.events["look"]:
-        orders.append((f"{look['session']} was shown", look["ids"]))
         host = cast.host_of(look["session"])
+        orders.append((f"{look['session']} was shown", [id for id in look["ids"] if (host, id) not in given_back]))
         sightings[look["session"]] += [id for id in look["ids"] if (host, id) not in in_tails]
     orders += [(f"{session} first saw", dict.fromkeys(ids)) for session, ids in sightings.items()]
     for who, ids in orders:

@@ -3,6 +3,12 @@
 import json
 from typing import NamedTuple
 
+from benchmarks.soak import cast
+
+TURN_SEC = 2.5
+_ORDINARY_RATE = 13
+"""The sends a second at pace 1, with the replies that they cause."""
+
 GONE_SEC = 2
 STALL_SEC = 6
 """The hosts' `gone_grace_sec` and `stall_min`."""
@@ -15,12 +21,18 @@ class Plan(NamedTuple):
     seed: int = 1
     seconds: int = 600
     pace: float = 1
-    burst: int = 1
+    rate: float = 0
+    """The sends a second to ask for. What the ordinary mail leaves of it is sent as notices, in bulk."""
     retention_sec: int = 0
     """Zero leaves it at 30 days."""
     lost_tails: bool = False
     wake_bound_sec: float = 10
-    bulk: int = 0
+
+    @property
+    def bulk(self):
+        """How many notices a session adds in each turn, on average."""
+        left = max(self.rate - _ORDINARY_RATE * self.pace, 0)
+        return left * TURN_SEC / len(cast.SESSIONS)
 
     def save(self, folder):
         (folder / "plan.json").write_text(json.dumps(self._asdict()))

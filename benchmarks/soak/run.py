@@ -38,7 +38,7 @@ class Collector:
         cut_short = [event for event in self._events if event["event"] == "crash" and event["who"] == "the run"]
         if cut_short:
             return Evidence(self._plan, cut_short, {})
-        stores = {host: await witness.read_when_up(PATIENCE_SEC) for host, witness in self.witnesses.items()}
+        stores = {host: await witness.read() for host, witness in self.witnesses.items()}
         return await asyncio.to_thread(Evidence, self._plan, self._events, stores)
 
 

@@ -10,9 +10,8 @@ from benchmarks.soak import cast
 from benchmarks.soak.actor import Actor
 from benchmarks.soak.calls import connect, insist
 from benchmarks.soak.history import History
-from benchmarks.soak.plan import WIND_DOWN_SEC, Plan
+from benchmarks.soak.plan import TURN_SEC, WIND_DOWN_SEC, Plan
 
-_TURN_SEC = 2.5
 _QUIET_TURN_SEC = 0.8
 
 
@@ -53,7 +52,7 @@ async def main(folder, *sessions):
         async with asyncio.TaskGroup() as group:
             group.create_task(obey())
             group.create_task(pass_on_news(history, actors, end))
-            await asyncio.gather(*(actor.work(quiet, _TURN_SEC, writing=True) for actor in actors.values()))
+            await asyncio.gather(*(actor.work(quiet, TURN_SEC, writing=True) for actor in actors.values()))
             print("quiet", flush=True)
             await asyncio.gather(*(actor.work(end, _QUIET_TURN_SEC, writing=False) for actor in actors.values()))
         for me, actor in actors.items():  # a new connection has only what is stored to go by

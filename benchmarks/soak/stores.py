@@ -139,15 +139,13 @@ class Witness:
         self._turn = asyncio.Lock()
         self._mail = []
         self._mail_cursor = 0
-        self._previous = None
-        """The id of the message at the cursor."""
         self._ended_waits = {}
         self._waits_cursor = 0
         self._orders = []
         """Those for this host that it has yet to close."""
         self._obeyed = set()
         self._history = History(folder)
-        self._stream = None
+        self._stream = f"BUS_{host}"
         self._to_see_again = set()
         self._missing = set()
 
@@ -157,20 +155,11 @@ class Witness:
                 await self.read(timeout=5)
             await asyncio.sleep(_FOLLOW_SEC)
 
-    async def read_when_up(self, patience):
-        """Even after the last fault, a node stops its server to put back mail that the other host has returned."""
-        give_up = time.monotonic() + patience
-        while time.monotonic() < give_up:
-            with suppress(OSError, nats.errors.Error):
-                return await self.read()
-            await asyncio.sleep(1)
-        return await self.read()
-
     async def read(self, timeout=_PATIENCE_SEC):
         """The mail is read last, since a wait or an order is closed only after the mail that it causes is stored."""
         async with self._turn, connection(self._folder, self._host, timeout) as client:
             js = client.jetstream(timeout=timeout)
-            await self._notice_repair(js)
+            self._notice_lost_tails()
             await self._read_mail(client, timeout)
             waits = await self._read_waits(client, timeout)
             await self._read_orders(js)
@@ -178,37 +167,28 @@ class Witness:
             held = (await js.stream_info(self._stream)).state.messages
         return Store(list(self._mail), waits, frozenset(self._obeyed), held, frozenset(self._missing))
 
-    async def _notice_repair(self, js):
-        """After a lost tail it reads everything again. Mail that is taken back comes in a stream with a new name."""
-        names = [info.config.name for info in await js.streams_info()]
-        (stream,) = [name for name in names if name.startswith("BUS_")]
+    def _notice_lost_tails(self):
+        """After one, it reads everything again."""
         tails = [tail for tail in self._history.news("tail") if tail["host"] == self._host]
-        if tails or stream != self._stream:
-            self._stream = stream
+        if tails:
             self._mail_cursor = 0
-            self._previous = None
             self._waits_cursor = 0
             self._to_see_again = {stored.id for stored in self._mail}
             self._missing.update(message["id"] for tail in tails for message in tail["messages"])
 
     async def _read_mail(self, client, timeout):
         for message in await scan(client, self._stream, ">", self._mail_cursor, timeout):
-            stored = _stored(message)
             self._mail_cursor = message.seq
-            previous = self._previous
-            self._previous = stored.id
-            was_missing = stored.id in self._missing
+            if cast.is_probe(message.subject):
+                continue
+            stored = _stored(message)
             self._missing.discard(stored.id)
             if stored.id in self._to_see_again:
                 self._to_see_again.remove(stored.id)
                 continue
-            # A message that was lost before it was read here has been put back among those that were.
-            self._mail.insert(self._place_after(previous) if was_missing else len(self._mail), stored)
+            self._mail.append(stored)
             if stored.order and cast.host_of(stored.to) == self._host:
                 self._orders.append(stored)
-
-    def _place_after(self, message_id):
-        return next((place for place, stored in enumerate(self._mail, 1) if stored.id == message_id), 0)
 
     async def _read_waits(self, client, timeout):
         """A wait is under its open key until all that it owes is done, so it counts as open until then."""

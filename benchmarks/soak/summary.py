@@ -36,6 +36,15 @@ def _task_figures(evidence):
     yield f"stalls, late by: {_spread(stall_delays(evidence))}"
 
 
+def _rate(evidence):
+    """A session makes one call at a time, so outages and a slow machine keep this below what was asked."""
+    plan = evidence.plan
+    times = [sent["at"] for sent in evidence.events["sent"]]
+    end = min(times, default=0) + plan.seconds
+    reached = f"{sum(at <= end for at in times) / plan.seconds:.1f} sends a second over the first {plan.seconds} s"
+    return f"{reached}, of {plan.rate:g} that were asked for" if plan.rate else reached
+
+
 def _figures(evidence):
     events, sends = evidence.events, evidence.sends
     returned = [sends[text] for text in evidence.returned]
@@ -44,6 +53,7 @@ def _figures(evidence):
     wakes = sum(len(wake["ids"]) for wake in events["wake"])
     kinds = _counts("post" if cast.is_post(send["to"]) else send["type"] for send in returned)
     yield f"sends: {len(returned)} returned ({kinds})"
+    yield f"rate: {_rate(evidence)}"
     yield f"given up: {len(failed)}, of which {len(failed & stored)} were stored"
     yield f"wakes: {wakes}, of which {wakes - len(evidence.woken_at)} were repeats"
     yield f"closes: {len(events['closed'])}"

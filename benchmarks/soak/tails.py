@@ -31,7 +31,8 @@ def _messages(data):
             return
         record = data[start + _HEADER.size : end - _CHECKSUM_BYTES]
         payload_at = record.find(b'{"id"', subject_length)
-        if payload_at >= 0:  # Otherwise it notes a deletion, or an earlier repair wrote it.
+        is_probe = cast.is_probe(record[:subject_length].decode())
+        if payload_at >= 0 and not is_probe:  # Otherwise it notes a deletion, or an earlier repair wrote it.
             yield end, _describe(json.loads(record[payload_at:]))
         start = end
 

@@ -21,13 +21,13 @@ from natsbus.ipc.server import Face, SocketServer
 from natsbus.model.address import Site
 from natsbus.node import retention
 from natsbus.node.chores import Chores
-from natsbus.node.damage.guard import Guard
 from natsbus.node.disk import Disk
 from natsbus.node.files import NodeFiles
 from natsbus.node.http import HttpPort
 from natsbus.node.links.keeper import LinkKeeper
 from natsbus.node.links.rehoming import needs_rehoming, rehome
 from natsbus.node.links.reporter import keep_reporting
+from natsbus.node.recovery.recovery import COUNT_SEC, Recovery
 from natsbus.node.renewal import Renewal
 from natsbus.node.server.process import Server
 from natsbus.store import layout
@@ -63,7 +63,7 @@ class Node:
         self.files = NodeFiles(home)
         self.host = Host(home)
         self._server = Server(self.files, binary) if binary else None
-        self._guard = Guard(self.files, self.host, binary) if binary else None
+        self._recovery = Recovery(self.files, self.host, binary) if binary else None
         self._http_app = http_app
         self._socket = SocketServer(home, face)
         self._renewal = Renewal(home, home.node, "node", **{"NATSBUS_SERVER": str(binary)} if binary else {})
@@ -107,31 +107,23 @@ class Node:
     async def _shut_down(self) -> None:
         await self._socket.close()
         await _cancel(self._duties)
+        if self._recovery and self._server and self._server.running and self._applied:
+            await self._recovery.take_counts()
         await self.host.close()
         if self._server:
-            await self._watch_store(now=True)
             await self._server.stop()
         self.home.url_file.unlink(missing_ok=True)
         self.files.node.write(None)
-
-    async def _watch_store(self, *, now: bool = False) -> None:
-        if self._guard and self._server and self._server.running and self._applied:
-            await self._guard.watch(now=now)
-
-    @property
-    def _repair_is_due(self) -> bool:
-        return self._guard is not None and self._guard.needs_the_store
 
     async def _mind_disk(self, disk: Disk) -> None:
         if self._server and disk.tend():
             self.files.server.signal(signal.SIGTERM)  # `_tend` starts it again.
 
     async def _tend(self) -> None:
-        """Set everything up again if the server has died, the links have changed, or a repair can go on."""
-        await self._watch_store()
+        """Set everything up again if the server has died or the links have changed."""
         if self._server and not self._server.running and self._applied:
             log.warning("server died: %s", self._server.last_words())
-        elif self.files.links_version() == self._applied and not self._repair_is_due:
+        elif self.files.links_version() == self._applied:
             return
         try:
             await self._apply()
@@ -147,26 +139,18 @@ class Node:
         links = read_links(self.home)
         name = links.host or self.home.host()
         site = Site(name, links.hub or name, linked=bool(links.host))
-        if self._server and self._guard:
-            await self._run_sound_store(self._server, self._guard, site, links)
+        if self._server and self._recovery:
+            if not self._server.running:
+                await self._recovery.before_start()
+            url = await self._run_server(self._server, site, links)
+            await self._open_store(url, site, any_origin=self._recovery.expects_mail)
+            await self._recovery.after_start()
         else:
             await self._open_store(self.home.url(), site)
         self._start_duties(site)
         self._applied = version
         await self._socket.open()
         self.files.report(version)
-
-    async def _run_sound_store(self, server: Server, guard: Guard, site: Site, links: Links) -> None:
-        """Open the store. The repair of a damaged one takes turns with the server, so it may start more than once."""
-        while True:
-            if guard.needs_the_store or not server.running:
-                await server.stop()
-                await guard.before_start()
-            url = await self._run_server(server, site, links)
-            await self._open_store(url, site)
-            await guard.after_start()
-            if not guard.needs_the_store:
-                return
 
     def _start_duties(self, site: Site) -> None:
         host = self.host
@@ -176,9 +160,11 @@ class Node:
             # After a fault, a new keeper starts from a clean state.
             duties.append(lambda: LinkKeeper(host, self._server).run())
             duties.append(partial(keep_reporting, host))
-        if self._guard:
-            duties.append(self._guard.ask_late_hosts)
+        if self._recovery:
+            duties.append(self._recovery.ask_late_hosts)
         self._duties = [_repeating(_CHORES_SEC, duty) for duty in duties]
+        if self._recovery:
+            self._duties.append(_repeating(COUNT_SEC, self._recovery.take_counts))
         sweep = partial(retention.remove_old, host, self._cleaners)
         self._duties.append(_repeating(retention.pause_sec(host), sweep))
 
@@ -193,7 +179,7 @@ class Node:
             write_file(self.home.host_file, f"{site.host}\n")
         return await server.run_with(site.host, links)
 
-    async def _open_store(self, url: str, site: Site) -> None:
+    async def _open_store(self, url: str, site: Site, *, any_origin: bool = False) -> None:
         """Create or update the streams, and only then tell clients where the server is."""
         server = self._server
 
@@ -203,9 +189,9 @@ class Node:
 
         # The node's own server takes a while to open a large store. Somebody else's gets one try.
         patience = _START_SEC if server else 0
-        store = Store(lambda: url)
+        store = Store(lambda: url, self.files.store)
         async with aclosing(store.connection):
-            ensure_layout = partial(layout.ensure, store, site, self.home.settings.replicas)
+            ensure_layout = partial(layout.ensure, store, site, self.home.settings.replicas, loading=any_origin)
             await persist(ensure_layout, until=time.monotonic() + patience, on_outage=give_up_if_dead)
         if read_text(self.home.url_file) != url:
             write_file(self.home.url_file, url)

@@ -62,6 +62,8 @@ class Connection:
         """Streams call this before they store anything. It raises to forbid the write."""
         self.acknowledged: Callable[[str, int], None] = lambda _stream, _seq: None
         """Streams call this with each sequence that the server has stored."""
+        self.deleting: Callable[[str], None] = lambda _stream: None
+        """Streams call this before and after they delete anything, so that it is not taken for a loss."""
         self.clustered = False
         self.max_payload = 0
         self._url = url

@@ -23,10 +23,11 @@ def mapping(host: str) -> tuple[str, str]:
     return "bus.*.*", f"mail.{{{{wildcard(1)}}}}.{{{{wildcard(2)}}}}.{host}._._"
 
 
-async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = False, restored: bool = False) -> Meta:
+async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = False, restored: bool = False, if_lost: Meta | None = None) -> Meta:
     """Open the store, creating what it lacks and migrating what is older. A store that exists keeps its host's name.
 
-    While `loading` from an archive, the stream takes the mail of every origin.
+    While `loading` from an archive or from a linked host, the stream takes the mail of every origin.
+    `if_lost` takes the place of a description that damage has cost the store.
     """
     connection = store.connection
     await _require_recent_server(connection)
@@ -36,7 +37,7 @@ async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = Fal
     if store.state.stream.name in existing:
         meta = await store.read_meta()
     if meta is None:
-        meta = _new_meta(site, restored)
+        meta = if_lost or _new_meta(site, restored)
     store.adopt(meta._replace(replicas=replicas, linked=site.linked))
     for bucket in store.buckets:
         config = _bucket_config(bucket.name, announced=bucket not in (store.inboxes, store.wakes))

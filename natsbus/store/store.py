@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from natsbus.errors import NotMigrated, Refused, Unreachable
-from natsbus.home import receipts
+from natsbus.home.receipts import Receipts
 from natsbus.model import records
 from natsbus.model.address import Address, Site
 from natsbus.model.channel import Member, Setting
@@ -23,6 +23,7 @@ from natsbus.store.stream import Stream
 FORMAT = 2
 META_KEY = "store"
 ROUTES_KEY = "routes"
+RETURNED_KEY = "returned"
 
 
 class Meta(NamedTuple):
@@ -97,7 +98,9 @@ class Store:
         self.plain = Stream(self.connection, f"PLAIN_{meta.host}")
         self.connection.clustered = meta.replicas > 1
         if self._folder:
-            self.connection.acknowledged = partial(receipts.leave, receipts.folder_for(self._folder, meta.secret))
+            receipts = Receipts(self._folder, meta.secret)
+            self.connection.acknowledged = receipts.leave
+            self.connection.deleting = receipts.void_count
 
     def shared_key(self, address: Address, *more: str) -> str:
         return ".".join((self.site.host_of(address), address.key, *more))

@@ -150,8 +150,11 @@ class Stream:
         return await api(self._connection, f"STREAM.INFO.{self.name}", options)
 
     async def last_seq(self) -> int:
-        info = await self.info()
-        return int(info["state"]["last_seq"])
+        """It leaves a receipt, since the answer may become a cursor, and nobody here has written what is copied."""
+        acknowledged = self._connection.acknowledged
+        seq = int((await self.info())["state"]["last_seq"])
+        acknowledged(self.name, seq)
+        return seq
 
     async def shared_last_seq(self) -> int:
         """`last_seq`, for a moment at which many may ask."""
@@ -282,14 +285,21 @@ class Stream:
         return None
 
     async def purge(self, pattern: str) -> None:
-        await api(self._connection, f"STREAM.PURGE.{self.name}", {"filter": pattern})
+        await self._remove("PURGE", {"filter": pattern})
 
     async def delete(self, seq: int) -> bool:
         """Remove one message, and tell whether it was there."""
         try:
-            await api(self._connection, f"STREAM.MSG.DELETE.{self.name}", {"seq": seq, "no_erase": True})
+            await self._remove("MSG.DELETE", {"seq": seq, "no_erase": True})
         except ApiError as error:
             if error.code in NO_MESSAGE:
                 return False
             raise
         return True
+
+    async def _remove(self, verb: str, request: dict[str, Any]) -> None:
+        self._connection.deleting(self.name)
+        try:
+            await api(self._connection, f"STREAM.{verb}.{self.name}", request)
+        finally:
+            self._connection.deleting(self.name)

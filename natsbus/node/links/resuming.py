@@ -9,6 +9,7 @@ from typing import NamedTuple
 from natsbus.bus.host import Host
 from natsbus.model import ids, wire
 from natsbus.model.wire import Stored
+from natsbus.store.store import RETURNED_KEY
 
 
 class Place(NamedTuple):
@@ -51,6 +52,8 @@ async def start_after(host: Host, theirs: Place) -> int | None:
     store = host.store
     own_mail = theirs.origin == host.site.host
     newest = await host.mail.find(theirs.newest_id)
+    if theirs.newest_id in (await store.state.get(RETURNED_KEY) or {}):
+        newest = None  # It was lost and given back, so it lies behind mail that the asker may lack.
     if theirs.newest_id and not newest:
         # The asker is ahead of this host. With our own mail, it has all that was in our backup.
         # With mail that we relay, the answer must wait until we have caught up.

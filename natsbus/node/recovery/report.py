@@ -15,8 +15,6 @@ from natsbus.node.files import NodeFiles
 MAIL = "mail"
 DISMISSAL = "When you have read this, dismiss it with `natsbus doctor --dismiss`."
 
-_MARGIN = 1000
-"""A stream may have gone this much further than anything recorded before it lost its end."""
 _CONSEQUENCES = {
     "marks": "mail that was read or closed then may be unread or open again",
     "waits": "waits that were opened or changed then may be missing or out of date",
@@ -27,7 +25,7 @@ _CONSEQUENCES = {
 
 
 class Loss(NamedTuple):
-    """A stretch of one stream that is gone. Some of its sequences may have been deleted before."""
+    """What one stream has lost, all of it between two sequences."""
 
     stream: str
     first: int
@@ -35,8 +33,10 @@ class Loss(NamedTuple):
     since: float
     """The time of the last sound record before it, if there is one."""
     at_end: bool = False
-    asked_for: bool = False
-    """Whether every linked host has given back what it had of it."""
+    """Whether the stream has become shorter, so that it would use sequences again."""
+    counted: int = 0
+    unreadable: bool = False
+    """Whether the server still holds a record that it cannot load."""
 
     @property
     def part(self) -> str:
@@ -45,13 +45,7 @@ class Loss(NamedTuple):
 
     @property
     def size(self) -> int:
-        return max(self.last - self.first + 1, 0)
-
-    @property
-    def vacant(self) -> range:
-        """The sequences that new writes must not use, and at which what was lost can be put back."""
-        margin = _MARGIN if self.at_end else 0
-        return range(self.first, self.last + margin + 1)
+        return self.counted or max(self.last - self.first + 1, 0)
 
 
 class Damage(NamedTuple):
@@ -75,13 +69,9 @@ class Damage(NamedTuple):
     def touches(self, part: str) -> bool:
         return any(loss.part == part for loss in self.losses)
 
-    def to_ask_for(self, part: str) -> list[Loss]:
-        return [loss for loss in self.losses if loss.part == part and not loss.asked_for]
-
     def having_asked(self, peer: str) -> "Damage":
         unasked = tuple(name for name in self.unasked if name != peer)
-        losses = self.losses if unasked else tuple(loss._replace(asked_for=True) for loss in self.losses)
-        return self._replace(losses=losses, unasked=unasked, asked=tuple(sorted({*self.asked, peer})))
+        return self._replace(unasked=unasked, asked=tuple(sorted({*self.asked, peer})))
 
 
 def _path(store: Path) -> Path:
@@ -131,7 +121,7 @@ def dismiss(files: NodeFiles) -> None:
 
 def describe(damage: Damage) -> str:
     """What was lost and what was recovered, in a few sentences."""
-    lost = "; ".join(_lost(damage)) or "nothing but a record of a deletion"
+    lost = "; ".join(_lost(damage))
     sentences = [f"The store was found damaged at {stamp(damage.found)}.", f"Lost: {lost}."]
     if not damage.mended:
         return " ".join([*sentences, "It is not repaired yet: run `natsbus up`."])
@@ -147,8 +137,6 @@ def describe(damage: Damage) -> str:
 
 def _lost(damage: Damage) -> Iterator[str]:
     for loss in damage.losses:
-        if not loss.size:
-            continue
         when = f" from after {stamp(loss.since)}" if loss.since else ""
         if loss.part == MAIL:
             yield f"up to {counted(loss.size, 'message')}{when}"

@@ -76,10 +76,10 @@ async def _closed_by_waits(store: Store) -> set[str]:
 async def await_lost_mail(store: Store) -> None:
     """A message that was lost may be fetched again under a new sequence. Its mark then finds it by its id."""
     mail = Mail(store)
-    present = {stored.seq async for stored in store.mail.scan("mail.>")}
+    present = {(stored.seq, wire.decode(stored, store.site).id) async for stored in store.mail.scan("mail.>")}
     for document in await store.marks.since(f"{store.site.host}.>", 0):
         mark = document.value
-        if mark.seq and mark.seq not in present:
+        if mark.seq and (mark.seq, _message_id(document.key)) not in present:
             message = await mail.find(_message_id(document.key))
             await store.marks.put(document.key, placed(mark, document.key, message.seq if message else 0))
 

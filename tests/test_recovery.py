@@ -1,19 +1,19 @@
-"""A damaged store: it costs only what was damaged, and says so."""
+"""A damaged store: the loss is told, and does not spread to later mail."""
 
+import base64
 import os
+import random
 import signal
 
 import pytest
 
 from natsbus.bus.host import Host
+from natsbus.bus.probe import PROBE_SLUG
 from natsbus.bus.tasks import ledger
 from natsbus.node import retention
-from natsbus.node.damage import blocks
-from natsbus.node.damage.survey import Survey
-from natsbus.node.damage.witness import Witness
 from natsbus.node.recovery import report
-from tests.rig import freeze, texts, until, woken
-from tests.workers import insist
+from natsbus.store.stream import api
+from tests.rig import PATIENCE, freeze, texts, until, woken
 
 
 def cut_tail(data):
@@ -25,8 +25,11 @@ def halve(data):
 
 
 def halve_between_records(data):
-    records = list(blocks.walk(data))
-    return data[: records[len(records) // 2].start]
+    """Each record of the server begins with its length, whose top bit is a flag."""
+    end = 0
+    while end < len(data) // 2:
+        end += int.from_bytes(data[end : end + 4], "little") & ~(1 << 31)
+    return data[:end]
 
 
 def flip(data, place=None):
@@ -44,9 +47,9 @@ def cut_at(text):
 
 def spoil(rig, part, how, block=-1):
     """Change a block of the mail or of a bucket where it lies."""
-    prefix = "BUS_" if part == "mail" else f"KV_bus_{part}"
-    (folder,) = [folder for name, folder in blocks.streams(rig.files.store).items() if name.startswith(prefix)]
-    path = blocks.blocks(folder)[block]
+    prefix = {"mail": "BUS_", "plain": "PLAIN_"}.get(part, f"KV_bus_{part}")
+    blocks = rig.files.store.glob(f"jetstream/*/streams/{prefix}*/msgs/*.blk")
+    path = sorted(blocks, key=lambda path: int(path.stem))[block]
     path.write_bytes(how(path.read_bytes()))
 
 
@@ -72,9 +75,14 @@ async def holds(bus, text):
     return text in await texts(bus)
 
 
+async def has_delivered_all(bus, host):
+    return not await bus.session.host.peers.queued(host)
+
+
 async def stored_texts(bus):
     host = bus.session.host
-    return [host.mail.decode(stored).summary async for stored in host.store.mail.scan("mail.>")]
+    messages = [host.mail.decode(stored) async for stored in host.store.mail.scan("mail.>")]
+    return [message.summary for message in messages if message.to.slug != PROBE_SLUG]
 
 
 async def notices(sender, to, count, word="notice"):
@@ -86,7 +94,7 @@ def numbered(count, word="notice"):
 
 
 @pytest.mark.parametrize("how", [cut_tail, halve_between_records, flip])
-async def test_damaged_mail_costs_only_what_was_damaged_and_new_mail_wakes(rig, alita, kai, how):
+async def test_damaged_mail_is_counted_and_new_mail_wakes(rig, alita, kai, how):
     await notices(alita, kai.address, 60)
     await has(kai, numbered(60))
     await crash(rig)
@@ -96,7 +104,7 @@ async def test_damaged_mail_costs_only_what_was_damaged_and_new_mail_wakes(rig, 
     left = await texts(kai, limit=200)
     (loss,) = report.unread(rig.files).losses
     assert (loss.part, loss.size) == ("mail", 60 - len(left))
-    assert 0 < loss.size <= {cut_tail: 5, flip: 1}.get(how, 31)
+    assert 0 < loss.size <= {cut_tail: 5}.get(how, 31)
     task = await alita.send(kai.address, "new", type="request")
     assert await woken(kai) == [task.id]
 
@@ -119,30 +127,105 @@ async def test_up_status_and_doctor_tell_of_the_damage_until_it_is_dismissed(rig
     assert "damage" not in await rig.json("up")
 
 
+async def test_a_bad_byte_costs_one_message_and_no_later_one_at_the_next_crash(rig, alita, kai):
+    await notices(alita, kai.address, 3)
+    await rig.down()
+    spoil(rig, "mail", flip_in("notice 01"))
+    await rig.up()
+    await alita.send(kai.address, "later")
+    await crash(rig)
+    await rig.up()
+    assert await texts(kai) == ["notice 00", "notice 02", "later"]
+    assert [loss.size for loss in report.unread(rig.files).losses] == [1]
+
+
+async def fill_a_block(sender, to):
+    for number in range(3):
+        await sender.send(to, f"large {number}", details={"text": "x" * 3_000_000})
+
+
 async def test_damage_in_an_older_block_is_found(rig, alita, kai):
     await notices(alita, kai.address, 20)
-    for number in range(3):
-        await alita.send(kai.address, f"large {number}", details={"text": "x" * 3_000_000})
-    Witness(rig.files.store).look()
+    await fill_a_block(alita, kai.address)
     await crash(rig)
-    spoil(rig, "mail", halve_between_records, block=0)
+    spoil(rig, "mail", cut_at("notice 11"), block=0)
     await rig.up()
     assert await texts(kai) == [*numbered(11), "large 2"]
     assert [loss.size for loss in report.unread(rig.files).losses] == [11]
 
 
-async def test_damage_that_only_the_server_finds_is_repaired_too(rig, alita, kai):
-    freeze(rig.files.node.pid())
-    await alita.send(kai.address, "large", details={"text": "x" * 300_000})
-    await notices(alita, kai.address, 5)
-    await has(kai, ["large", *numbered(5)])
-    await crash(rig)
-    spoil(rig, "mail", flip_in("notice 03"))
+@pytest.mark.parametrize(("block", "text"), [(0, "key 1"), (-1, "second")])
+async def test_a_bucket_that_loses_writes_and_keeps_its_last_sequence_is_found(rig, alita, block, text):
+    state = alita.session.host.store.state
+    for number in range(12):
+        await state.put(f"test.{number}", {"name": f"key {number}", "text": "x" * 900_000})
+    await state.put("test.11", {"name": "second"})
+    await rig.down()
+    spoil(rig, "state", cut_at(text), block)
     await rig.up()
-    lost = sum(loss.size for loss in report.unread(rig.files).losses)
-    assert len(await texts(kai)) == 6 - lost
-    task = await alita.send(kai.address, "new", type="request")
-    assert await woken(kai) == [task.id]
+    assert report.unread(rig.files).touches("state")
+    report.dismiss(rig.files)
+    await rig.down()
+    await rig.up()
+    assert report.unread(rig.files) is None
+
+
+async def test_a_loss_is_found_even_if_the_receipts_are_lost_with_it(rig, alita, kai):
+    sent = await notices(alita, kai.address, 3)
+    await kai.close(sent[1].id)
+    await crash(rig)
+    spoil(rig, "mail", cut_at("notice 01"))
+    for receipt in rig.files.store.glob("receipts-*/*"):
+        receipt.write_bytes(b"\1" + receipt.read_bytes())
+    await rig.up()
+    await alita.send(kai.address, "later")
+    assert await texts(kai) == ["notice 00", "later"]
+    assert report.unread(rig.files).touches("mail")
+
+
+@pytest.mark.parametrize("part", ["mail", "plain"])
+async def test_what_plain_clients_publish_arrives_after_either_stream_has_lost_its_end(rig, alita, kai, part):
+    async def publish(text):
+        await (await rig.plain()).request("bus.kai.noi-calendar", text.encode(), timeout=PATIENCE)
+        await until(lambda: holds(kai, text))
+
+    await publish("first")
+    await kai.close((await alita.send(kai.address, "closed")).id)
+    await publish("second")
+    await crash(rig)
+    spoil(rig, part, cut_at("closed" if part == "mail" else "second"))
+    await rig.up()
+    await publish("later")
+    assert await texts(kai) == ["first", "second", "later"]
+    assert bool(report.unread(rig.files)) == (part == "mail")
+
+
+async def test_a_stream_that_the_server_no_longer_lists_is_opened_again(rig, alita, kai):
+    await notices(alita, kai.address, 3)
+    await crash(rig)
+    (description,) = rig.files.store.glob("jetstream/*/streams/BUS_*/meta.inf")
+    description.write_text("damaged")
+    await rig.up()
+    assert await texts(kai) == numbered(3)
+    assert report.unread(rig.files).touches("mail")
+
+
+async def test_a_compressed_stream_is_no_damage(rig, alita, kai):
+    store = alita.session.host.store
+    config = (await store.mail.info())["config"]
+    await api(store.connection, f"STREAM.UPDATE.{store.mail.name}", config | {"compression": "s2"})
+    await rig.down()
+    await rig.up()
+    noise = base64.b64encode(random.Random(1).randbytes(2_000_000)).decode()
+    await alita.send(kai.address, "noise", details={"text": noise})
+    await notices(alita, kai.address, 3)
+    await fill_a_block(alita, kai.address)
+    await rig.down()
+    (first_block,) = rig.files.store.glob("jetstream/*/streams/BUS_*/msgs/1.blk")
+    assert first_block.stat().st_size < 3_000_000, "the server has not compressed it"
+    await rig.up()
+    assert len(await texts(kai)) == 7
+    assert report.load(rig.files.store) is None
 
 
 async def test_a_running_node_repairs_the_store_and_cancels_a_task_whose_delegation_is_lost(rig, alita, kai):
@@ -273,8 +356,8 @@ async def test_what_a_linked_host_still_has_is_taken_back(pair, side, how):
     await has(here, ["in 11", "new in"])
     assert await woken(here) == [new.id]
     await has(there, [*numbered(12, "out"), "task", "new out"])
-    for host in (here.session.host, there.session.host):
-        assert len([stored async for stored in host.store.mail.scan("mail.>")]) == 27
+    for bus in (here, there):
+        assert len(await stored_texts(bus)) == 27
     await there.reply(task.id, "result")
     await has(here, ["in 11", "new in", "result"])
     await here.close(new.id)
@@ -283,6 +366,43 @@ async def test_what_a_linked_host_still_has_is_taken_back(pair, side, how):
         return (await there.session.host.mail.peek_mark(here.session.me, new.id)).outcome
 
     await until(later_close_has_crossed)
+
+
+async def test_a_hole_in_the_mail_of_both_hosts_is_filled_and_nothing_crosses_twice(pair, alita):
+    kai = await pair.mini.bus("kai/x")
+    sent = await notices(kai, "alita@laptop/work-hub", 3, "in")
+    await has(alita, numbered(3, "in"))
+    await alita.close(sent[2].id)
+    await notices(alita, "kai@mini/x", 2, "out")
+    await has(kai, numbered(2, "out"))
+    await fill_a_block(kai, "vera@laptop/x")
+    await kai.send("alita@laptop/work-hub", "last")
+    await until(lambda: holds(alita, "last"))
+    await pair.hub.down()
+    spoil(pair.hub, "mail", cut_at("in 01"), block=0)
+    await pair.hub.up()
+
+    assert report.unread(pair.hub.files).messages_recovered == 6
+    assert await texts(alita) == ["in 00", "last", "in 01"]
+    await alita.send("kai@mini/x", "later")
+    await has(kai, [*numbered(2, "out"), "later"])
+    assert sorted(await stored_texts(alita)) == sorted(await stored_texts(kai))
+
+
+async def test_mail_that_waited_for_the_link_still_crosses_when_the_store_is_rebuilt(pair, alita):
+    kai = await pair.mini.bus("kai/x")
+    await notices(alita, "kai@mini/x", 2)
+    await has(kai, numbered(2))
+    await pair.cut()
+    await alita.send("kai@mini/x", "waited")
+    await pair.hub.down()
+    spoil(pair.hub, "mail", flip_in("notice 01"))
+    await pair.relay.open()
+    await pair.hub.up()
+    await until(lambda: report.unread(pair.hub.files).messages_recovered)
+    await alita.send("kai@mini/x", "later")
+    await until(lambda: holds(kai, "later"))
+    assert await texts(kai) == [*numbered(2), "waited", "later"]
 
 
 async def test_the_lost_mail_of_another_host_crosses_again_and_keeps_its_marks(pair, alita):
@@ -326,10 +446,9 @@ async def test_a_host_that_was_away_gives_mail_back_later_and_a_killed_repair_go
     await alita.send("kai@mini/x", "meanwhile")
 
     await pair.relay.open()
-    await until((hub.files.folder / "store.new.pid").exists)
+    await until(lambda: report.unread(hub.files).messages_recovered == 4)
     await kill(hub.files.node)
     await hub.up()
-    assert report.unread(hub.files).messages_recovered == 4
     await alita.send("kai@mini/x", "afterwards")
 
     async def task_is_withdrawn():
@@ -362,9 +481,11 @@ async def test_a_send_that_is_repeated_before_the_other_host_is_asked_is_held_on
 
     await pair.relay.open()
     await until(lambda: not report.unread(hub.files).unasked)
-    await insist(alita.send, "kai@mini/x", "afterwards")
+    await alita.send("kai@mini/x", "afterwards")
     await until(lambda: holds(kai, "afterwards"))
-    assert await stored_texts(kai) == await stored_texts(alita) == [*crossed, "meanwhile", "afterwards"]
+    assert await stored_texts(kai) == [*crossed, "meanwhile", "afterwards"]
+    assert sorted(await stored_texts(alita)) == sorted(await stored_texts(kai))
+    await until(lambda: has_delivered_all(alita, "mini"))
 
 
 async def test_a_store_that_has_lost_all_its_mail_is_repaired_before_a_client_can_write(rig, alita):
@@ -381,7 +502,8 @@ async def test_deletions_and_an_unfinished_write_are_no_damage(rig, alita, kai):
     for number in range(12):
         message = await alita.send(kai.address, f"old {number}", details={"text": "x" * 900_000})
         await kai.close(message.id)
-    Witness(rig.files.store).look()
+    await rig.down()
+    await rig.up()
     task = await alita.send(kai.address, "task", type="request")
     await alita.close((await kai.reply(task.id, "result")).id)
     async with Host.open(rig.home) as host:
@@ -389,7 +511,6 @@ async def test_deletions_and_an_unfinished_write_are_no_damage(rig, alita, kai):
         assert [stored async for stored in host.store.mail.scan("mail.>")] == []
         await host.store.presence.purge(">")
     await crash(rig)
-    assert Survey(rig.files.store).losses == []
 
     def with_unfinished_write(data):
         head = (100_000).to_bytes(4, "little") + (99).to_bytes(8, "little") + os.urandom(8) + b"\x20\x00"

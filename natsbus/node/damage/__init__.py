@@ -1,1 +1,0 @@
-"""Noticing that the store's files were damaged, and making that cost no more than what was damaged."""
