@@ -23,7 +23,15 @@ def mapping(host: str) -> tuple[str, str]:
     return "bus.*.*", f"mail.{{{{wildcard(1)}}}}.{{{{wildcard(2)}}}}.{host}._._"
 
 
-async def ensure(store: Store, site: Site, replicas: int, *, loading: bool = False, restored: bool = False, if_lost: Meta | None = None) -> Meta:
+async def ensure(
+    store: Store,
+    site: Site,
+    replicas: int,
+    *,
+    loading: bool = False,
+    restored: bool = False,
+    if_lost: Meta | None = None,
+) -> Meta:
     """Open the store, creating what it lacks and migrating what is older. A store that exists keeps its host's name.
 
     While `loading` from an archive or from a linked host, the stream takes the mail of every origin.

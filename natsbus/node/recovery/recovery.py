@@ -73,19 +73,18 @@ class Recovery:
             losses = await checking.find_losses(store, receipts, started)
             if losses:
                 report.note(files, losses)
+            repaired = None
+            if not self._damage.mended:
+                log.warning("store damaged: %s", losses)
+                files.ready.unlink(missing_ok=True)
+                repaired = await repair.repair(files, store, receipts, self._damage)
             if store.plain.name in await layout.stream_names(store.connection):
                 await plain.trim(store)  # If that stream has lost its end, this moves it on.
-            if self._damage.mended:
-                return
-            log.warning("store damaged: %s", losses)
-            files.ready.unlink(missing_ok=True)
-            for stream in checking.streams(store):
-                receipts.void_count(stream.name)
-            damage = await repair.repair(files, store, self._damage)
-        sync_folder(files.store)
-        if any(loss.unreadable for loss in losses):
-            damage = await repair.rebuild(files, self._binary, damage)
-        report.save(files.store, damage)
+        await asyncio.to_thread(sync_folder, files.store)  # That server does not sync each write.
+        if repaired:
+            if any(loss.unreadable for loss in losses):
+                repaired = await repair.rebuild(files, self._binary, repaired)
+            report.save(files.store, repaired)
 
     async def after_start(self) -> None:
         """Go on with a recovery that needs the running server and its links."""

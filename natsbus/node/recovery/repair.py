@@ -10,14 +10,14 @@ from pathlib import Path
 
 from natsbus.bus.concurrency import each
 from natsbus.errors import BusError
-from natsbus.home import receipts
 from natsbus.home.folder import write_file
 from natsbus.home.links import read_links
+from natsbus.home.receipts import Receipts, secret_in
 from natsbus.model import records
 from natsbus.node import archive
 from natsbus.node.files import NodeFiles
 from natsbus.node.links.rehoming import swap_in_draft
-from natsbus.node.recovery import marks, report
+from natsbus.node.recovery import checking, marks, report
 from natsbus.node.recovery.report import MAIL, Damage, Loss
 from natsbus.store import layout, sources
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store
@@ -36,15 +36,17 @@ async def read_meta(files: NodeFiles, store: Store) -> Meta | None:
         if name.startswith("BUS_"):
             host, _, epoch = name.removeprefix("BUS_").partition("_")
             linked = bool(read_links(files.home).host)
-            secret = receipts.secret_in(files.store) or os.urandom(12).hex()
+            secret = secret_in(files.store) or os.urandom(12).hex()
             hub = files.stored_hub() or host
             # Its format is not known, and a migration is safe to repeat.
             return Meta(FORMAT, host, hub, secret, linked=linked, epoch=epoch, migrating=True)
     return None
 
 
-async def repair(files: NodeFiles, store: Store, damage: Damage) -> Damage:
+async def repair(files: NodeFiles, store: Store, receipts: Receipts, damage: Damage) -> Damage:
     """Give the record as it is to be once the server has stopped and its files are synced."""
+    for stream in checking.streams(store):
+        receipts.void_count(stream.name)
     await layout.ensure(store, store.site, store.meta.replicas, if_lost=store.meta)
     # The server may remember that it has copied what is now lost. The sources that the links add again look anew.
     await sources.set_sources(store, {})
