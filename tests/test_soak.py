@@ -339,6 +339,24 @@ def test_the_checker_allows_one_more_wake_for_each_time_that_a_message_was_lost(
     assert story.kinds() == {"doubled wake"}
 
 
+def test_the_checker_allows_only_its_senders_host_to_hold_a_lost_message_late():
+    for host, expected in ((cast.HUB, set()), (cast.LEAF, {"reordered"})):
+        story = Story()
+        story.note("tail", host=host, messages=[{"id": "a", "text": "A", "task": None}], killed_at=story.now)
+        mail = story.stores[host].mail
+        mail.append(mail.pop(0))
+        assert story.kinds() == expected
+
+
+def test_the_checker_allows_a_lost_post_to_be_unread_again_on_that_host_alone():
+    story = Story()
+    story.note("tail", host=cast.host_of(VERA), messages=[{"id": "p", "text": "P", "task": None}], killed_at=story.now)
+    story.show(VERA, "p")
+    assert story.kinds() == set()
+    story.show(KAI, "p")
+    assert story.kinds() == {"closed message back"}
+
+
 def test_the_checker_asks_no_more_than_is_promised():
     story = Story()
     story.wake_again("p", killed=True)

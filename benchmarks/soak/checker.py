@@ -95,7 +95,7 @@ def in_order(evidence):
     A message that a host lost may be first seen late there. If the host had sent it, it comes back behind later mail.
     """
     in_tails = {(tail["host"], one["id"]) for tail in evidence.events["tail"] for one in tail["messages"]}
-    senders = {id: cast.host_of(stored.sender) for id, stored in evidence.stored.items()}
+    senders = {id: cast.host_of(send["session"]) for id, send in evidence.mail.items()}
     given_back = {(host, id) for host, id in in_tails if senders.get(id) == host}
     place = {text: number for number, text in enumerate(evidence.sends)}
     orders = [

@@ -151,8 +151,15 @@ class Evidence:
         return stored.type in ("request", "question", "event")
 
     def close_was_lost(self, closed):
-        """Whether only a reply that is lost said that a message was closed: the server died before its mark."""
+        """Whether only a reply that is lost said that a message was closed: the server died before its mark.
+
+        A post is known as read by its sequence alone, so one that is lost comes back unread.
+        """
+        is_post = closed["id"] in self.mail and cast.is_post(self.mail[closed["id"]]["to"])
         for tail in self.events["tail"]:
+            on_its_host = tail["host"] == cast.host_of(closed["session"])
+            if is_post and on_its_host and any(one["id"] == closed["id"] for one in tail["messages"]):
+                return True
             if any(one.get("parent") == closed["id"] and one["id"] in self.lost for one in tail["messages"]):
                 return closed["at"] > tail["killed_at"]
         return False

@@ -164,7 +164,8 @@ class Witness:
             waits = await self._read_waits(client, timeout)
             await self._read_orders(js)
             await self._read_mail(client, timeout)
-            held = (await js.stream_info(self._stream)).state.messages
+            state = (await js.stream_info(self._stream, subjects_filter="mail.*._doctor.>")).state
+            held = state.messages - len(state.subjects or ())
         return Store(list(self._mail), waits, frozenset(self._obeyed), held, frozenset(self._missing))
 
     def _notice_lost_tails(self):
