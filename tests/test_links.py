@@ -15,6 +15,7 @@ from natsbus import Attachment, NotFound, Refused
 from natsbus.home.links import read_links
 from natsbus.node.links import pairing
 from natsbus.node.links.certificates import issue
+from natsbus.store.sources import copy_subject
 from tests.hosts import another_host, link, until_contact
 from tests.rig import PATIENCE, free_port, line, session_of, texts, until, woken
 
@@ -294,6 +295,9 @@ async def test_a_leaf_cannot_manage_the_hub_or_write_as_it(rig, kai, leaf_dials,
         ("$KV.v2.bus_state.planted", b"{}"),
         ("$KV.v2.bus_presence.laptop.planted.x", b"{}"),
         ("$JS.laptop.API.CONSUMER.CREATE.KV_bus_state.spy.$KV.bus_state.store", spy),
+        (f"{copy_subject('laptop')}.KV_bus_state.spy.$KV.bus_state.store", spy),
+        (f"{copy_subject('laptop')}.KV_bus_state.spy", spy),
+        (f"{copy_subject('laptop')}.KV_bus_state", spy),
         ("mail.v2.kai.noi-calendar.laptop.abcdefghjk.abcdefghjk", forged),
         ("mail.kai.noi-calendar.laptop._._", forged),
         ("$JS.laptop.API.STREAM.DELETE.PLAIN_laptop", b""),

@@ -143,6 +143,8 @@ class Directory:
             contact = (await self._peers.contacts()).get(host)
             if contact and contact.unwatched:
                 return Outlook(True, (f"{host} may not be reachable: {UNWATCHED}. The message is queued.",))
+            if contact and contact.fault:
+                return Outlook(True, (f"{host} is not reachable: {contact.fault}. The message is queued.",))
             if not (contact and contact.reachable):
                 why = "not reachable now" if contact else "not linked to this host"
                 return Outlook(True, (f"{host} is {why}. The message is queued, and goes by itself when it is.",))

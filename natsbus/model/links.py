@@ -1,5 +1,6 @@
 """What hosts know of each other."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from natsbus.model.sleep import Sleep
@@ -12,6 +13,17 @@ _UNWATCHED_SEC = 4
 UNWATCHED = "this host's node is not watching the links; run `natsbus up`"
 
 
+def format_mismatch(formats: Mapping[str, int]) -> str:
+    """Why two hosts exchange nothing, given the format of each one's store. Empty if they have the same."""
+    older, newer = sorted(formats, key=formats.__getitem__)
+    if formats[older] == formats[newer]:
+        return ""
+    return (
+        f"{older} has store format {formats[older]} and {newer} has {formats[newer]}, so mail between them waits; "
+        f"upgrade natsbus on {older}"
+    )
+
+
 class Contact(NamedTuple):
     """Another host, as this host's node last found it."""
 
@@ -22,6 +34,7 @@ class Contact(NamedTuple):
     offset: float = 0
     """Add this to a time of that host to have it on this host's clock."""
     fault: str = ""
+    """Why nothing crosses although it answers, and what to do about it."""
     unwatched: bool = False
     """Whether this host's own node has stopped looking, so that nobody knows if the other is reachable."""
     sleeps: tuple[Sleep, ...] = ()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from nats.aio.msg import Msg
 
 from natsbus.store.connection import Connection
+from natsbus.store.sources import copy_subject
 
 
 class Feeds:
@@ -25,7 +26,7 @@ class Feeds:
 
     async def learn(self) -> None:
         """Listen to the server as it sets up its sources, since it names each subject only then."""
-        await self._connection.subscribe(f"$JS.{self._neighbour}.API.CONSUMER.CREATE.>", self._note)
+        await self._connection.subscribe(f"{copy_subject(self._neighbour)}.>", self._note)
 
     async def _note(self, request: Msg) -> None:
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # Any client may publish here.

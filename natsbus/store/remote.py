@@ -12,6 +12,7 @@ from natsbus.model.times import stamp
 from natsbus.model.wire import Stored
 from natsbus.store.connection import Connection, status
 from natsbus.store.doorbell import unsubscribe
+from natsbus.store.sources import copy_subject
 
 _ANSWER_SEC = 5
 _SILENCE_SEC = 300
@@ -41,7 +42,7 @@ async def read(
     request = json.dumps({"stream_name": stream, "config": config}).encode()
     subscription = await connection.subscribe(inbox, arrivals.put)
     try:
-        subject = f"$JS.{peer}.API.CONSUMER.CREATE.{stream}.{name}.{pattern}"
+        subject = f"{copy_subject(peer)}.{stream}.{name}.{pattern}"
         answer = json.loads(await connection.ask(subject, request, _ANSWER_SEC) or "{}")
         if "num_pending" not in answer:
             raise broken

@@ -1,4 +1,8 @@
-"""How linked hosts copy each other's mail and shared buckets, and what else may not cross."""
+"""How linked hosts copy each other's mail and shared buckets, and what else may not cross.
+
+Every request across a link names the store's format in its subject, so hosts of different formats copy nothing from
+each other. Only the greeting has the same subject in all formats.
+"""
 
 import asyncio
 import time
@@ -8,12 +12,10 @@ from typing import Any, NamedTuple
 from natsbus.model import times
 from natsbus.model.address import Site
 from natsbus.model.wire import origin_filter
-from natsbus.store.store import Store
+from natsbus.store.store import FORMAT, Store
 from natsbus.store.stream import Stream, api
 
 _LOCAL = ["bus.>", "mail.>", "changed.>", "_INBOX.>", "$KV.>", "$SYS.>", "$JS.EVENT.>", "$JS.ACK.>", "$JS.S.>"]
-_MANAGING = ["INFO", "STREAM.>", "DIRECT.>", "META.>", "ACCOUNT.>", "SERVER.>", "$KV.>", "$OBJ.>"]
-_CONSUMER_VERBS = ["DELETE", "DURABLE", "INFO", "LIST", "NAMES", "MSG", "PAUSE", "RESET", "UNPIN", "LEADER"]
 _STALLED_NS = 3_000_000_000
 _WATCH_SEC = 0.1
 _REST_SEC = 0.5
@@ -26,7 +28,32 @@ Source = dict[str, Any]
 
 def request_subject(verb: str, leaf: str, peer: str) -> str:
     """Where a node asks its neighbour. It names the link by its leaf, so that the hub can keep each leaf to its own."""
-    return f"link.{verb}.{leaf}.{peer}"
+    return f"link.{verb}-v{FORMAT}.{leaf}.{peer}"
+
+
+def greeting_subject(leaf: str, peer: str) -> str:
+    """Where a node asks for its neighbour's format."""
+    return f"link.ping.{leaf}.{peer}"
+
+
+def _api_prefix(host: str) -> str:
+    return f"$JS.{host}.v{FORMAT}"
+
+
+def copy_subject(host: str) -> str:
+    """The start of a request for a consumer on that host, which is the one call that copying needs."""
+    return f"{_api_prefix(host)}.CONSUMER.CREATE"
+
+
+def copy_mappings(host: str) -> dict[str, str]:
+    """Have the server take that call under the format's subject, and not under its domain's, which names no format.
+
+    The server adds its domain's own mappings after these, and uses the first that matches.
+    """
+    return {
+        f"{copy_subject(host)}.*.*.>": "$JS.API.CONSUMER.CREATE.{{wildcard(1)}}.{{wildcard(2)}}.>",
+        f"$JS.{host}.API.CONSUMER.CREATE.>": f"$JS.{host}.refused.>",
+    }
 
 
 class Forbidden(NamedTuple):
@@ -46,13 +73,10 @@ def forbidden(hub: str, leaf: str, leaves: Collection[str]) -> Forbidden:
 
 
 def _managing(hub: str) -> list[str]:
-    """The hub's JetStream API, apart from the one call that a leaf needs to copy a shared stream."""
-    consumer_verbs = [f"{verb}.>" for verb in _CONSUMER_VERBS]
-    consumer_verbs += ["CREATE.*", "CREATE.*.*"]
+    """The hub's JetStream API, and any consumer on a bucket that it does not share."""
     unconnected = Store(url=lambda: "")
-    consumer_verbs += [f"CREATE.{bucket.stream.name}.>" for bucket in unconnected.private]
-    verbs = _MANAGING + [f"CONSUMER.{verb}" for verb in consumer_verbs]
-    return [f"$JS.{hub}.API.{verb}" for verb in verbs]
+    private = [f"{copy_subject(hub)}.{bucket.stream.name}.>" for bucket in unconnected.private]
+    return [f"$JS.{hub}.API.>", *private]
 
 
 class Route(NamedTuple):
@@ -71,7 +95,7 @@ def _source(site: Site, stream: str, pattern: str, route: Route, after: int = 0)
     over there before its last write here. It can also overlook its place while a source is being added.
     """
     leaf = route.via if site.host == site.hub else site.host
-    external = {"api": f"$JS.{route.via}.API", "deliver": f"feed.{leaf}"}
+    external = {"api": _api_prefix(route.via), "deliver": f"feed.{leaf}"}
     return {"name": stream, "filter_subject": pattern, "external": external, "opt_start_seq": after + 1}
 
 
@@ -100,7 +124,7 @@ def _names(sources: list[Source]) -> set[tuple[str, str]]:
 
 
 def _neighbour(source: Source) -> str:
-    """The host in a source's API prefix, `$JS.<host>.API`."""
+    """The host in a source's API prefix."""
     return str(source["external"]["api"].split(".")[1])
 
 

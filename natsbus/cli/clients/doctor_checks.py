@@ -158,8 +158,10 @@ def _links(home: Home, status: Status) -> Iterator[Check]:
         queued = f"{counted(peer.queued, 'message')} queued"
         if peer.reachable:
             yield Check("links", "ok", f"{peer.name} is reachable, {queued}")
+        elif peer.note:
+            yield Check("links", "fail", f"{peer.name} is unreachable, {queued}.", f"{peer.note}.")
         else:
-            detail = f"{peer.name} is unreachable, {queued}. {peer.note or ''}".strip()
+            detail = f"{peer.name} is unreachable, {queued}."
             fix = f"Run `natsbus up` on {peer.name}, check the network, and see `natsbus link status`."
             yield Check("links", "fail", detail, fix + _local_network_advice(home, peer.name))
 

@@ -17,7 +17,7 @@ async def comes_up(host: Host, peer: str) -> bool:
         contacts = await host.peers.contacts()
         contact = contacts.get(peer, Contact(peer))
         if contact.fault:
-            raise Refused(f"{peer} refuses this host: {contact.fault}.")
+            raise Refused(f"The link to {peer} does not work: {contact.fault}.")
         if contact.reachable or time.monotonic() > give_up:
             return contact.reachable
         await asyncio.sleep(0.05)

@@ -17,7 +17,7 @@ from natsbus.home.room import room
 from natsbus.model import records
 from natsbus.model.inbox import Mark
 from natsbus.model.link_state import Status, tuning
-from natsbus.model.links import CONTACT_SEC, Contact
+from natsbus.model.links import CONTACT_SEC, Contact, format_mismatch
 from natsbus.model.sleep import Sleep
 from natsbus.node.files import NodeFiles
 from natsbus.node.links.neighbour import ANSWER_SEC, Neighbour
@@ -26,8 +26,8 @@ from natsbus.node.server.config import tls_paths
 from natsbus.node.server.process import Server
 from natsbus.store import sources
 from natsbus.store.connection import Connection
-from natsbus.store.sources import Route
-from natsbus.store.store import ROUTES_KEY
+from natsbus.store.sources import Route, greeting_subject, request_subject
+from natsbus.store.store import FORMAT, ROUTES_KEY
 
 log = logging.getLogger(__name__)
 
@@ -135,11 +135,31 @@ class LinkKeeper:
             self._starts = {}
             for neighbour in self._neighbours.values():
                 await neighbour.feeds.learn()
-            await self._connection.answer(f"link.ping.*.{self._site.host}", self._answer_ping)
-            await self._connection.answer(f"link.start.*.{self._site.host}", self._answer_start)
+            await self._connection.answer(request_subject("ping", "*", self._site.host), self._answer_ping)
+            await self._connection.answer(request_subject("start", "*", self._site.host), self._answer_start)
+            await self._connection.answer(greeting_subject("*", self._site.host), self._answer_greeting)
+
+    def _asker(self, subject: str) -> str:
+        return self._site.hub if self._links.leaf else subject.split(".")[2]
+
+    async def _answer_greeting(self, subject: str, _: bytes) -> bytes:
+        """Give this host's format. An asker that ignores it takes the answer for a pong, and finds no stream to copy.
+
+        It then counts this host as unreachable: a hub because the pairing is missing, and a leaf because the
+        contacts say so. The leaf also shows why.
+        """
+        pong = Pong(time=time.time(), start="", stream="")
+        link = self._links.to(self._asker(subject))
+        if link and not self._links.leaf:
+            name = self._site.host
+            fault = f"{name} has store format {FORMAT}, so mail to and from it waits; upgrade natsbus on {link.peer}"
+            this_host = Contact(name, last_seen=self._contacts[link.peer].last_seen, fault=fault)
+            leaves = [leaf._replace(reachable=False) for leaf in self._contacts.values()]
+            pong = pong._replace(pairing=link.pairing, contacts=(this_host, *leaves))
+        return json.dumps(records.dump(pong) | {"format": FORMAT}).encode()
 
     async def _answer_ping(self, subject: str, their_pong: bytes) -> bytes:
-        asker = self._site.hub if self._links.leaf else subject.split(".")[2]
+        asker = self._asker(subject)
         if their_pong and asker in self._neighbours:
             self._neighbours[asker].hear_probe(their_pong)
         return self._pong_for(asker)
@@ -168,25 +188,28 @@ class LinkKeeper:
                 sent = time.time()
                 answer = await neighbour.ping()
                 self._tune_server()
+                fault = ""
                 if not neighbour.state.served:  # The link is lost, and not just slow, so the copying must start again.
                     self._starts.pop(peer, None)
+                    their_format = await neighbour.store_format() or FORMAT
+                    fault = format_mismatch({self._site.host: FORMAT, peer: their_format})
                 pong = records.load(Pong, json.loads(answer), contacts=Contact) if answer else None
                 async with self._changing:
-                    await self._note(peer, pong, sent, busy=neighbour.state.status is Status.BUSY)
-                await asyncio.sleep(_PING_SEC if pong else _RETRY_SEC)
+                    await self._note(peer, pong, sent, fault)
+                await asyncio.sleep(_PING_SEC if pong or fault else _RETRY_SEC)
 
     def _tune_server(self) -> None:
         if self._server:
             states = {peer: neighbour.state for peer, neighbour in self._neighbours.items()}
             self._server.tune(tuning(states, time.monotonic()))
 
-    async def _note(self, peer: str, pong: Pong | None, sent: float, busy: bool) -> None:
-        """Act on a neighbour's answer to a ping, or on the lack of one. The copying on a `busy` link is left alone."""
+    async def _note(self, peer: str, pong: Pong | None, sent: float, fault: str) -> None:
+        """Act on a neighbour's answer to a ping, or on the lack of one. The copying on a busy link is left alone."""
         now = time.time()
         before = self._contacts[peer]
         link = self._links.to(peer)
         if not pong or not pong.pairing or not link:
-            self._lose_contact(peer)
+            self._lose_contact(peer, fault)
         elif not self._accept_pairing(link, pong.pairing):
             self._contacts[peer] = before._replace(reachable=False, fault=_USED)
         else:
@@ -197,17 +220,17 @@ class LinkKeeper:
             self._contacts[peer] = contact
             if self._links.leaf:
                 await self._learn_other_leaves(contact, pong)
-            if not busy:
+            if self._neighbours[peer].state.status is Status.UP:
                 await self._tend_copying(peer, pong, just_back=not before.reachable)
         if before.reachable != self._contacts[peer].reachable:
             log.info("link %s peer=%s", "down" if before.reachable else "up", peer)
         await self._save_contacts()
 
-    def _lose_contact(self, peer: str) -> None:
+    def _lose_contact(self, peer: str, fault: str) -> None:
         """A leaf that loses its hub loses every other host with it."""
         lost = list(self._contacts) if self._links.leaf else [peer]
         for name in lost:
-            self._contacts[name] = self._contacts[name]._replace(reachable=False)
+            self._contacts[name] = self._contacts[name]._replace(reachable=False, fault=fault)
 
     def _accept_pairing(self, link: Link, pairing: str) -> bool:
         """Whether the neighbour is the home that this link belongs to. The first one to answer becomes that home."""

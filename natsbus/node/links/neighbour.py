@@ -1,6 +1,7 @@
 """Asking one linked host. The outcomes drive its link's state machine, which says what probe connection to keep."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from natsbus.node.links.probe import run_probe
 from natsbus.node.server.config import TlsPaths
 from natsbus.store.connection import Connection
 from natsbus.store.feeds import Feeds
-from natsbus.store.sources import request_subject
+from natsbus.store.sources import greeting_subject, request_subject
 
 ANSWER_SEC = 1.5
 _TRIAL_PAUSE_SEC = 2
@@ -48,6 +49,13 @@ class Neighbour:
             await self.feeds.keep_alive()
             return self._probe_pong
         return answer
+
+    async def store_format(self) -> int | None:
+        """The neighbour's format, if it answers. The greeting of the first format does not name it."""
+        answer = await self._connection.ask(greeting_subject(self._leaf, self._link.peer), b"", ANSWER_SEC)
+        if not answer:
+            return None
+        return int(json.loads(answer).get("format", 1))
 
     def hear_probe(self, pong: bytes) -> None:
         self._probe_pong = pong

@@ -1,12 +1,13 @@
 """Where in a neighbour's stream to start copying each origin's mail.
 
-The server remembers its place in a stream. After a restore, on either side, there is no such place, so
+The server remembers its place in a stream. After a restore or an upgrade there is no such place, so
 the two hosts agree on one: just after the newest message that the copying host has.
 """
 
 from typing import NamedTuple
 
 from natsbus.bus.host import Host
+from natsbus.bus.probe import PROBE_SLUG
 from natsbus.model import ids, wire
 from natsbus.model.wire import Stored
 from natsbus.store.store import RETURNED_KEY
@@ -20,12 +21,18 @@ class Place(NamedTuple):
     """The newest message with an id that every host knows."""
     further: int = 0
     """How many messages follow that one. They are from plain clients, and have no such id."""
+    doctor_id: str = ""
+    """The very newest message, if it is a test by `doctor`. Those are soon deleted, so the other fields ignore them."""
 
 
 def _common_id(stored: Stored) -> str | None:
     """The id by which every host knows a message, if it has one."""
     message_id = stored.subject.rpartition(".")[2]
     return message_id if ids.is_common(message_id) else None
+
+
+def _is_from_doctor(stored: Stored) -> bool:
+    return wire.box_of(stored.subject).slug == PROBE_SLUG
 
 
 async def place(host: Host, origin: str) -> Place:
@@ -36,19 +43,27 @@ async def place(host: Host, origin: str) -> Place:
     if newest is None:
         return Place(origin)
     newest_id = _common_id(newest)
-    if newest_id:
+    if newest_id and not _is_from_doctor(newest):
         return Place(origin, newest_id)
 
     # A stream reads only forwards, so finding the last common id takes a scan from the start.
     found = Place(origin)
     async for stored in mail.scan(pattern, 0, newest.seq):
+        if _is_from_doctor(stored):
+            continue
         message_id = _common_id(stored)
         found = Place(origin, message_id) if message_id else found._replace(further=found.further + 1)
+    if newest_id:
+        return found._replace(doctor_id=newest_id)
     return found
 
 
 async def start_after(host: Host, theirs: Place) -> int | None:
     """The sequence in this host's stream after which the asker has nothing. None if it is too early to say."""
+    doctors_test = await host.mail.find(theirs.doctor_id)
+    if doctors_test:
+        return doctors_test.seq
+
     store = host.store
     own_mail = theirs.origin == host.site.host
     newest = await host.mail.find(theirs.newest_id)
@@ -65,6 +80,8 @@ async def start_after(host: Host, theirs: Place) -> int | None:
         return seq
     # Skip the plain clients' messages that the asker has too. It can have none that were sent after a restore.
     async for stored in store.mail.scan(wire.origin_filter(theirs.origin), seq):
+        if _is_from_doctor(stored):
+            continue
         sent_since_restore = own_mail and 0 < store.meta.restored_at < stored.seq
         if not further or sent_since_restore or _common_id(stored):
             break

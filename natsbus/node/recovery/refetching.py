@@ -14,7 +14,7 @@ from natsbus.model.wire import Stored
 from natsbus.node.recovery import marks
 from natsbus.store import remote
 from natsbus.store.connection import Connection
-from natsbus.store.sources import Route
+from natsbus.store.sources import Route, request_subject
 from natsbus.store.store import RETURNED_KEY, ROUTES_KEY
 
 _ANSWER_SEC = 1.5
@@ -36,7 +36,7 @@ class Refetcher:
 
     async def reach(self) -> None:
         """Raises `Unreachable` unless the home that this link belongs to answers."""
-        answer = await self._connection.ask(f"link.ping.{self._leaf}.{self._link.peer}", b"", _ANSWER_SEC)
+        answer = await self._connection.ask(request_subject("ping", self._leaf, self._link.peer), b"", _ANSWER_SEC)
         pong = json.loads(answer or "{}")
         if not pong or pong.get("pairing", "") != self._link.pairing:
             raise Unreachable(f"{self._link.peer} is out of reach.")

@@ -10,7 +10,7 @@ from natsbus.home.settings import Settings
 from natsbus.model.link_state import Tuning
 from natsbus.model.message import MAX_PAYLOAD
 from natsbus.store.layout import mapping
-from natsbus.store.sources import forbidden
+from natsbus.store.sources import copy_mappings, forbidden
 from natsbus.store.store import FORMAT
 
 ACCOUNT_USER = "natsbus"
@@ -35,7 +35,6 @@ def server_config(
     host: str, settings: Settings, token: str, store: Path, folder: Path, links: Links, tuning: Tuning
 ) -> str:
     ping_max = BUSY_SEC // PING_SEC if tuning.long_timeout else PING_MAX
-    public, stored = mapping(host)
     return f"""\
 # Written by `natsbus up`, which overwrites any change.
 # Store format {FORMAT}. A change restarts the server, so every client reconnects and checks it.
@@ -68,8 +67,7 @@ jetstream {{
   max_file_store: 1000TB
 }}
 
-# What a plain client publishes on a public subject is stored like any other mail.
-mappings {{ {text(public)}: {text(stored)} }}
+{_mappings(host, links)}
 {_leafnodes(links, folder, tuning)}"""
 
 
@@ -121,6 +119,18 @@ def _block(head: str, *lines: str, brackets: str = "{}") -> str:
     closing = brackets[1]
     body = textwrap.indent("\n".join(line for line in lines if line), "  ")
     return f"{head} {opening}\n{body}\n{closing}".lstrip()
+
+
+def _mappings(host: str, links: Links) -> str:
+    public, stored = mapping(host)
+    lines = [
+        "# What a plain client publishes on a public subject is stored like any other mail.",
+        f"{text(public)}: {text(stored)}",
+    ]
+    if links.links:
+        lines.append("# Only a host whose store has the same format can copy from this one.")
+        lines += [f"{text(source)}: {text(destination)}" for source, destination in copy_mappings(host).items()]
+    return _block("mappings", *lines)
 
 
 def _authorization(token: str, links: Links) -> str:
