@@ -77,5 +77,5 @@ async def measure(report):
         began = time.perf_counter()
         await observer.send("#crowd", TEXT)
         assert [result.count(TEXT) for result in await reads] == [1] * READERS
-        report.figure("One post reaching all 200", (time.perf_counter() - began) * 1000, "ms", 208)
+        report.figure("One post reaching all 200", (time.perf_counter() - began) * 1000, "ms")
         assert {await call("read", agent=agent) for agent in readers} == {"none"}

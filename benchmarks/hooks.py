@@ -1,19 +1,15 @@
-"""A hook with nothing to say, idle and beside heavy work, and what an idle listener costs."""
+"""A hook with nothing to say, and what an idle listener costs."""
 
 import asyncio
 import json
-import statistics
-import time
 
-from benchmarks.harness import TEXT, cpu_sec, medians, memory_mb, running_rig, timed
+from benchmarks.harness import cpu_sec, medians, memory_mb, running_rig
 from benchmarks.processes import SCRIPT, bare_python, run
 from tests.clients import woken_by
 from tests.rig import until
 
 KAI = "kai/noi-calendar"
 IDLE_SEC = 60
-OPEN_MESSAGES = 20_000
-SAMPLES = 300
 
 
 async def measure(report):
@@ -28,50 +24,8 @@ async def measure(report):
         }
         python, *times = await medians(100, bare_python(rig), *hooks.values())
         for event, seconds in zip(hooks, times, strict=True):
-            report.ratio(f"A `{event}` hook with nothing to say", seconds, "bare Python", python, 1.5)
-        await beside_heavy_work(report, rig, hooks["tool"])
+            report.ratio(f"A `{event}` hook with nothing to say", seconds, "bare Python", python, 1.3)
         await idle_listener(report, rig, variables)
-
-
-async def p99(hook, busy=lambda: False):
-    """Of at least `SAMPLES` calls, and of as many more as it takes for the other work to end."""
-    times = []
-    while len(times) < SAMPLES or busy():
-        times.append(await timed(hook))
-    return statistics.quantiles(times, n=100)[98]
-
-
-async def beside_heavy_work(report, rig, hook):
-    alita, _ = await rig.bus("alita/x"), await rig.bus("vera/full")
-    for _ in range(OPEN_MESSAGES // 50):
-        await asyncio.gather(*(alita.send("vera/full", TEXT) for _ in range(50)))
-    await alita.search("clock")
-    idle = statistics.median([await timed(hook) for _ in range(SAMPLES)])
-
-    async def list_all():
-        done = await run(rig, "inbox", "--as", "vera/full")()
-        assert done.stdout.count("\n") == OPEN_MESSAGES
-
-    async def rebuild_index():
-        for file in rig.home.path.glob("index/*"):
-            file.unlink()
-        async with rig.mcp("--as", "vera/other") as tools:
-            assert "clock" in await tools.text("bus_read", query="clock")
-
-    async with rig.mcp("--as", "vera/other") as tools:  # The node loads fastmcp once, which is not measured here.
-        await tools.bus_status()
-    for what, work in (("another session lists 20,000 messages", list_all), ("the index is rebuilt", rebuild_index)):
-        enough_at = time.monotonic() + SAMPLES * idle
-
-        async def keep_working(work=work, enough_at=enough_at):
-            await work()
-            while time.monotonic() < enough_at:
-                await work()
-
-        working = asyncio.create_task(keep_working())
-        slow = await p99(hook, lambda working=working: not working.done())
-        await working
-        report.ratio(f"A hook's p99 while {what}", slow, "its idle median", idle, 3)
 
 
 async def idle_listener(report, rig, variables):

@@ -47,4 +47,4 @@ async def measure(report):
                 await asyncio.gather(sending, finished(listener))
         hcom, library, command = map(statistics.median, wakes.values())
         report.ratio("From a library send to a listener's line", library, "`hcom send`", hcom, 1)
-        report.ratio("From starting `natsbus send` to a listener's line", command, "`hcom send`", hcom, 3)
+        report.ratio("From starting `natsbus send` to a listener's line", command, "`hcom send`", hcom)

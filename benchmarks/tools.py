@@ -6,7 +6,7 @@ import sys
 
 from benchmarks.harness import EMPTY_SERVER, TEXT, medians, memory_mb, running_rig, samples, timed
 from benchmarks.processes import SCRIPT, bare_python
-from tests.rig import line
+from tests.rig import line, until
 
 EMPTY = [sys.executable, "-c", EMPTY_SERVER + "server.run(show_banner=False, log_level='ERROR')"]
 CLIENTS = 15
@@ -64,10 +64,11 @@ async def measure(report):
                 sender.process.kill()
                 await sender.process.wait()
 
+        await until(lambda: "loaded fastmcp" in rig.files.node_log.read_text())
         first = await timed(sender.start)
         python, ours = await medians(30, bare_python(rig), sender.start, pause=stop_sender)
         report.ratio("`natsbus mcp`, spawn to `tools/list`", ours, "bare Python", python, 5)
-        report.ratio("The same for a node's first client", first, "bare Python", python)
+        report.ratio("The same for a node's first client", first, "a later one", ours)
         await empty.start()
         await reader.start()
         alita, _ = await rig.bus("alita/library"), await rig.bus("vera/x")

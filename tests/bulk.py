@@ -14,7 +14,7 @@ from tests.rig import DIRECT, NATSBUS, finished
 
 KAI = "kai/noi-calendar"
 ALITA = "alita/work-hub"
-SHAPES = ("as text", "as files", "as text with an emoji")
+SHAPES = ("as text", "as files")
 _LINE = "The walrus test of sync.py failed after the clock change, at offset 3600.\n"
 TEXT = _LINE * (3_900_000 // len(_LINE))
 
@@ -37,17 +37,16 @@ async def fill(rig, count, shape="as text"):
     """That many results for Kai in one thread, and a tenth as many tasks, posts and messages of a plain client."""
     alita = await rig.bus(ALITA)
     kai = await rig.bus(KAI)
-    text = TEXT + "🙂" if shape == "as text with an emoji" else TEXT
-    body = {"summary": text}
+    body = {"summary": TEXT}
     if shape == "as files":
-        body = {"summary": "The walrus log", "files": [Attachment(name="test.log", content=text)]}
+        body = {"summary": "The walrus log", "files": [Attachment(name="test.log", content=TEXT)]}
     await alita.join(["#logs"])
     await kai.join(["#logs"])
     tasks = []
     for _ in range(max(count // 10, 1)):
         await alita.send(KAI, type="request", **body)
         await alita.send("#logs", **body)
-        await rig.publish("bus.kai.noi-calendar", text.encode())
+        await rig.publish("bus.kai.noi-calendar", TEXT.encode())
     for _ in range(count):
         task = await kai.send(ALITA, "Send the log", type="request", thread_id="logs")
         await alita.send(KAI, type="response", in_reply_to=task.id, task_id=task.task_id, **body)

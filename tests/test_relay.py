@@ -4,11 +4,13 @@ import asyncio
 import json
 import os
 import signal
+import sys
 
 import psutil
 import pytest
 
 from natsbus.ipc import protocol
+from natsbus.model.message import too_deep
 from tests.clients import recording
 from tests.rig import PATIENCE, finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer
@@ -123,3 +125,20 @@ async def test_the_node_serves_a_session_with_very_much_mail_and_indexes_it(rig)
     assert (await rig.cli("inbox", "--as", KAI)).stdout.count("\n") == count
     assert "asyncio" not in await imports_of(rig, "inbox", "--as", KAI)
     assert "Traceback" not in rig.files.node_log.read_text()
+
+
+async def test_the_node_has_loaded_the_tools_before_its_first_client_comes(rig):
+    await until(lambda: f"loaded fastmcp pid={rig.files.node.pid()}\n" in rig.files.node_log.read_text())
+
+
+def test_the_depth_of_details_is_judged_without_a_call_for_each_value():
+    calls = []
+    sys.setprofile(lambda _, event, __: calls.append(event))
+    try:
+        assert not too_deep({"values": [0] * 100_000})
+    finally:
+        sys.setprofile(None)
+    assert len(calls) < 100
+    endless = []
+    endless += [endless, endless]
+    assert too_deep(endless)

@@ -33,7 +33,7 @@ def _measure(history, names):
 
 def _node_name(rig):
     """A node that loads fastmcp grows once by that, so it begins a new series."""
-    has_tools = f"loading fastmcp pid={rig.files.node.pid()}\n" in rig.files.node_log.read_text()
+    has_tools = f"loaded fastmcp pid={rig.files.node.pid()}\n" in rig.files.node_log.read_text()
     return f"{rig.host} node with tools" if has_tools else f"{rig.host} node"
 
 

@@ -105,6 +105,8 @@ class Relay:
             elif server:
                 self._check_pulse(server)
         except Lost:
+            # If a call has held up the node, it would do so again. So the fallback server gets it.
+            self._look_at = time.monotonic() + _LOOK_SEC
             self._lose_server()
         if 0 in readable and not self._from_client():
             return False

@@ -162,7 +162,8 @@ def tools(served: ServerSession) -> list[TextTool]:
         """Read or search."""
         bus = await served.bus()
         if message_id:
-            return await served.render(results.message(await bus.read(message_id), offset))
+            message = await bus.read(message_id)
+            return await served.render(await asyncio.to_thread(results.message, message, offset))
         if query or sender or channel or since or until:
             found = await bus.search(
                 query, sender=sender, channel=channel, thread_id=thread_id, since=since, until=until, limit=_HITS

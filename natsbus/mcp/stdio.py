@@ -41,6 +41,12 @@ async def serve(
         await served.close()
 
 
+async def warm_up() -> None:
+    """fastmcp does a quarter of its imports only when its first server starts."""
+    async with server([], "")._lifespan_manager():
+        pass
+
+
 class _AsFile:
     """Lines in the shape of the files that the MCP library reads and writes."""
 

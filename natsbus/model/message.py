@@ -1,6 +1,7 @@
 """The message as a value, the rules for a new one, and its bytes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from natsbus.errors import Refused
@@ -136,10 +137,20 @@ _PLAIN = Envelope._fields[3:-2]
 
 
 def too_deep(value: object, room: int = MAX_DEPTH) -> bool:
-    if not isinstance(value, (dict, list, tuple)):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(too_deep(item, room - 1) for item in items)
+    """This looks at a whole level at a time, since a call for each of a million values would hold up the node."""
+    level = [value]
+    for _ in range(room + 1):
+        kinds = {kind for kind in set(map(type, level)) if issubclass(kind, dict | list | tuple)}
+        if not kinds:
+            return False
+        # Each counts once, or the levels of a list that holds itself would grow without end.
+        containers = {id(item): item for item in filter(None, level) if type(item) in kinds}
+        level = list(chain.from_iterable(map(_members, containers.values())))
+    return True
+
+
+def _members(container: Any) -> Iterable[object]:
+    return container.values() if isinstance(container, dict) else container
 
 
 def choose_kind(message_type: str, kind: str | None, expect_result: bool | None) -> str:

@@ -1,4 +1,4 @@
-"""The node's HTTP port. The app is loaded at the first connection, which keeps an idle node small."""
+"""The node's HTTP port. The app is loaded at the first connection."""
 
 import asyncio
 import socket

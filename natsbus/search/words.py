@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 
 from natsbus.errors import Refused
 from natsbus.model.message import Envelope
@@ -13,6 +15,8 @@ _SIMILAR_TEXT = 20_000
 _SIMILAR_WORDS = 64
 _LEAD_IN = 60
 _BLOCK = 4000
+_MOST_VALUES = 50_000
+"""How many values of a message's details and references count. A million would hold up the node."""
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _STROKES = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
@@ -36,15 +40,15 @@ def _plain_piece(text: str) -> str:
     return _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFC", bare))
 
 
-def _leaves(value: object) -> list[str]:
+def _leaves(value: object) -> Iterator[str]:
     """Every key and plain value inside nested data, as text."""
-    if value is None:
-        return []
     if isinstance(value, dict):
-        return [leaf for pair in value.items() for leaf in _leaves(pair)]
+        value = list(value.items())
     if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [str(value)]
+        for item in value[:_MOST_VALUES]:
+            yield from _leaves(item)
+    elif value is not None:
+        yield str(value)
 
 
 def body(message: Envelope) -> str:
@@ -53,7 +57,8 @@ def body(message: Envelope) -> str:
     details = dict(message.details or {})
     if message.imported:
         details.pop("imported", None)  # The older tool's own fields are no part of what was said.
-    return "\n".join(_leaves([message.summary, message.intent, details, message.context_refs, files]))
+    data = islice(_leaves([details, message.context_refs]), _MOST_VALUES)
+    return "\n".join([*_leaves([message.summary, message.intent]), *data, *_leaves(files)])
 
 
 def _phrase(text: str) -> str:

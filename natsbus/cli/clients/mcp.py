@@ -8,7 +8,6 @@ import socket
 import threading
 from contextvars import copy_context
 from functools import cache
-from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -47,8 +46,7 @@ async def mcp(
         while starter.is_alive():
             await asyncio.sleep(0.02)
 
-    # The imports take seconds, during which the node has other callers.
-    await asyncio.shield(_importing_tools())
+    await asyncio.to_thread(loading_tools().join)
     from natsbus.mcp.server_session import ServerSession
     from natsbus.mcp.stdio import serve
 
@@ -59,15 +57,19 @@ async def mcp(
 
 
 @cache
-def _importing_tools() -> asyncio.Task[None]:
-    """All who come during the imports wait for one thread, and leave the others to the hooks."""
-    return asyncio.create_task(asyncio.to_thread(_import_tools))
+def loading_tools() -> threading.Thread:
+    """Start loading fastmcp, once. That takes seconds, during which the node has other work."""
+    thread = threading.Thread(target=_load_tools, daemon=True)
+    thread.start()
+    return thread
 
 
-def _import_tools() -> None:
-    log.info("loading fastmcp pid=%s", os.getpid())
-    import_module("natsbus.mcp.stdio")
+def _load_tools() -> None:
+    from natsbus.mcp.stdio import warm_up
+
+    asyncio.run(warm_up())
     gc.freeze()  # Otherwise each full collection would walk through all that was imported.
+    log.info("loaded fastmcp pid=%s", os.getpid())
 
 
 def _start_bus(home: Home) -> None:

@@ -84,6 +84,7 @@ def node(
 def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
     """Be the node. With no binary, the server is somebody else's."""
     from natsbus.cli import served
+    from natsbus.cli.clients.mcp import loading_tools
     from natsbus.cli.host.node_parts import cleaners, companions, http_app, services
     from natsbus.node.node import Node
 
@@ -93,7 +94,12 @@ def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
     served.prepare()
     gc.freeze()  # A collection that walked all that is imported would hold up every caller.
     sys.setswitchinterval(0.0005)  # Callers would wait ten times as long at each step while a thread is busy.
-    asyncio.run(Node(home, binary, http_app, services(), companions(), cleaners(), served.plan).run(on_ready))
+
+    def ready() -> None:
+        on_ready()
+        loading_tools()
+
+    asyncio.run(Node(home, binary, http_app, services(), companions(), cleaners(), served.plan).run(ready))
 
 
 def _report(home: Home, started: bool, as_json: bool) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from natsbus.bus import health
 from natsbus.bus.host import Host
+from natsbus.cli.clients.mcp import loading_tools
 from natsbus.clients.waking.service import keep_routes
 from natsbus.errors import BusError
 from natsbus.jobs import node_duties
@@ -29,6 +30,8 @@ def cleaners() -> list[Cleaner]:
 
 
 def http_app(host: Host) -> Any:
+    loading_tools().join()  # Two threads that import the same packages can each see the other's half made.
+
     from starlette.applications import Starlette
     from starlette.responses import PlainTextResponse
     from starlette.routing import Mount, Route
