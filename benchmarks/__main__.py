@@ -12,7 +12,7 @@ import benchmarks
 import natsbus
 from benchmarks.harness import Report
 from natsbus.home.surroundings import this_process
-from natsbus.node.server.binary import find_server, version_of
+from natsbus.server.binary import find_server, version_of
 from tests.rig import FOREIGN_VARIABLES
 
 

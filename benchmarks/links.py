@@ -6,8 +6,8 @@ import time
 
 from benchmarks.harness import TEXT, medians, running_rig
 from benchmarks.waking import settle, wake
-from natsbus.node.links import pairing
-from tests.hosts import another_host, link, until_contact
+from natsbus.links import pairing
+from tests.hosts import another_host, link, until_contact, up
 from tests.rig import free_port, until
 
 OUTAGES = [float(seconds) for seconds in os.environ.get("OUTAGES", "5 60 300").split()]
@@ -17,8 +17,8 @@ async def measure(report):
     async with running_rig(wake_cap=10_000) as hub:
         mini = await another_host(hub, "mini", wake_cap=10_000)
         address, invite = f"127.0.0.1:{free_port()}", hub.cwd / "invite"
-        await asyncio.to_thread(pairing.add, hub.home, print, "mini", address, None, invite)
-        await asyncio.to_thread(pairing.join, mini.home, print, invite, address)
+        await asyncio.to_thread(pairing.add, hub.home, up, "mini", address, None, invite)
+        await asyncio.to_thread(pairing.join, mini.home, up, invite, address)
         await until_contact(hub, "mini")
         alita = await hub.bus("alita/work-hub")
         near, far = [await wake(rig, alita, await rig.bus("kai/noi-calendar")) for rig in (hub, mini)]

@@ -15,7 +15,7 @@ from natsbus.model.address import Address, Site
 from natsbus.model.inbox import Mark
 from natsbus.model.message import Envelope
 from natsbus.node import archive
-from natsbus.node.server.binary import find_server
+from natsbus.server.binary import find_server
 
 
 async def history(count):

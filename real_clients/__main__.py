@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from natsbus.home.surroundings import this_process
-from natsbus.node.server.binary import find_server
+from natsbus.server.binary import find_server
 from real_clients import install, isolation
 
 _FOLDER = Path(__file__).parent

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings, strategies
 
 from natsbus.home.surroundings import this_process
-from natsbus.node.server.binary import find_server
+from natsbus.server.binary import find_server
 from natsbus.store.layout import mapping
 from tests.hosts import another_host, link
 from tests.rig import FOREIGN_VARIABLES, Rig

@@ -4,9 +4,15 @@ import asyncio
 from typing import NamedTuple
 
 from natsbus.bus.host import Host
-from natsbus.node.links import pairing
-from natsbus.node.links.relay import Relay
+from natsbus.links import pairing
+from natsbus.links.relay import Relay
+from natsbus.node import control
 from tests.rig import Rig, free_port, until
+
+
+def up(home):
+    """How pairing has a node apply the links."""
+    control.up(home, print)
 
 
 class Pair(NamedTuple):
@@ -44,8 +50,8 @@ async def link(hub, leaf, leaf_dials=False, listen=None):
     hub.stack.callback(relay.cut)
     await relay.open()
     invite, dialled, listening = hub.cwd / f"{leaf.host}.invite", f"127.0.0.1:{relay.port}", f"127.0.0.1:{listen}"
-    await asyncio.to_thread(pairing.add, hub.home, print, leaf.host, dialled, listening if leaf_dials else None, invite)
-    await asyncio.to_thread(pairing.join, leaf.home, print, invite, None if leaf_dials else listening)
+    await asyncio.to_thread(pairing.add, hub.home, up, leaf.host, dialled, listening if leaf_dials else None, invite)
+    await asyncio.to_thread(pairing.join, leaf.home, up, invite, None if leaf_dials else listening)
     pair = Pair(hub, leaf, relay)
     await pair.until(reachable=True)
     return pair

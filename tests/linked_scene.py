@@ -14,7 +14,7 @@ from pathlib import Path
 
 from natsbus.home import projects
 from natsbus.jobs import config
-from natsbus.node.links.certificates import issue
+from natsbus.links.certificates import issue
 from tests.hosts import another_host, link
 from tests.repositories import git, repository
 from tests.rig import Rig, free_port, until

@@ -10,7 +10,7 @@ from natsbus.home.links import Link, Links
 from natsbus.home.settings import Settings
 from natsbus.model.link_state import Tuning
 from natsbus.node import login_unit
-from natsbus.node.server.config import server_config
+from natsbus.server.config import server_config
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 HOME = Path("/home/you/.natsbus")

@@ -13,10 +13,10 @@ import pytest
 
 from natsbus import Attachment, NotFound, Refused
 from natsbus.home.links import read_links
-from natsbus.node.links import pairing
-from natsbus.node.links.certificates import issue
+from natsbus.links import pairing
+from natsbus.links.certificates import issue
 from natsbus.store.sources import copy_subject
-from tests.hosts import another_host, link, until_contact
+from tests.hosts import another_host, link, until_contact, up
 from tests.rig import PATIENCE, free_port, line, session_of, texts, until, woken
 
 
@@ -226,7 +226,7 @@ async def test_a_wiped_mini_pairs_again_with_no_mail_lost_and_none_revived(pair,
     mini = await another_host(hub, "mini")
     crew = await mini.bus("kai/crewmoor")
     await crew.send("alita@laptop/work-hub", "new, before pairing", allow_unknown=True)
-    await asyncio.to_thread(pairing.remove, hub.home, print, "mini")
+    await asyncio.to_thread(pairing.remove, hub.home, up, "mini")
     await link(hub, mini)
     await has(crew, "still open", "while it was gone")
     assert await woken(crew) == [task.id]
@@ -319,12 +319,12 @@ async def test_bad_pairing_input_leaves_the_nodes_as_they_were(rig, tmp_path):
     async def refused(cause, call, host, *arguments):
         before = host.files.pids(), read_links(host.home)
         with pytest.raises(Refused, match=cause):
-            await asyncio.to_thread(call, host.home, print, *arguments)
+            await asyncio.to_thread(call, host.home, up, *arguments)
         assert (host.files.pids(), read_links(host.home)) == before
 
     for bad in ("mini", "mini:0", "a b:1", "300.1.1.1:7422", 'x":1'):
         await refused("not ADDR:PORT", pairing.add, rig, "mini", bad, None, invite)
-    await asyncio.to_thread(pairing.add, rig.home, print, "mini", address, None, invite)
+    await asyncio.to_thread(pairing.add, rig.home, up, "mini", address, None, invite)
     for taken in ("laptop", "mini"):
         await refused("is taken", pairing.add, rig, taken, "127.0.0.1:1", None, tmp_path / "other")
     await refused("no link", pairing.remove, rig, "nobody")
@@ -335,7 +335,7 @@ async def test_bad_pairing_input_leaves_the_nodes_as_they_were(rig, tmp_path):
     await refused("Cannot listen", pairing.join, mini, invite, f"127.0.0.1:{mini.home.settings.port}")
     await refused("This home is the hub", pairing.join, rig, invite, address)
 
-    await asyncio.to_thread(pairing.join, mini.home, print, invite, address)
+    await asyncio.to_thread(pairing.join, mini.home, up, invite, address)
     await until_contact(rig, "mini")
     damaged.write_text(whole)
     for copy in (invite, damaged):

@@ -25,11 +25,11 @@ from natsbus.cli.clients import doctor_checks as doctor
 from natsbus.home.folder import write_file
 from natsbus.home.machine import this_machine
 from natsbus.ipc.protocol import ShortPath
+from natsbus.links.certificates import issue
 from natsbus.model.address import Address
 from natsbus.model.presence import Client
 from natsbus.node import login_unit
-from natsbus.node.links.certificates import issue
-from natsbus.node.server import binary
+from natsbus.server import binary
 from tests.mac import Mac
 from tests.parents import Parent
 from tests.repositories import git, repository

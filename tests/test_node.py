@@ -16,7 +16,7 @@ import pytest
 
 from natsbus import Refused, Unreachable
 from natsbus.home.surroundings import this_process
-from natsbus.node.server import binary
+from natsbus.server import binary
 from tests.rig import finished, free_port, freeze, line, texts, until
 
 

@@ -11,8 +11,8 @@ from tests.rig import finished, line, until
 DIES_AS_ITS_CHILD_STARTS = """
 import os, pathlib, signal, subprocess, sys
 from natsbus.home.pidfile import PidFile
-from natsbus.node.server.binary import find_server
-from natsbus.node.server.process import spawn
+from natsbus.server.binary import find_server
+from natsbus.server.process import spawn
 from natsbus.home.surroundings import own_home
 
 home = own_home()

@@ -17,7 +17,7 @@ from benchmarks.soak.plan import Plan
 from benchmarks.soak.run import soak
 from benchmarks.soak.summary import summary
 from natsbus.home.surroundings import this_process
-from natsbus.node.server.binary import find_server
+from natsbus.server.binary import find_server
 from tests.rig import FOREIGN_VARIABLES
 
 _SHORTEST_RETENTION_SEC = 60

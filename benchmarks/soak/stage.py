@@ -6,6 +6,7 @@ import socket
 import sys
 from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from benchmarks.soak import cast
 from benchmarks.soak.plan import GONE_SEC, STALL_SEC
 from benchmarks.soak.stores import is_attached
 from natsbus.errors import Unreachable
+from natsbus.links import pairing
+from natsbus.links.relay import Relay
 from natsbus.node import control
-from natsbus.node.links import pairing
-from natsbus.node.links.relay import Relay
-from natsbus.node.server.process import port_is_free
+from natsbus.server.process import port_is_free
 from tests.hosts import Pair
 from tests.rig import DIRECT, Rig
 
@@ -75,8 +76,9 @@ async def linked_hosts(folder, plan):
         relay = Relay(next(ports), listen := next(ports))
         stack.callback(relay.cut)
         invite = folder / "invite"
-        await asyncio.to_thread(pairing.add, hub.home, _silent, leaf.host, f"127.0.0.1:{relay.port}", None, invite)
-        await asyncio.to_thread(pairing.join, leaf.home, _silent, invite, f"127.0.0.1:{listen}")
+        up = partial(control.up, say=_silent)
+        await asyncio.to_thread(pairing.add, hub.home, up, leaf.host, f"127.0.0.1:{relay.port}", None, invite)
+        await asyncio.to_thread(pairing.join, leaf.home, up, invite, f"127.0.0.1:{listen}")
         pair = Pair(hub, leaf, relay)
         await pair.mend()
         yield pair

@@ -4,14 +4,16 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from natsbus.api import Bus
 from natsbus.demo.stage import STEP_SEC, Stage, connect, eventually, require
 from natsbus.home.detached import own_module
 from natsbus.home.folder import Home
+from natsbus.links.relay import Relay
 from natsbus.model.views import Sent
-from natsbus.node.links.relay import Relay
-from natsbus.node.server.process import free_port
+from natsbus.node import control
+from natsbus.server.process import free_port
 
 _ALITA = "alita/work-hub"
 _KAI = "kai/noi-calendar"
@@ -62,15 +64,16 @@ async def on_two_hosts(stage: Stage) -> None:
 @asynccontextmanager
 async def _link_through_relay(stage: Stage, hub: Home, leaf: Home) -> AsyncIterator[Relay]:
     """Link two hosts through a relay, which stands for a network that can fail."""
-    from natsbus.node.links import pairing
+    from natsbus.links import pairing
 
     leaf_port = free_port()
     relay = Relay(free_port(), leaf_port)
     invite = hub.path / "mini.invite"
     try:
         await relay.open()
-        await asyncio.to_thread(pairing.add, hub, stage.remark, "mini", f"127.0.0.1:{relay.port}", None, invite)
-        await asyncio.to_thread(pairing.join, leaf, stage.remark, invite, f"127.0.0.1:{leaf_port}")
+        up = partial(control.up, say=stage.remark)
+        await asyncio.to_thread(pairing.add, hub, up, "mini", f"127.0.0.1:{relay.port}", None, invite)
+        await asyncio.to_thread(pairing.join, leaf, up, invite, f"127.0.0.1:{leaf_port}")
         yield relay
     finally:
         relay.cut()

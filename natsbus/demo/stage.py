@@ -14,7 +14,7 @@ from natsbus.home.folder import Home
 from natsbus.model.address import Address
 from natsbus.model.caller import VARIABLES, Caller
 from natsbus.node import control
-from natsbus.node.server.process import free_port
+from natsbus.server.process import free_port
 
 STEP_SEC = 30
 """How long any one step may take."""

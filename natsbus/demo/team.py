@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from itertools import cycle
 from typing import NamedTuple
 
@@ -19,10 +20,11 @@ from natsbus.home.repository import Repository
 from natsbus.jobs import config
 from natsbus.jobs.dispatcher import Dispatcher
 from natsbus.jobs.files import DispatchFiles
+from natsbus.links import pairing
 from natsbus.model.presence import BLOCKED, IDLE, WORKING
 from natsbus.model.views import Attachment, Sent
-from natsbus.node.links import pairing
-from natsbus.node.server.process import free_port
+from natsbus.node import control
+from natsbus.server.process import free_port
 
 _PACE_SEC = 4
 _STAND_IN = """
@@ -134,8 +136,9 @@ async def _end(tasks: list[asyncio.Task[None]]) -> None:
 def _link(stage: Stage, laptop: Home, mini: Home) -> None:
     invite = laptop.path / "mini.invite"
     address = f"127.0.0.1:{free_port()}"
-    pairing.add(laptop, stage.remark, "mini", address, None, invite)
-    pairing.join(mini, stage.remark, invite, address)
+    up = partial(control.up, say=stage.remark)
+    pairing.add(laptop, up, "mini", address, None, invite)
+    pairing.join(mini, up, invite, address)
 
 
 def _allow_jobs(home: Home) -> None:

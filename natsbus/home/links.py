@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
@@ -66,6 +67,11 @@ def read_links(home: Home) -> Links:
 
 def write_links(home: Home, links: Links) -> None:
     write_file(home.links_file, json.dumps(records.dump(links), indent=2) + "\n")
+
+
+def closed_before_file(home: Home) -> Path:
+    """After pairing again, it lists the mark keys of the mail that this host had closed."""
+    return home.node_dir / "closed-before"
 
 
 def endpoint(typed: str) -> tuple[str, int]:

@@ -73,7 +73,7 @@ class Box(NamedTuple):
     """If that task is claimed from the shared box, the life of the session in which the claim holds."""
 
 
-class Arrival(NamedTuple):
+class LastArrival(NamedTuple):
     origin: str
     newest_id: str
     """Mail crosses in order, so everything of that origin up to this message is here."""
@@ -86,7 +86,7 @@ class Report(NamedTuple):
     projects: tuple[str, ...] = ()
     """The agents that have a folder there."""
     boxes: tuple[Box, ...] = ()
-    arrivals: tuple[Arrival, ...] = ()
+    arrivals: tuple[LastArrival, ...] = ()
     cursor: int = 0
     """How far into its own stream the arrivals have been counted."""
     dispatching: bool = False

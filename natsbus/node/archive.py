@@ -17,8 +17,8 @@ from natsbus.model import records, wire
 from natsbus.model.address import Site
 from natsbus.model.message import Envelope
 from natsbus.node.files import NodeFiles
-from natsbus.node.server.config import scratch_config
-from natsbus.node.server.process import free_port, spawn
+from natsbus.server.config import scratch_config
+from natsbus.server.process import free_port, spawn
 from natsbus.store import layout, plain
 from natsbus.store.bucket import Bucket
 from natsbus.store.store import FORMAT, META_KEY, ROUTES_KEY, Store

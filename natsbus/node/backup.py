@@ -18,8 +18,8 @@ from natsbus.node import archive
 from natsbus.node.archive import Record
 from natsbus.node.control import DEFAULT_PORTS, Say
 from natsbus.node.files import NodeFiles
-from natsbus.node.server.binary import find_server
-from natsbus.node.server.process import free_port, port_is_free
+from natsbus.server.binary import find_server
+from natsbus.server.process import free_port, port_is_free
 from natsbus.store.store import FORMAT
 
 _MANIFEST = "natsbus.json"

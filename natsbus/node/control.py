@@ -13,7 +13,7 @@ from natsbus.home.folder import Home, write_file
 from natsbus.home.links import read_links
 from natsbus.model.address import name
 from natsbus.node.files import NodeFiles
-from natsbus.node.server.process import free_port, port_is_free, require_port
+from natsbus.server.process import free_port, port_is_free, require_port
 
 Say = Callable[[str], None]
 
@@ -26,7 +26,7 @@ def prepare(home: Home, say: Say, host: str | None = None, **ports: int | None) 
 
     A running node whose settings change is stopped. Settings that are refused change nothing.
     """
-    from natsbus.node.server.binary import find_server
+    from natsbus.server.binary import find_server
 
     files = NodeFiles(home)
     home.roster()  # A roster that cannot be read is refused before anything changes.

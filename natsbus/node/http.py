@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from natsbus.node.server.process import require_port
+from natsbus.server.process import require_port
 
 
 class HttpPort:

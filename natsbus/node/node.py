@@ -18,18 +18,18 @@ from natsbus.home import sleep
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
 from natsbus.ipc.server import Face, SocketServer
+from natsbus.links.host_report import keep_reporting
+from natsbus.links.keeper import LinkKeeper
 from natsbus.model.address import Site
 from natsbus.node import retention
 from natsbus.node.chores import Chores
 from natsbus.node.disk import Disk
 from natsbus.node.files import NodeFiles
+from natsbus.node.host_rename import needs_host_rename, rename_host
 from natsbus.node.http import HttpPort
-from natsbus.node.links.keeper import LinkKeeper
-from natsbus.node.links.rehoming import needs_rehoming, rehome
-from natsbus.node.links.reporter import keep_reporting
 from natsbus.node.recovery.recovery import COUNT_SEC, Recovery
 from natsbus.node.renewal import Renewal
-from natsbus.node.server.process import Server
+from natsbus.server.process import Server
 from natsbus.store import layout
 from natsbus.store.store import Store
 
@@ -171,9 +171,9 @@ class Node:
     async def _run_server(self, server: Server, site: Site, links: Links) -> str:
         """Have the server running with these links, and give the URL for its clients."""
         files = self.files
-        if needs_rehoming(files, site):
+        if needs_host_rename(files, site):
             await server.stop()
-            await rehome(files, server.binary, site)
+            await rename_host(files, server.binary, site)
         if files.stored_hub() != site.hub or self.home.chosen_host() != site.host:
             write_file(files.hub_file, site.hub)
             write_file(self.home.host_file, f"{site.host}\n")

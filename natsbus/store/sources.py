@@ -79,7 +79,7 @@ def _managing(hub: str) -> list[str]:
     return [f"$JS.{hub}.API.>", *private]
 
 
-class Route(NamedTuple):
+class CopyRoute(NamedTuple):
     """How the writes of one origin host get here."""
 
     via: str
@@ -90,7 +90,7 @@ class Route(NamedTuple):
     """The sequence in that stream after which the copying starts."""
 
 
-def _source(site: Site, stream: str, pattern: str, route: Route, after: int = 0) -> Source:
+def _source(site: Site, stream: str, pattern: str, route: CopyRoute, after: int = 0) -> Source:
     """The start is always given. Without it, a server that finds no place of its own skips all that was stored
     over there before its last write here. It can also overlook its place while a source is being added.
     """
@@ -99,7 +99,7 @@ def _source(site: Site, stream: str, pattern: str, route: Route, after: int = 0)
     return {"name": stream, "filter_subject": pattern, "external": external, "opt_start_seq": after + 1}
 
 
-def _wanted(store: Store, routes: Mapping[str, Route]) -> list[tuple[Stream, list[Source]]]:
+def _wanted(store: Store, routes: Mapping[str, CopyRoute]) -> list[tuple[Stream, list[Source]]]:
     """Each stream that is copied, with the sources that these routes give it."""
     mail_sources = [
         _source(store.site, route.stream, origin_filter(origin), route, route.after) for origin, route in routes.items()
@@ -128,7 +128,7 @@ def _neighbour(source: Source) -> str:
     return str(source["external"]["api"].split(".")[1])
 
 
-async def set_sources(store: Store, routes: Mapping[str, Route], renew: str | None = None) -> None:
+async def set_sources(store: Store, routes: Mapping[str, CopyRoute], renew: str | None = None) -> None:
     """Copy along these routes and no others.
 
     The sources from the neighbour `renew` are removed and added again, which makes them resume at once

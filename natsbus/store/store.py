@@ -11,7 +11,7 @@ from natsbus.model import records
 from natsbus.model.address import Address, Site
 from natsbus.model.channel import Member, Setting
 from natsbus.model.inbox import Mark
-from natsbus.model.links import Arrival, Box, Report
+from natsbus.model.links import Box, LastArrival, Report
 from natsbus.model.presence import Client, Presence
 from natsbus.model.wait import Wait
 from natsbus.model.wake import Wakes, Woke
@@ -61,7 +61,7 @@ class Store:
         load_presence = partial(records.load, Presence, clients=Client)
         self.presence = Bucket(connection, "bus_presence", load_presence, remembers=True)
         self.jobs: Bucket[dict[str, Any]] = Bucket(connection, "bus_jobs", dict)
-        self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=Arrival))
+        self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=LastArrival))
         self.bulletins: Bucket[dict[str, Any]] = Bucket(connection, "bus_reports", dict)
         """Beside each host's report: what needs the owner there, and what the owner has been told."""
         self.members = Bucket(connection, "bus_channels", Member.load, remembers=True)

@@ -27,8 +27,8 @@ from natsbus.model.views import Status
 from natsbus.node import renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.node.server.floods import last_flood
 from natsbus.outbound.notify import faults, targets
+from natsbus.server.floods import last_flood
 
 SERVER = "server"
 """The name of the check that fails when the server cannot be reached."""

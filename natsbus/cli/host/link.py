@@ -9,6 +9,7 @@ from natsbus.bus import overview
 from natsbus.cli import render
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
+from natsbus.home.folder import Home
 from natsbus.home.links import read_links
 from natsbus.home.surroundings import own_home
 from natsbus.model.text import counted
@@ -16,6 +17,12 @@ from natsbus.model.text import counted
 commands = typer.Typer(help="Link this host to others.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(help="The other host's name.")]
+
+
+def _up(home: Home) -> None:
+    from natsbus.node import control
+
+    control.up(home, remark)
 
 
 @commands.command()
@@ -30,12 +37,12 @@ def add(
     as_json: Json = False,
 ) -> None:
     """On the hub: make a link, and the invite for the other host."""
-    from natsbus.node.links import pairing
+    from natsbus.links import pairing
 
     address = dial or accept
     if not address or (dial and (accept or listen)):
         raise typer.BadParameter("give either --dial, or --accept and perhaps --listen.")
-    link = pairing.add(own_home(), remark, name, address, listen or accept, out)
+    link = pairing.add(own_home(), _up, name, address, listen or accept, out)
     if as_json:
         print_json({"name": link.peer, "address": link.address, "invite": str(out)})
     else:
@@ -51,10 +58,10 @@ def join(
     as_json: Json = False,
 ) -> None:
     """On the leaf: take the invite's host name, and link to the hub."""
-    from natsbus.node.links import first_contact, pairing
+    from natsbus.links import first_contact, pairing
 
     home = own_home()
-    link = pairing.join(home, remark, file, listen)
+    link = pairing.join(home, _up, file, listen)
     reachable = on_host(lambda host: first_contact.comes_up(host, link.peer))
     if link.listen and not listen:
         remark(f"Listening for {link.peer} on all interfaces ({link.listen}). --listen narrows that.")
@@ -83,13 +90,13 @@ def status(as_json: Json = False) -> None:
 @commands.command()
 def remove(name: Name, as_json: Json = False) -> None:
     """Shut a host out for good. Mail that has crossed stays."""
-    from natsbus.node.links import pairing
+    from natsbus.links import pairing
 
     home = own_home()
     queued = {}
     if home.url_file.exists():  # a link can also be removed while the bus is down
         queued = {host.name: host.queued for host in on_host(overview.hosts)}
-    peer = pairing.remove(home, remark, name)
+    peer = pairing.remove(home, _up, name)
     if queued.get(peer):
         messages = counted(queued[peer], "message")
         remark(f"warning: {messages} had yet to reach {peer}, and will only if it pairs again.")

@@ -15,7 +15,7 @@ from natsbus.home.pidfile import PidFile
 from natsbus.home.receipts import Receipts
 from natsbus.node.archive import scratch_server
 from natsbus.node.files import NodeFiles
-from natsbus.node.links.rehoming import finish_swap
+from natsbus.node.host_rename import finish_swap
 from natsbus.node.recovery import checking, repair, report, tasks
 from natsbus.node.recovery.refetching import Refetcher
 from natsbus.node.recovery.report import MAIL, Damage

@@ -14,7 +14,7 @@ from natsbus.model.wire import Stored
 from natsbus.node.recovery import marks
 from natsbus.store import remote
 from natsbus.store.connection import Connection
-from natsbus.store.sources import Route, request_subject
+from natsbus.store.sources import CopyRoute, request_subject
 from natsbus.store.store import RETURNED_KEY, ROUTES_KEY
 
 _ANSWER_SEC = 1.5
@@ -102,7 +102,7 @@ class Refetcher:
         store = self._host.store
         newest = await self._their_sequence(origin, await store.mail.last_seq())
         routes = await store.state.get(ROUTES_KEY) or {}
-        if origin in routes and (route := Route(*routes[origin])).stream == self._stream:
+        if origin in routes and (route := CopyRoute(*routes[origin])).stream == self._stream:
             return max(newest, route.after)
         return newest
 

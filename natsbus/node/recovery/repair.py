@@ -16,7 +16,7 @@ from natsbus.home.receipts import Receipts, secret_in
 from natsbus.model import records
 from natsbus.node import archive
 from natsbus.node.files import NodeFiles
-from natsbus.node.links.rehoming import swap_in_draft
+from natsbus.node.host_rename import swap_in_draft
 from natsbus.node.recovery import checking, marks, report
 from natsbus.node.recovery.report import MAIL, Damage, Loss
 from natsbus.store import layout, sources

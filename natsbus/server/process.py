@@ -18,8 +18,8 @@ from natsbus.home.folder import read_text, write_file
 from natsbus.home.links import Links
 from natsbus.home.pidfile import PidFile
 from natsbus.model.link_state import Tuning
-from natsbus.node.files import NodeFiles
-from natsbus.node.server.config import client_url, server_config, tls_files
+from natsbus.server.config import client_url, server_config, tls_files
+from natsbus.server.files import ServerFiles
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def spawn(
 class Server:
     _config_for: Callable[[Tuning], str]
 
-    def __init__(self, files: NodeFiles, binary: Path) -> None:
+    def __init__(self, files: ServerFiles, binary: Path) -> None:
         self.binary = binary
         self.tuning = Tuning()
         self._files = files

@@ -8,17 +8,19 @@ from pathlib import Path
 from natsbus.bus.host import Host
 from natsbus.errors import BusError, NotFound, Refused
 from natsbus.home.folder import Home, write_file
-from natsbus.home.links import Link, Links, endpoint, read_links, write_links
+from natsbus.home.links import Link, Links, closed_before_file, endpoint, read_links, write_links
+from natsbus.links.certificates import Credentials, issue
+from natsbus.links.invite import Invite, already_used, read_invite, spend_invite, write_invite
 from natsbus.model.address import name
 from natsbus.model.text import quoted, suggestion
-from natsbus.node import control
-from natsbus.node.files import NodeFiles
-from natsbus.node.links.certificates import Credentials, issue
-from natsbus.node.links.invite import Invite, already_used, read_invite, spend_invite, write_invite
-from natsbus.node.server.process import port_is_free
+from natsbus.server.files import ServerFiles
+from natsbus.server.process import port_is_free
+
+Up = Callable[[Home], object]
+"""Has the home's node running with the links as they are now written, or raises."""
 
 
-def add(home: Home, say: control.Say, typed: str, address: str, listen: str | None, out: Path) -> Link:
+def add(home: Home, up: Up, typed: str, address: str, listen: str | None, out: Path) -> Link:
     """On the hub, add a link to the leaf named `typed`, and write that leaf's invite to `out`.
 
     With `listen`, the hub listens there and the leaf dials `address`. Without it, the hub dials `address`.
@@ -39,7 +41,7 @@ def add(home: Home, say: control.Say, typed: str, address: str, listen: str | No
         ours = issue(home.host())
         theirs = issue(peer, dialled_as=machine)
 
-    control.up(home, say)
+    up(home)
     hub = home.host()
     leaf_side = Link(
         peer=hub,
@@ -61,7 +63,7 @@ def add(home: Home, say: control.Say, typed: str, address: str, listen: str | No
     )
     closed = asyncio.run(_closed_on(home, peer))
     write_invite(out, Invite(host=peer, leaf_dials=bool(listen), link=leaf_side, closed=closed))
-    _apply(home, say, lambda old: old._replace(host=hub, hub=hub).with_link(hub_side))
+    _apply(home, up, lambda old: old._replace(host=hub, hub=hub).with_link(hub_side))
     return hub_side
 
 
@@ -100,11 +102,11 @@ async def _closed_on(home: Home, peer: str) -> tuple[str, ...]:
     return tuple(mark.key for mark in marks if mark.value.outcome)
 
 
-def join(home: Home, say: control.Say, path: Path, listen: str | None) -> Link:
+def join(home: Home, up: Up, path: Path, listen: str | None) -> Link:
     """On the leaf, use an invite. The host takes the name that the invite gives it, and keeps its mail."""
     invite = read_invite(path)
     links = _own_links(home)
-    files = NodeFiles(home)
+    files = ServerFiles(home)
     link = invite.link
     if link.invite in links.used_invites:
         raise already_used(path)
@@ -121,8 +123,8 @@ def join(home: Home, say: control.Say, path: Path, listen: str | None) -> Link:
     def with_only_this_link(old: Links) -> Links:
         return Links(host=invite.host, hub=link.peer, links=(link,), used_invites=(*old.used_invites, link.invite))
 
-    write_file(files.closed_before, "\n".join(invite.closed))
-    _apply(home, say, with_only_this_link)
+    write_file(closed_before_file(home), "\n".join(invite.closed))
+    _apply(home, up, with_only_this_link)
     spend_invite(path)
     return link
 
@@ -142,14 +144,14 @@ def _on_every_interface(address: str) -> str:
     return f"[::]:{port}" if is_ipv6 else f"0.0.0.0:{port}"
 
 
-def remove(home: Home, say: control.Say, typed: str) -> str:
+def remove(home: Home, up: Up, typed: str) -> str:
     """Forget a link's password and CA, and give its host's name. Mail that has crossed stays."""
     peer = name(typed, "host")
     links = _own_links(home)
     if not links.to(peer):
         peers = [link.peer for link in links.links]
         raise NotFound(f"There is no link to {quoted(typed)}.{suggestion(peer, peers)}")
-    _apply(home, say, lambda old: old.without(peer))
+    _apply(home, up, lambda old: old.without(peer))
     return peer
 
 
@@ -165,16 +167,16 @@ def _require_bindable(listen: str) -> None:
         raise Refused(f"Cannot listen on {listen}: it is in use, or not this machine's. Give another with --listen.")
 
 
-def _apply(home: Home, say: control.Say, change: Callable[[Links], Links]) -> None:
+def _apply(home: Home, up: Up, change: Callable[[Links], Links]) -> None:
     """Have the node run with the changed links, or else with the old ones."""
     with home.locked("links"):
         before = read_links(home)
         write_links(home, change(before))
     try:
-        control.up(home, say)
+        up(home)
     except BusError:
         # Once the store has been rewritten for a new hub, the old links no longer fit it.
-        files = NodeFiles(home)
+        files = ServerFiles(home)
         hub_before = before.hub or files.stored_host()
         if files.stored_hub() in (None, hub_before):
             write_links(home, before)

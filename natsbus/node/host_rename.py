@@ -15,7 +15,7 @@ from natsbus.store import layout
 from natsbus.store.store import Store
 
 
-def needs_rehoming(files: NodeFiles, site: Site) -> bool:
+def needs_host_rename(files: NodeFiles, site: Site) -> bool:
     """Whether the store was written under another name or hub, or its last rewriting was interrupted."""
     if files.store.with_name("store.old").exists():
         return True
@@ -26,7 +26,7 @@ def needs_rehoming(files: NodeFiles, site: Site) -> bool:
     return stored_host != site.host or stored_hub != site.hub
 
 
-async def rehome(files: NodeFiles, binary: Path, site: Site) -> None:
+async def rename_host(files: NodeFiles, binary: Path, site: Site) -> None:
     """Copy the store under its new name, then swap the folders. A crash at any point is mended by a repeat."""
     draft = files.store.with_name("store.new")
     old = files.store.with_name("store.old")

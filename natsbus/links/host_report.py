@@ -6,7 +6,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.overview import boxes
 from natsbus.model import ids
 from natsbus.model.address import OWNER
-from natsbus.model.links import Arrival, Report
+from natsbus.model.links import LastArrival, Report
 from natsbus.store.doorbell import Doorbell
 
 _CALM_SEC = 0.1
@@ -34,7 +34,7 @@ async def keep_reporting(host: Host) -> None:
                 agents=tuple(sorted({*host.home.agents(), OWNER.agent})),
                 projects=tuple(sorted(projects)),
                 boxes=tuple(boxes(entries)),
-                arrivals=tuple(Arrival(origin, newest_id) for origin, newest_id in sorted(arrivals.items())),
+                arrivals=tuple(LastArrival(origin, newest_id) for origin, newest_id in sorted(arrivals.items())),
                 cursor=report.cursor,  # A cursor that has moved is not by itself worth a write.
                 dispatching=host.home.dispatcher.held(),
             )

@@ -13,7 +13,7 @@ from natsbus.model.wire import Stored
 from natsbus.store.store import RETURNED_KEY
 
 
-class Place(NamedTuple):
+class ResumePoint(NamedTuple):
     """How much of one origin's mail a host has."""
 
     origin: str
@@ -35,30 +35,30 @@ def _is_from_doctor(stored: Stored) -> bool:
     return wire.box_of(stored.subject).slug == PROBE_SLUG
 
 
-async def place(host: Host, origin: str) -> Place:
+async def resume_point(host: Host, origin: str) -> ResumePoint:
     """How much of the origin's mail this host has."""
     mail = host.store.mail
     pattern = wire.origin_filter(origin)
     newest = await mail.last(pattern)
     if newest is None:
-        return Place(origin)
+        return ResumePoint(origin)
     newest_id = _common_id(newest)
     if newest_id and not _is_from_doctor(newest):
-        return Place(origin, newest_id)
+        return ResumePoint(origin, newest_id)
 
     # A stream reads only forwards, so finding the last common id takes a scan from the start.
-    found = Place(origin)
+    found = ResumePoint(origin)
     async for stored in mail.scan(pattern, 0, newest.seq):
         if _is_from_doctor(stored):
             continue
         message_id = _common_id(stored)
-        found = Place(origin, message_id) if message_id else found._replace(further=found.further + 1)
+        found = ResumePoint(origin, message_id) if message_id else found._replace(further=found.further + 1)
     if newest_id:
         return found._replace(doctor_id=newest_id)
     return found
 
 
-async def start_after(host: Host, theirs: Place) -> int | None:
+async def start_after(host: Host, theirs: ResumePoint) -> int | None:
     """The sequence in this host's stream after which the asker has nothing. None if it is too early to say."""
     doctors_test = await host.mail.find(theirs.doctor_id)
     if doctors_test:

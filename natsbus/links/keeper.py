@@ -12,21 +12,20 @@ from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.home import sleep
 from natsbus.home.folder import read_text
-from natsbus.home.links import Link, read_links, write_links
+from natsbus.home.links import Link, closed_before_file, read_links, write_links
 from natsbus.home.room import room
+from natsbus.links.neighbour import ANSWER_SEC, Neighbour
+from natsbus.links.resuming import ResumePoint, resume_point, start_after
 from natsbus.model import records
 from natsbus.model.inbox import Mark
 from natsbus.model.link_state import Status, tuning
 from natsbus.model.links import CONTACT_SEC, Contact, format_mismatch
 from natsbus.model.sleep import Sleep
-from natsbus.node.files import NodeFiles
-from natsbus.node.links.neighbour import ANSWER_SEC, Neighbour
-from natsbus.node.links.resuming import Place, place, start_after
-from natsbus.node.server.config import tls_paths
-from natsbus.node.server.process import Server
+from natsbus.server.config import tls_paths
+from natsbus.server.process import Server
 from natsbus.store import sources
 from natsbus.store.connection import Connection
-from natsbus.store.sources import Route, greeting_subject, request_subject
+from natsbus.store.sources import CopyRoute, greeting_subject, request_subject
 from natsbus.store.store import FORMAT, ROUTES_KEY
 
 log = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ class LinkKeeper:
         self._saved_contacts: dict[str, Contact] = {}
         self._starts: dict[str, str] = {}
         """For each neighbour, the `Pong.start` for which the copying was last set up."""
-        self._routes: dict[str, Route] = {}
+        self._routes: dict[str, CopyRoute] = {}
         """For each origin, how its mail gets here."""
         self._paused = False
         """Whether the copying is stopped because the disk is full."""
@@ -92,7 +91,7 @@ class LinkKeeper:
             await self._host.peers.save_contacts(self._contacts.values())
             group.create_task(self._host.peers.keep_vouching())
             saved_routes = await self._host.store.state.get(ROUTES_KEY) or {}
-            await self._copy_along({origin: Route(*route) for origin, route in saved_routes.items()})
+            await self._copy_along({origin: CopyRoute(*route) for origin, route in saved_routes.items()})
             await self._forget_removed(known.keys() - self._contacts.keys())
             await self._restore_closed()
             for peer, neighbour in self._neighbours.items():
@@ -115,7 +114,7 @@ class LinkKeeper:
 
     async def _restore_closed(self) -> None:
         """A wiped host gets its peers' old mail again. What it had closed must not come back as new."""
-        path = NodeFiles(self._host.home).closed_before
+        path = closed_before_file(self._host.home)
         keys = (read_text(path) or "").split()
         await each(self._close_ahead_of_arrival, keys)
         path.unlink(missing_ok=True)
@@ -175,7 +174,7 @@ class LinkKeeper:
         return json.dumps(records.dump(pong)).encode()
 
     async def _answer_start(self, _: str, question: bytes) -> bytes:
-        theirs = Place(*json.loads(question))
+        theirs = ResumePoint(*json.loads(question))
         after = await start_after(self._host, theirs)
         return json.dumps(after).encode()
 
@@ -282,7 +281,7 @@ class LinkKeeper:
         self._checked[peer] = time.monotonic()
         return peer in await sources.stalled(self._host.store)
 
-    async def _agree_on_routes(self, peer: str, stream: str) -> dict[str, Route]:
+    async def _agree_on_routes(self, peer: str, stream: str) -> dict[str, CopyRoute]:
         """Give the routes, with a new one for each origin that this neighbour's present stream does not serve yet."""
         routes = {}
         for origin, route in self._routes.items():
@@ -292,14 +291,14 @@ class LinkKeeper:
         # A leaf gets everybody's mail through the hub. The hub gets each leaf's mail from that leaf.
         origins = set(self._contacts) if self._links.leaf else {peer}
         for origin in origins - routes.keys():
-            ours = await place(self._host, origin)
+            ours = await resume_point(self._host, origin)
             answer = await self._neighbours[peer].ask("start", json.dumps(ours).encode())
             after = json.loads(answer) if answer else None
             if after is not None:
-                routes[origin] = Route(peer, stream, after)
+                routes[origin] = CopyRoute(peer, stream, after)
         return self._from_known_hosts(routes)
 
-    async def _copy_along(self, routes: dict[str, Route], restart: str | None = None) -> None:
+    async def _copy_along(self, routes: dict[str, CopyRoute], restart: str | None = None) -> None:
         """Copy along these routes, but not from a removed host, and not onto a full disk."""
         store = self._host.store
         routes = self._from_known_hosts(routes)
@@ -309,7 +308,7 @@ class LinkKeeper:
         self._paused = self._disk_is_full()
         await sources.set_sources(store, {} if self._paused else routes, restart)
 
-    def _from_known_hosts(self, routes: dict[str, Route]) -> dict[str, Route]:
+    def _from_known_hosts(self, routes: dict[str, CopyRoute]) -> dict[str, CopyRoute]:
         return {origin: route for origin, route in routes.items() if origin in self._contacts}
 
     def _disk_is_full(self) -> bool:

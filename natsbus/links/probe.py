@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from natsbus.home.links import Link, endpoint
-from natsbus.node.server.config import TlsPaths
+from natsbus.server.config import TlsPaths
 from natsbus.store.sources import request_subject
 
 _PING_SEC = 0.5

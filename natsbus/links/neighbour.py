@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 
 from natsbus.home.links import Link
+from natsbus.links.probe import run_probe
 from natsbus.model.link_state import Event, LinkState, Probe, Status, step
-from natsbus.node.links.probe import run_probe
-from natsbus.node.server.config import TlsPaths
+from natsbus.server.config import TlsPaths
 from natsbus.store.connection import Connection
 from natsbus.store.feeds import Feeds
 from natsbus.store.sources import greeting_subject, request_subject

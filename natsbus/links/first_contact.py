@@ -7,12 +7,12 @@ from natsbus.bus.host import Host
 from natsbus.errors import Refused
 from natsbus.model.links import Contact
 
-_PATIENCE_SEC = 3
+_TIMEOUT_SEC = 3
 
 
 async def comes_up(host: Host, peer: str) -> bool:
     """Whether the peer is reached within a few seconds. Raises `Refused` if it turns this host away."""
-    give_up = time.monotonic() + _PATIENCE_SEC
+    give_up = time.monotonic() + _TIMEOUT_SEC
     while True:
         contacts = await host.peers.contacts()
         contact = contacts.get(peer, Contact(peer))
