@@ -4,7 +4,8 @@ import asyncio
 import json
 
 from benchmarks.harness import cpu_sec, medians, memory_mb, running_rig
-from benchmarks.processes import SCRIPT, bare_python, run
+from benchmarks.processes import bare_python, run
+from natsbus.clients.setup.entries import HOOK_PROGRAM
 from tests.clients import woken_by
 from tests.rig import until
 
@@ -19,7 +20,7 @@ async def measure(report):
         payload = json.dumps({"session_id": "6f1c2a90", "cwd": str(rig.cwd), "tool_calls": []}).encode()
         await run(rig, "hook", "session-start", stdin=payload, env=variables)()
         hooks = {
-            event: run(rig, "hook", event, stdin=payload, silent=True, env=variables)
+            event: run(rig, "hook", event, program=HOOK_PROGRAM, stdin=payload, silent=True, env=variables)
             for event in ("prompt", "tool", "stop")
         }
         python, *times = await medians(100, bare_python(rig), *hooks.values())
@@ -30,7 +31,7 @@ async def measure(report):
 
 async def idle_listener(report, rig, variables):
     alita = await rig.bus("alita/work-hub")
-    listener = await rig.spawn("hook", "listen", "--as", KAI, program=SCRIPT, env=variables)
+    listener = await rig.spawn("hook", "listen", "--as", KAI, program=HOOK_PROGRAM, env=variables)
     listener.stdin.close()
     await until(lambda: woken_by(alita, KAI))
     await asyncio.sleep(1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.rig import finished
 
 SCRIPT = [Path(sys.executable).with_name("natsbus")]
-"""The installed command, which is what `setup` writes into a client's files."""
+"""The installed command."""
 
 
 def run(rig, *arguments, program=SCRIPT, stdin=b"", silent=False, **options):

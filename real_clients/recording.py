@@ -5,11 +5,13 @@ make test-clients ARGS=real_clients/recording.py
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from natsbus.clients.makes import CLIENTS
+from natsbus.clients.setup.entries import HOOK_PROGRAM
 from real_clients import install
 from real_clients.desk import SCRIPT
 from real_clients.makes import MAKES
@@ -63,7 +65,9 @@ async def _set_up_with_tap(desk, name):
     for file in json.loads(await desk.natsbus("setup", name, "--global", "--json"))["files"]:
         path = Path(file["path"])
         if path.exists():
-            path.write_text(path.read_text().replace(str(SCRIPT), str(tap)))
+            text = path.read_text().replace(str(SCRIPT), str(tap))
+            text = text.replace(shlex.join(HOOK_PROGRAM), str(tap))
+            path.write_text(text.replace(json.dumps(HOOK_PROGRAM)[1:-1], json.dumps(str(tap))))
     return calls
 
 

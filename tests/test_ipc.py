@@ -19,6 +19,7 @@ import psutil
 import pytest
 
 import natsbus
+from natsbus.clients.setup.entries import HOOK_PROGRAM
 from natsbus.ipc import protocol
 from natsbus.ipc.connection import request
 from natsbus.ipc.remote_call import read_frame
@@ -26,7 +27,7 @@ from tests.rig import DIRECT, NATSBUS, PATIENCE, Rig, finished, freeze, frozen, 
 from tests.sockets import connected, losing_the_answer, socket_of
 from tests.warm import without_warm_starts
 
-TRACING = [sys.executable, "-X", "importtime", "-c", "from natsbus.__main__ import main; main()"]
+TRACING = [sys.executable, "-X", "importtime", *HOOK_PROGRAM[-2:]]
 ATTEMPTS = 10
 
 

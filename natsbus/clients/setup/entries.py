@@ -3,11 +3,15 @@
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 from natsbus.clients.makes import Client
 from natsbus.clients.setup.options import Options
+
+HOOK_PROGRAM = [sys.executable, "-P", "-c", "from natsbus.__main__ import main; main()"]
+"""The quickest way in. `-m`, or the script that an older pip writes, imports more than the whole hook does."""
 
 CAREFUL_TMUX = "--tmux-if-empty"
 PLUGIN_MARK = "// `natsbus setup` writes this file. Remove this line to keep your own edits."
@@ -52,7 +56,7 @@ def hooks(client: Client, options: Options) -> dict[str, list[dict[str, Any]]]:
 
     def hook(event: str, timeout_sec: int = _HOOK_SEC) -> dict[str, Any]:
         # The command is one string. A client that ignored `args` would run a bare `natsbus`, which exits 2.
-        command = shlex.join([*options.program, "hook", event, *flags])
+        command = shlex.join([*HOOK_PROGRAM, "hook", event, *flags])
         return {"type": "command", "command": command, "timeout": timeout_sec * client.ticks_per_sec}
 
     # The listener is started at a prompt too, because a turn that is interrupted has no stop.
@@ -74,7 +78,7 @@ def hooks(client: Client, options: Options) -> dict[str, list[dict[str, Any]]]:
 
 def plugin(client: Client, options: Options) -> str:
     """The text of the plugin that calls the hooks."""
-    command = json.dumps([*options.program, "hook", *_hook_flags(client, options)])
+    command = json.dumps([*HOOK_PROGRAM, "hook", *_hook_flags(client, options)])
     source = _PLUGINS_COMMAND.sub(lambda _: f"const HOOK = {command};", _PLUGIN.read_text("utf-8"))
     return f"{PLUGIN_MARK}\n{source}"
 
@@ -118,7 +122,7 @@ def hook_words(hook: object) -> list[str] | None:
         return None
     program = words[: words.index("hook")]
     is_script = len(program) == 1 and Path(program[0]).name == "natsbus"
-    is_module = program[-2:] == ["-m", "natsbus"]
+    is_module = program[-2:] in (["-m", "natsbus"], HOOK_PROGRAM[-2:])
     if is_script or is_module:
         return words
     return None
