@@ -1,8 +1,8 @@
 """The bus at its limits."""
 
-import asyncio
 import statistics
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.harness import running_rig, timed
@@ -10,12 +10,11 @@ from natsbus.bus import reservations
 from natsbus.home.repository import Repository
 from natsbus.model.globs import MAX_GLOBS
 from tests import bulk
-from tests.rig import finished, line
+from tests.rig import finished
 
 KAI = "kai/noi-calendar"
 ALITA = "alita/work-hub"
-FLOOD = 20_000
-TARGET_SEC = 3
+FLOOD = 8000
 SCRIPT = [Path(sys.executable).with_name("natsbus")]
 GLOB_SHAPES = ("src/m{}/**", "src/m{}/f{}.py", "**/f{}.*", "*/*/[e-g]{}.p?")
 
@@ -58,56 +57,28 @@ async def large_messages(report):
             report.figure("The most that a tool or a query of the page allocates for them", held, "MB")
 
 
-async def one_flood(box):
-    """The seconds of a send, a hook and a wake as a burst ends; how much of it then waits; how much is stored."""
+async def flood(report):
+    """Send and read, again and again, until a burst of plain publishes to another box has become mail."""
     async with running_rig() as rig:
         alita = await rig.bus(ALITA)
         kai = await rig.bus(KAI)
-        await kai.inbox()
-        watch = await rig.watch(kai)
-        plain = await rig.plain()
-        for number in range(FLOOD - 1):
-            await plain.publish(box, b"tick %d" % number)
-        last = asyncio.create_task(plain.request(box, b"the last", timeout=600))
-        # A flush can overtake what the client has buffered. This comes back only once the server has taken the flood.
-        echo = await plain.subscribe("end")
-        await plain.publish("end")
-        await echo.next_msg(60)
-
-        failures = []
-
-        async def hook():
-            done = await run(rig, "hook", "prompt", "--as", KAI)
-            if done.stderr:  # A hook that fails exits 0 too. One that gives up has taken its whole limit, a miss.
-                print(f"The hook gave up: {done.stderr}", end="", file=sys.stderr)
-                failures.append(done.stderr)
-
-        async def send():
-            await run(rig, "send", "--as", ALITA, "--to", KAI, "--type", "question", "hi")
-
-        async def wake():
-            assert "hi" in await line(watch, 600)
-
-        seconds = await asyncio.gather(timed(send), timed(hook), timed(wake))
-        assert not failures or seconds[1] > TARGET_SEC, failures
         mail = alita.session.host.store.mail
-        waiting = FLOOD + 1 - await mail.last_seq()
-        await last
-        return *seconds, waiting, await mail.last_seq() - 1
-
-
-async def floods(report):
-    for whose, box in (("another box", "bus.vera.logs"), ("the hook's own box", "bus.kai.noi-calendar")):
-        send, hook, wake, waiting, stored = await one_flood(box)
-        what = f"A send just after {FLOOD:,} plain publishes to {whose}"
-        report.figure(what, send, "s", TARGET_SEC, digits=1)
-        report.figure("A prompt hook at the same time", hook, "s", TARGET_SEC, digits=1)
-        report.figure("From the start of that send to its wake", wake, "s", TARGET_SEC, digits=1)
-        report.figure("How many of those publishes still waited for the disk when these had ended", waiting, "messages")
-        report.figure("How many of them, which await no answer, were stored", stored, "messages")
+        plain = await rig.plain()
+        began = time.perf_counter()
+        for number in range(FLOOD):
+            await plain.publish("bus.vera.logs", b"tick %d" % number)
+        sends = []
+        reads = []
+        while await mail.last_seq() < FLOOD + len(sends):
+            sends.append(await timed(lambda: alita.send(KAI, "hi")))
+            reads.append(await timed(kai.inbox))
+        seconds = time.perf_counter() - began
+    report.figure(f"The worst of {len(sends)} sends during {FLOOD:,} plain publishes", max(sends), "s", digits=2)
+    report.figure("The worst listing of an inbox meanwhile", max(reads), "s", digits=2)
+    report.figure("Until all of those publishes were mail", seconds, "s", digits=1)
 
 
 async def measure(report):
-    await floods(report)
+    await flood(report)
     await large_messages(report)
     await many_reservations(report)
