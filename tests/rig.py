@@ -22,6 +22,7 @@ from natsbus.home.folder import Home
 from natsbus.home.surroundings import this_process
 from natsbus.node import control
 from natsbus.node.files import NodeFiles
+from natsbus.store.layout import mapping
 from tests.warm import without_warm_starts
 
 PATIENCE = float(os.environ.get("NATSBUS_TEST_PATIENCE", 30))
@@ -168,6 +169,17 @@ class Rig:
 
         self.stack.push_async_callback(end)
         return process
+
+    async def bare_server(self, folder):
+        """Start a server that natsbus does not run, and give its address and its process."""
+        folder.mkdir(exist_ok=True)
+        port = free_port()
+        config = self.cwd / "bare.conf"
+        config.write_text('mappings {{ "{}": "{}" }}'.format(*mapping(self.host)))
+        options = ("-c", config, "-a", "127.0.0.1", "-p", port, "-js", "-sd", folder)
+        server = await self.spawn(*options, program=[os.environ["NATSBUS_SERVER"]])
+        await server.stderr.readuntil(b"Server is ready")
+        return f"nats://127.0.0.1:{port}", server
 
     async def cli(self, *args, code=0, stdin=b"", **options):
         """Run a command, check its exit code, and give its output."""

@@ -9,6 +9,7 @@ from natsbus.errors import Refused
 from natsbus.importing.files import stamp
 from natsbus.importing.importer import Importer
 from natsbus.importing.source import format_of, read_contents, renumbered
+from natsbus.store.migration import aliases
 from tests.hosts import another_host, link
 from tests.rig import PATIENCE, SAMPLES, texts, woken
 from tests.test_upkeep import sweep
@@ -115,6 +116,7 @@ async def test_an_old_id_in_two_inboxes_means_the_callers_own_copy(rig, alita, k
     (veras,) = (await vera.inbox()).messages
     if first_release:  # It kept only the last copy's id.
         await kai.session.host.store.state.put("alias.msg-b1", {"id": veras.id})
+        await aliases.add_other_copies(kai.session.host.store)
 
     await kai.close("msg-b1")
     assert (await texts(kai), (await vera.inbox()).count) == ([], 1)

@@ -214,15 +214,15 @@ async def test_a_pid_is_looked_up_only_for_a_client_of_this_machine(rig, alita):
     now = (await alita.session.beat()).seen
     here = this_machine(rig.home)
     clients = (
-        Client("first release, here", "mcp", ended.pid, here.name, now),
-        Client("first release, elsewhere", "mcp", ended.pid, "other", now),
+        Client("no id, here", "mcp", ended.pid, here.name, now),
+        Client("no id, elsewhere", "mcp", ended.pid, "other", now),
         Client("renamed", "mcp", ended.pid, "other", now, here.id),
         Client("elsewhere", "mcp", ended.pid, "other", now, "another id"),
     )
     session = Address("kai", "x")
     await host.presences.update(session, lambda presence: presence._replace(seen=now, clients=clients))
     kept = (await host.presences.get(session)).clients
-    assert [client.id for client in kept] == ["first release, elsewhere", "elsewhere"]
+    assert [client.id for client in kept] == ["no id, elsewhere", "elsewhere"]
 
 
 async def test_doctor_explains_local_network_access_to_a_mac_that_dials(pair, monkeypatch):

@@ -5,11 +5,15 @@ import shutil
 import sys
 import tarfile
 import tempfile
+from contextlib import aclosing, suppress
+from itertools import count
 from pathlib import Path
 
 import pytest
 
-from natsbus import Attachment
+from natsbus import Attachment, Unreachable
+from natsbus.store import layout
+from natsbus.store.store import FORMAT, Store
 from tests import linked_scene
 from tests.hosts import until_contact
 from tests.repositories import git
@@ -39,15 +43,58 @@ async def fill(rig):
     await kai.inbox()
 
 
+class Crash(Exception):
+    pass
+
+
+def crash_after(connection, changes):
+    """Let the server carry out that many changes. The answer to the last one is lost, with the connection."""
+    request = connection.request
+    left = changes
+
+    async def counted(subject, *arguments, **options):
+        nonlocal left
+        if left <= 0:
+            raise Crash
+        is_change = not any(verb in subject for verb in (".GET.", ".INFO.", ".NAMES"))
+        left -= is_change
+        replies = await request(subject, *arguments, **options)
+        if left <= 0:
+            raise Crash
+        return replies
+
+    connection.request = counted
+
+
+async def migrate_through_crashes(rig):
+    """Crash after the first change, then after the second and so on. No client is served until one try ends."""
+    url, server = await rig.bare_server(rig.files.store)
+    for changes in count(1):
+        node, client = Store(lambda: url), Store(lambda: url)
+        async with aclosing(node.connection), aclosing(client.connection):
+            meta = await client.read_meta()
+            if meta.format == FORMAT and not meta.migrating:
+                break
+            with pytest.raises(Unreachable, match="natsbus up"):
+                await client.ready()
+            crash_after(node.connection, changes)
+            with suppress(Crash):
+                await layout.reopen(node)
+    server.kill()
+    await server.wait()
+
+
 @pytest.mark.parametrize("number", FORMATS)
-@pytest.mark.parametrize("form", ["store", "backup"])
+@pytest.mark.parametrize("form", ["store", "interrupted store", "backup"])
 async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     cold.configure(retention_days=1e6, wait_quiet_hours=1e6)
-    if form == "store":
+    if form != "backup":
         with tarfile.open(RELEASED / f"store-{number}.tar.gz") as archive:
             archive.extractall(cold.home.path, filter="data")
     else:
         await cold.cli("restore", RELEASED / f"backup-{number}.zip")
+    if form == "interrupted store":
+        await migrate_through_crashes(cold)
     await cold.up()
     alita, kai = await cold.bus("alita/hub"), await cold.bus("kai/calendar")
 
@@ -71,7 +118,7 @@ async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     assert (await alita.close((await kai.reply(task.id, "done")).id)).wait == "closed"
 
 
-@pytest.mark.parametrize("form", ["store", "backup"])
+@pytest.mark.parametrize("form", ["store", "interrupted store", "backup"])
 async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, tmp_path, form):
     laptop, mini = cold, Rig(tmp_path, "mini")
     laptop.stack.push_async_callback(mini.close)
@@ -81,6 +128,8 @@ async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, 
             shutil.rmtree(rig.files.store)
             await rig.cli("restore", RELEASED / f"linked-1b-{rig.host}.zip")
     linked_scene.settle(laptop, mini)
+    if form == "interrupted store":
+        await asyncio.gather(migrate_through_crashes(laptop), migrate_through_crashes(mini))
     await asyncio.gather(laptop.up(), mini.up())
     await until_contact(laptop, "mini")
     alita, crew, owner = await laptop.bus("alita/hub"), await mini.bus("kai/crew"), await laptop.bus("owner")
@@ -90,7 +139,7 @@ async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, 
         return {(wait.description, wait.delegated_to): wait.status for wait in waits}
 
     # `down` handed the job back after the backup was made, and while the link was cut.
-    status_of_the_job = "sent" if form == "store" else "in_progress"
+    status_of_the_job = "in_progress" if form == "backup" else "sent"
 
     async def knows_of_the_job():
         return (await tasks())["job-running work", "depot@mini"] == status_of_the_job

@@ -50,12 +50,12 @@ def test_names_from_the_first_release_stay(address_of, scratch_home, monkeypatch
     assert [address_of(name) for name in ("проект", "新聞", "чай")] == ["kai/workspace-2", "kai/workspace", "kai/chay"]
 
 
-def test_an_agent_that_left_no_record_keeps_its_name(address_of, monkeypatch):
+def test_an_agent_has_one_name_with_and_without_a_slug_of_its_own(address_of, monkeypatch):
     assert address_of("чай") == "chay/chay"
     monkeypatch.setenv("AB_SESSION_SLUG", "second")
-    assert (address_of("café"), address_of("чай")) == ("caf/second", "chay/second")
+    assert (address_of("café"), address_of("чай")) == ("cafe/second", "chay/second")
     monkeypatch.delenv("AB_SESSION_SLUG")
-    assert address_of("café") == "caf/cafe"
+    assert address_of("café") == "cafe/cafe"
 
 
 @pytest.mark.parametrize("agent", ["", "kai"])

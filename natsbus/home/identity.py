@@ -222,8 +222,7 @@ def _agent_without_rule(home: Home, workspace: Path) -> Identity:
     fallback = home.roster().fallback
     if fallback:
         return Identity(Address(fallback), "roster fallback")
-    has_own_slug = bool(home.caller.variable("AB_SESSION_SLUG"))  # Such a session leaves no record of its folder.
-    agent = workspaces.agent_named_after(home, workspace, may_be_unrecorded=has_own_slug)
+    agent = workspaces.agent_named_after(home, workspace)
     return Identity(Address(agent), "workspace name", names_agent=True)
 
 

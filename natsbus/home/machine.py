@@ -14,7 +14,7 @@ class Machine(NamedTuple):
     name: str
     """The host name. On a Mac it changes with the network."""
     id: str
-    """Stays the same when the name changes. It is empty if unknown, as in the records of the first release."""
+    """Stays the same when the name changes. It is empty if unknown."""
 
     def same_as(self, other: "Machine") -> bool:
         """The name still counts, because two homes on one machine have different ids."""

@@ -51,7 +51,7 @@ class Workspace(NamedTuple):
     def traits(self) -> Traits:
         try:
             return records.load(Traits, json.loads(self.traits_file.read_bytes()))
-        except (OSError, ValueError):  # The first release wrote none.
+        except (OSError, ValueError):  # Noting them may have failed.
             return Traits()
 
     def names_agent(self) -> bool:
@@ -84,11 +84,8 @@ def is_recorded(home: Home, agent: str, folder: Path) -> bool:
     return bool(_usual_record(home, agent, folder) or _find(recorded(home, agent), folder))
 
 
-def agent_named_after(home: Home, folder: Path, *, may_be_unrecorded: bool = False) -> str:
-    """The agent of a workspace that no rule covers.
-
-    `may_be_unrecorded` says that the workspace could be in use without a record. It then has the first release's name.
-    """
+def agent_named_after(home: Home, folder: Path) -> str:
+    """The agent of a workspace that no rule covers."""
     plain = _plain_agent(folder)
     if _usual_record(home, plain, folder):
         return plain
@@ -96,7 +93,7 @@ def agent_named_after(home: Home, folder: Path, *, may_be_unrecorded: bool = Fal
     known = _find(namers, folder)
     if known:
         return known.address.agent
-    if folder.name.isascii() or may_be_unrecorded:
+    if folder.name.isascii():
         return plain
     for workspace in namers:
         if workspace.folder.name == folder.name:  # Another checkout of the same project belongs to the same agent.
@@ -177,7 +174,7 @@ def _readable_name(folder: Path) -> str:
 
 
 def _plain_agent(folder: Path) -> str:
-    """The agent's name with every other character than a-z and 0-9 left out, as the first release made it."""
+    """The agent's name with every other character than a-z and 0-9 left out."""
     return _not_external(fold(folder.name)) or f"workspace-{ids.digest(folder.name, 4)}"
 
 

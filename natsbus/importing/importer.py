@@ -144,7 +144,7 @@ class Importer:
         if earlier and earlier.summary != message.summary:
             raise Refused("Another message with this id was imported before. Give it an id of its own.")
 
-        # The alias comes first, so that no stored message lacks it. A repeat adds any that the first release left out.
+        # The alias comes first, so that no stored message lacks it.
         await mail.alias(old_id, message.id)
         if mark.outcome or await mail.removed(message.id):
             self._report.known += 1

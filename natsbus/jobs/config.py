@@ -29,7 +29,7 @@ PRESETS = {
     "codex-5.2": [*_CODEX, "-"],
     "codex-5.2-high": [*_CODEX, "-c", 'model_reasoning_effort="high"', "-"],
 }
-"""No command names a model's version, since makers retire those. The last three names are the first release's."""
+"""No command names a model's version, since makers retire those. The last three names are Agent Inbox's."""
 
 _SAME_AS = {"opus-4.5": "opus", "codex-5.2": "codex", "codex-5.2-high": "codex", "opus": "opus-4.5"}
 """Whose replacement a preset follows. An owner who replaced `opus-4.5` meant the model of grave jobs, now `opus`."""

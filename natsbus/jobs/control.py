@@ -51,8 +51,6 @@ def resume(home: Home) -> None:
 def _as_at_start(home: Home, remembered: dict[str, str]) -> dict[str, str]:
     """The variables that `dispatch start` had, but for this node's bus."""
     nodes = home.caller.child_variables(NATSBUS_HOME=str(home.path))
-    if "NATSBUS_HOME" not in remembered:  # The first release kept only the PATH and the monitor's address.
-        return nodes | remembered
     kept = {name: value for name, value in remembered.items() if name not in _OF_THE_NODE}
     return kept | {name: nodes[name] for name in _OF_THE_NODE if name in nodes}
 

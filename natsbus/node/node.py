@@ -31,6 +31,7 @@ from natsbus.node.recovery.recovery import COUNT_SEC, Recovery
 from natsbus.node.renewal import Renewal
 from natsbus.server.process import Server
 from natsbus.store import layout
+from natsbus.store.migration import home_files
 from natsbus.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ class Node:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with lock:
             self.files.ready.unlink(missing_ok=True)
+            home_files.migrate(self.home)
             standing = [_repeating(_CHORES_SEC, partial(asyncio.to_thread, sleep.renew_checkpoint, self.home))]
             try:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))

@@ -103,13 +103,8 @@ class Mail:
     async def find_imported(self, old_id: str) -> Copies:
         """The messages that an older tool knew by this id. It gave one id to the copies in several inboxes."""
         aliased = _aliased(await self._store.state.get(_alias_key(old_id)) or {})
-        stored = []
-        # The first release kept the id of only one copy. The others are in its thread.
-        for token in dict.fromkeys(map(ids.thread_of, aliased)):
-            async for page in self.thread_pages(token):  # A preview would not have the old id.
-                stored += [message for message in page if _old_id(message) == old_id]
-        known = {*aliased, *(message.id for message in stored)}
-        return Copies(stored, several=len(known) > 1)
+        found = [await self.find(message_id) for message_id in aliased]
+        return Copies([message for message in found if message], several=len(aliased) > 1)
 
     async def alias(self, old_id: str, message_id: str) -> None:
         """Let the id that an older tool gave a message lead to it."""
@@ -217,10 +212,3 @@ def _aliased(alias: dict[str, Any]) -> list[str]:
     if not alias:
         return []
     return [alias["id"], *alias.get("others", ())]
-
-
-def _old_id(message: Envelope) -> object:
-    if not message.imported or not message.details:
-        return None
-    origin = message.details.get("imported")
-    return origin.get("id") if isinstance(origin, dict) else None

@@ -78,7 +78,7 @@ def _described(decision: decisions.Decision) -> str:
     return "; ".join(parts)
 
 
-# The first release had the webhooks here.
+# Agent Inbox has the webhooks here.
 commands.command("webhook-add", hidden=True)(webhook.add)
 commands.command("webhook-remove", hidden=True)(webhook.remove)
 commands.command("webhook-list", hidden=True)(webhook.list_)

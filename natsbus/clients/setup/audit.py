@@ -68,9 +68,9 @@ def audit(client: Client, home: Home, project: Path | None) -> Registration | No
         gaps.append(f"{files.plugin} has other code than this natsbus writes")
 
     flags = scope_flags + _chosen_flags(client, server, hook_commands)
-    # The first release had neither an allowance nor a default route, so there their absence was nobody's choice.
-    first_release = outdated and files.hooks
-    if server and hook_commands and not first_release:
+    # What outdated hooks lack may have come later, so its absence was nobody's choice.
+    hooks_are_outdated = outdated and files.hooks
+    if server and hook_commands and not hooks_are_outdated:
         flags += _refusals(client, server, settings, hook_commands)
     return Registration(files.server, distinct_faults, gaps, flags, outdated)
 

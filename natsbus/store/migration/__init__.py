@@ -9,14 +9,14 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from natsbus.model import records
-from natsbus.store.migration import bypass, links
+from natsbus.store.migration import aliases, bypass, links
 from natsbus.store.store import FORMAT, META_KEY, Store
 
 log = logging.getLogger(__name__)
 
 Step = Callable[[Store], Awaitable[None]]
 
-STEPS: list[Step] = [links.stop_copying]
+STEPS: list[Step] = [links.stop_copying, aliases.add_other_copies]
 """They run in this order. Each must be safe to repeat, also on records that it has rewritten already."""
 
 
