@@ -13,9 +13,9 @@ from natsbus.bus.host import Host
 from natsbus.home import sleep
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, closed_before_file, read_links, write_links
-from natsbus.home.room import room
+from natsbus.links.copying import Copying
 from natsbus.links.neighbour import ANSWER_SEC, Neighbour
-from natsbus.links.resuming import ResumePoint, resume_point, start_after
+from natsbus.links.resuming import ResumePoint, start_after
 from natsbus.model import records
 from natsbus.model.inbox import Mark
 from natsbus.model.link_state import Status, tuning
@@ -23,16 +23,14 @@ from natsbus.model.links import CONTACT_SEC, Contact, format_mismatch
 from natsbus.model.sleep import Sleep
 from natsbus.server.config import tls_paths
 from natsbus.server.process import Server
-from natsbus.store import sources
 from natsbus.store.connection import Connection
-from natsbus.store.sources import CopyRoute, greeting_subject, request_subject
-from natsbus.store.store import FORMAT, ROUTES_KEY
+from natsbus.store.sources import greeting_subject, request_subject
+from natsbus.store.store import FORMAT
 
 log = logging.getLogger(__name__)
 
 _PING_SEC = 0.5
 _RETRY_SEC = 0.15
-_CHECK_SEC = 3
 _DRIFT_SEC = 2
 _SLEEPS_TOLD = 16
 _USED = "its invite was already used by another home; on the hub, remove the link and add it again"
@@ -68,13 +66,8 @@ class LinkKeeper:
         self._saved_contacts: dict[str, Contact] = {}
         self._starts: dict[str, str] = {}
         """For each neighbour, the `Pong.start` for which the copying was last set up."""
-        self._routes: dict[str, CopyRoute] = {}
-        """For each origin, how its mail gets here."""
-        self._paused = False
-        """Whether the copying is stopped because the disk is full."""
+        self._copying = Copying(host)
         self._changing = asyncio.Lock()
-        self._checked: dict[str, float] = {}
-        """For each neighbour, when the copying from it was last checked for a stall."""
 
     def _neighbour(self, link: Link) -> Neighbour:
         # Starting the count afresh would change the server's configuration, and so drop a link that works.
@@ -90,12 +83,11 @@ class LinkKeeper:
             self._contacts = self._first_contacts(known)
             await self._host.peers.save_contacts(self._contacts.values())
             group.create_task(self._host.peers.keep_vouching())
-            saved_routes = await self._host.store.state.get(ROUTES_KEY) or {}
-            await self._copy_along({origin: CopyRoute(*route) for origin, route in saved_routes.items()})
+            await self._copying.resume(self._contacts)
             await self._forget_removed(known.keys() - self._contacts.keys())
             await self._restore_closed()
-            for peer, neighbour in self._neighbours.items():
-                group.create_task(self._keep_pinging(peer, neighbour))
+            for neighbour in self._neighbours.values():
+                group.create_task(self._keep_pinging(neighbour))
             await asyncio.Future()
 
     def _first_contacts(self, known: dict[str, Contact]) -> dict[str, Contact]:
@@ -180,7 +172,8 @@ class LinkKeeper:
 
     # Asking the neighbours.
 
-    async def _keep_pinging(self, peer: str, neighbour: Neighbour) -> None:
+    async def _keep_pinging(self, neighbour: Neighbour) -> None:
+        peer = neighbour.name
         with closing(neighbour):
             while True:
                 await self._serve()
@@ -258,8 +251,6 @@ class LinkKeeper:
         await self._host.peers.save_contacts(contacts.values())
         self._saved_contacts = dict(contacts)
 
-    # Copying from the neighbours.
-
     async def _tend_copying(self, peer: str, pong: Pong, just_back: bool) -> None:
         """Keep the copying from a neighbour going, and restart it if it has broken.
 
@@ -267,52 +258,9 @@ class LinkKeeper:
         throw away the transfer in progress.
         """
         link_is_new = self._starts.get(peer) != pong.start
-        restart = link_is_new or await self._is_stalled(peer, at_once=just_back)
-        routes = await self._agree_on_routes(peer, pong.stream)
-        if restart or routes != self._routes or self._paused != self._disk_is_full():
-            await self._copy_along(routes, restart=peer if restart else None)
-            self._starts[peer] = pong.start
-            self._checked[peer] = time.monotonic()
-
-    async def _is_stalled(self, peer: str, at_once: bool) -> bool:
-        """Whether the copying from a neighbour has gone silent. Unless `at_once`, it looks only every few seconds."""
-        if not at_once and time.monotonic() - self._checked[peer] < _CHECK_SEC:
-            return False
-        self._checked[peer] = time.monotonic()
-        return peer in await sources.stalled(self._host.store)
-
-    async def _agree_on_routes(self, peer: str, stream: str) -> dict[str, CopyRoute]:
-        """Give the routes, with a new one for each origin that this neighbour's present stream does not serve yet."""
-        routes = {}
-        for origin, route in self._routes.items():
-            outdated = route.via == peer and route.stream != stream
-            if not outdated:
-                routes[origin] = route
-        # A leaf gets everybody's mail through the hub. The hub gets each leaf's mail from that leaf.
-        origins = set(self._contacts) if self._links.leaf else {peer}
-        for origin in origins - routes.keys():
-            ours = await resume_point(self._host, origin)
-            answer = await self._neighbours[peer].ask("start", json.dumps(ours).encode())
-            after = json.loads(answer) if answer else None
-            if after is not None:
-                routes[origin] = CopyRoute(peer, stream, after)
-        return self._from_known_hosts(routes)
-
-    async def _copy_along(self, routes: dict[str, CopyRoute], restart: str | None = None) -> None:
-        """Copy along these routes, but not from a removed host, and not onto a full disk."""
-        store = self._host.store
-        routes = self._from_known_hosts(routes)
-        document = {origin: list(route) for origin, route in routes.items()}
-        await store.state.update(ROUTES_KEY, lambda _: document, {})
-        self._routes = routes
-        self._paused = self._disk_is_full()
-        await sources.set_sources(store, {} if self._paused else routes, restart)
-
-    def _from_known_hosts(self, routes: dict[str, CopyRoute]) -> dict[str, CopyRoute]:
-        return {origin: route for origin, route in routes.items() if origin in self._contacts}
-
-    def _disk_is_full(self) -> bool:
-        return room(self._host.home) < 0
+        restart = link_is_new or await self._copying.is_stalled(peer, at_once=just_back)
+        await self._copying.tend(self._neighbours[peer], pong.stream, self._contacts, restart)
+        self._starts[peer] = pong.start
 
 
 def _still_holds(saved: Contact, current: Contact) -> bool:

@@ -22,6 +22,7 @@ class Neighbour:
         self, link: Link, leaf: str, tls: TlsPaths, connection: Connection, own_pong: Callable[[], bytes], redials: int
     ) -> None:
         """`leaf` is the host after which the link is named. A probe's pings carry `own_pong`, so both sides hear."""
+        self.name = link.peer
         self.state = LinkState(redials=redials)
         self.feeds = Feeds(connection, link.peer, leaf)
         self._link = link
@@ -34,7 +35,7 @@ class Neighbour:
 
     async def ask(self, verb: str, question: bytes = b"") -> bytes | None:
         """The answer is empty if the link is down, and None if it is late."""
-        return await self._connection.ask(request_subject(verb, self._leaf, self._link.peer), question, ANSWER_SEC)
+        return await self._connection.ask(request_subject(verb, self._leaf, self.name), question, ANSWER_SEC)
 
     async def ping(self) -> bytes | None:
         """Give the neighbour's pong, unless the link is down. On a busy link it is the last that the probe heard."""
@@ -52,7 +53,7 @@ class Neighbour:
 
     async def store_format(self) -> int | None:
         """The neighbour's format, if it answers. The greeting of the first format does not name it."""
-        answer = await self._connection.ask(greeting_subject(self._leaf, self._link.peer), b"", ANSWER_SEC)
+        answer = await self._connection.ask(greeting_subject(self._leaf, self.name), b"", ANSWER_SEC)
         if not answer:
             return None
         return int(json.loads(answer).get("format", 1))
