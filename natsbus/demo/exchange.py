@@ -8,8 +8,8 @@ from functools import partial
 
 from natsbus.api import Bus
 from natsbus.demo.stage import STEP_SEC, Stage, connect, eventually, require
-from natsbus.home.detached import own_module
 from natsbus.home.folder import Home
+from natsbus.home.programs import own_module
 from natsbus.links.relay import Relay
 from natsbus.model.views import Sent
 from natsbus.node import control

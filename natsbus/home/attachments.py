@@ -1,10 +1,11 @@
 """Reading the files that travel with a message."""
 
-import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from natsbus.errors import Refused
+from natsbus.home import programs
 from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder
 from natsbus.home.repository import Repository
@@ -71,18 +72,10 @@ def _inside(repository: Repository, typed: str) -> Path:
 def _ignored(repository: Repository, path: Path) -> bool:
     if not (repository.root / ".git").exists():
         return False
-    try:
+    with suppress(programs.ProgramFailed):
         # It runs beside the file, so that a submodule's own rules apply.
-        check = subprocess.run(
-            ["git", "check-ignore", "--quiet", "--", f"./{path.name}"],
-            cwd=path.parent,
-            env=repository.caller.variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SEC,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        check = None
-    if check is None or check.returncode not in (0, 1):
-        raise Refused(f"git could not say whether it ignores {quoted(path.name)}, so it is not sent. {_INSTEAD}")
-    return check.returncode == 0
+        command = ["git", "check-ignore", "--quiet", "--", f"./{path.name}"]
+        code = programs.run(command, repository.caller.variables, _GIT_SEC, cwd=path.parent).code
+        if code in (0, 1):
+            return code == 0
+    raise Refused(f"git could not say whether it ignores {quoted(path.name)}, so it is not sent. {_INSTEAD}")

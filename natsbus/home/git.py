@@ -1,11 +1,10 @@
 """Running git. These calls block, so on an event loop they belong in `asyncio.to_thread`."""
 
-import os
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.errors import Refused
+from natsbus.home import programs
 from natsbus.model.caller import Caller
 
 _PATIENCE_SEC = 600
@@ -25,17 +24,16 @@ class Git(NamedTuple):
     def run(self, *arguments: str) -> str:
         """What a command prints. A failure is a refusal in git's own words."""
         done = self._finish(arguments)
-        if done.returncode != 0:
-            complaint = " ".join(done.stderr.decode(errors="replace").split())[-500:]
-            raise Refused(f"`git {arguments[0]}` failed in {self.folder}: {complaint or 'it gave no reason.'}")
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        if done.code != 0:
+            raise Refused(f"`git {arguments[0]}` failed in {self.folder}: {done.complaint or 'it gave no reason.'}")
+        return done.output
 
     def attempt(self, *arguments: str) -> str | None:
         """What a command prints, or None if it fails."""
         done = self._finish(arguments)
-        if done.returncode != 0:
+        if done.code != 0:
             return None
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return done.output
 
     def names(self, command: str, *arguments: str) -> list[str]:
         """The entries that a command lists, whatever characters they have."""
@@ -44,23 +42,9 @@ class Git(NamedTuple):
     def commit_of(self, revision: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}")
 
-    def _finish(self, arguments: tuple[str, ...]) -> subprocess.CompletedProcess[bytes]:
+    def _finish(self, arguments: tuple[str, ...]) -> programs.Finished:
         variables = {name: value for name, value in self.caller.variables.items() if name not in _REDIRECTS}
         if self.is_git_folder:
             variables["GIT_DIR"] = str(self.folder)
-        try:
-            return subprocess.run(
-                # Without optional locks, a look at the status never makes somebody's commit fail.
-                ["git", "--no-optional-locks", "-C", self.folder, *arguments],
-                env=variables,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_PATIENCE_SEC,
-            )
-        except FileNotFoundError:
-            raise Refused("git is not on the PATH. Install it, or do without a worktree.") from None
-        except OSError as error:
-            raise Refused(f"git cannot be started: {error.strerror}.") from None
-        except subprocess.TimeoutExpired:
-            raise Refused(f"`git {arguments[0]}` did not end within {_PATIENCE_SEC} s in {self.folder}.") from None
+        # Without optional locks, a look at the status never makes somebody's commit fail.
+        return programs.run(["git", "--no-optional-locks", "-C", self.folder, *arguments], variables, _PATIENCE_SEC)

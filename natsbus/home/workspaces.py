@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.home import client_registry
+from natsbus.home import client_registry, programs
 from natsbus.home.folder import Home, write_file
 from natsbus.model import ids, records
 from natsbus.model.address import EXTERNAL, MAX_NAME, Address, fold
@@ -191,12 +191,10 @@ def _inode(folder: Path) -> int:
 
 def _birth(folder: Path) -> str:
     """When a folder was made, or nothing if that is unknown. On Linux, Python cannot tell, and `stat` can."""
-    import subprocess
-
     try:
         born = getattr(folder.stat(), "st_birthtime", None)
         if born is None:
-            born = subprocess.run(["stat", "-c", "%.9W", folder], capture_output=True, env=_STAT_VARIABLES).stdout
+            born = programs.output_of(["stat", "-c", "%.9W", folder], _STAT_VARIABLES, timeout_sec=10)
         return str(float(born) or "")
-    except (OSError, ValueError):
+    except (OSError, ValueError, programs.ProgramFailed):
         return ""

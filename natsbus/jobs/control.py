@@ -5,8 +5,8 @@ import threading
 import time
 
 from natsbus.errors import BusError
-from natsbus.home.detached import own_module, start_detached, start_failure
 from natsbus.home.folder import Home, read_text, write_file
+from natsbus.home.programs import own_module, start_detached, start_failure
 from natsbus.jobs.files import DispatchFiles
 from natsbus.node import renewal
 

@@ -2,13 +2,13 @@
 
 import os
 import plistlib
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.home import programs
 from natsbus.home.folder import Home
 from natsbus.model.caller import Caller
 from natsbus.node.files import NodeFiles
@@ -68,8 +68,8 @@ WantedBy=default.target
 
 def _is_launchd_domain(caller: Caller, domain: str) -> bool:
     """A user's `gui` domain exists only while they are logged in at the screen."""
-    with suppress(FileNotFoundError):
-        return subprocess.run(["launchctl", "print", domain], env=caller.variables, capture_output=True).returncode == 0
+    with suppress(programs.ProgramFailed):
+        return programs.run(["launchctl", "print", domain], caller.variables, timeout_sec=10).code == 0
     return True  # Without launchctl on the PATH, the usual case is assumed.
 
 

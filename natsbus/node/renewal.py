@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from typing import IO
 
-from natsbus.home.detached import own_module
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.pidfile import PidFile
+from natsbus.home.programs import own_module
 from natsbus.ipc import protocol
 
 log = logging.getLogger(__name__)

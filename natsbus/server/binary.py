@@ -5,7 +5,6 @@ import io
 import platform
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from natsbus.errors import Refused
 from natsbus.home.folder import write_file
+from natsbus.home.programs import ProgramFailed, output_of
 from natsbus.model.caller import Caller
 from natsbus.store.layout import OLDEST_SERVER, WHY_NOT_OLDER
 
@@ -34,8 +34,8 @@ _REMEDY = (
 def version_of(binary: str | Path) -> tuple[int, ...] | None:
     """The version of a program, or None if it does not run as nats-server."""
     try:
-        printed = _run(str(binary), "--version", timeout=10)
-    except (OSError, subprocess.SubprocessError):
+        printed = output_of([Path(binary).absolute(), "--version"], None, timeout_sec=10)
+    except ProgramFailed:
         return None
     found = re.search(r"v(\d+)\.(\d+)\.(\d+)", printed)
     if not found:
@@ -95,11 +95,9 @@ def _fetch(caller: Caller, target: Path) -> None:
             if _is_usable(version_of(target)):
                 return
             faults.append("the download does not run here, or is too old")
-        except subprocess.CalledProcessError as error:
-            faults.append(f"{error.cmd[0]}: {error.stderr.strip()[-300:]}")
         except (HTTPException, ConnectionError, TimeoutError):
             faults.append("the download broke off")
-        except (OSError, ValueError, tarfile.TarError, subprocess.SubprocessError) as error:
+        except (OSError, ValueError, tarfile.TarError, ProgramFailed) as error:
             faults.append(str(error))
     raise Refused(f"Could not fetch nats-server ({'; '.join(faults)}). {_REMEDY}")
 
@@ -175,16 +173,8 @@ def _download(url: str) -> bytes:
         return bytes(response.read())
 
 
-def _run(*command: str, cwd: Path | None = None, timeout: float = 300) -> str:
-    return subprocess.run(
-        command,
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=True,
-        timeout=timeout,
-    ).stdout
+def _run(*command: str, cwd: Path | str = "/") -> str:
+    return output_of(command, None, timeout_sec=300, cwd=cwd)
 
 
 def _dotted(version: tuple[int, ...]) -> str:

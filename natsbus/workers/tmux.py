@@ -1,14 +1,12 @@
 """A worker's window. These calls block."""
 
-import os
 import shlex
 import shutil
-import subprocess
 from contextlib import suppress
 
 from natsbus.clients.waking.pane import Pane
 from natsbus.errors import Refused
-from natsbus.home import processes
+from natsbus.home import processes, programs
 from natsbus.home.workers import Window
 from natsbus.model.caller import Caller
 
@@ -79,21 +77,8 @@ def _ask(caller: Caller, pane: Pane, fact: str) -> str:
 
 
 def _tmux(caller: Caller, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            ["tmux", "-u", *arguments],
-            env=caller.child_variables(),  # A server that this starts keeps them, for all its later windows.
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_ANSWER_SEC,
-        )
-    except OSError as error:
-        raise Refused(f"tmux cannot be started: {error.strerror}. Check that it is installed.") from None
-    except subprocess.TimeoutExpired:
-        raise Refused(f"tmux did not answer within {_ANSWER_SEC} s. Check it with `tmux list-sessions`.") from None
-    printed = os.fsdecode(done.stdout).removesuffix("\n")
-    complaint = done.stderr.decode(errors="replace").strip()
-    if done.returncode or (complaint and not printed):  # tmux exits 0 if it cannot make its socket.
-        raise Refused(f"tmux failed: {complaint or 'it gave no reason'}. Check it with `tmux new-session -d`.")
-    return printed
+    # A server that this starts keeps the variables, for all its later windows.
+    done = programs.run(["tmux", "-u", *arguments], caller.child_variables(), _ANSWER_SEC)
+    if done.code or (done.complaint and not done.output):  # tmux exits 0 if it cannot make its socket.
+        raise Refused(f"tmux failed: {done.complaint or 'it gave no reason'}. Check it with `tmux new-session -d`.")
+    return done.output

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.home import checkouts
-from natsbus.home.detached import own_module
 from natsbus.home.folder import Home
 from natsbus.home.identity import rule_for, ruled_folder
+from natsbus.home.programs import own_module
 from natsbus.node.control import DEFAULT_PORTS
 from natsbus.node.files import NodeFiles
 

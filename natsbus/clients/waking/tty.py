@@ -1,9 +1,10 @@
 """Asking other programs about a client's terminal. These calls block."""
 
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from natsbus.home import programs
 
 
 class Tty(NamedTuple):
@@ -24,9 +25,6 @@ def tty_of(pid: int, variables: Mapping[str, str]) -> Tty | None:
 def output_of(command: list[str], variables: Mapping[str, str]) -> str | None:
     """What a short command prints, or None if it fails. Its program is looked for on the PATH of `variables`."""
     try:
-        done = subprocess.run(
-            command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
+        return programs.output_of(command, variables, timeout_sec=5).strip()
+    except programs.ProgramFailed:
         return None
-    return done.stdout.decode(errors="replace").strip()

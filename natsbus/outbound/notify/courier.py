@@ -8,7 +8,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 from contextlib import suppress
 from typing import Any
@@ -17,6 +16,7 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat
 from apprise.plugins import url_to_dict
 from apprise.plugins.ntfy import NotifyNtfy
 
+from natsbus.home import programs
 from natsbus.outbound.notify.errands import GIVE_UP_SEC, Outcome
 
 _ANSWER_SEC = 30
@@ -33,7 +33,7 @@ def run() -> Outcome:
     signal.alarm(GIVE_UP_SEC)
     errand = json.load(sys.stdin)
     if "command" in errand:
-        taken = subprocess.run(errand["command"], stdout=subprocess.DEVNULL, timeout=_ANSWER_SEC).returncode == 0
+        taken = programs.run(errand["command"], None, _ANSWER_SEC).code == 0
         return _sign(errand) if taken else Outcome.NOT_SHOWN
     service = _service(errand["url"], errand.get("options", {}))
     if service is None:

@@ -9,8 +9,8 @@ from enum import IntEnum
 from typing import IO, Any
 
 from natsbus.errors import Refused
-from natsbus.home.detached import own_module
 from natsbus.home.folder import Home
+from natsbus.home.programs import own_module
 from natsbus.outbound.http import DeliveryFailed
 
 GIVE_UP_SEC = 90

@@ -1,13 +1,12 @@
 """`codex queue` itself, and the route of a Codex that runs without the daemon and so is its own terminal."""
 
 import asyncio
-import subprocess
 
 import psutil
 
 from natsbus.clients.waking.route import LINE, Route
 from natsbus.errors import BusError
-from natsbus.home import processes
+from natsbus.home import processes, programs
 from natsbus.model.client_registry import Process
 
 _QUEUE_SEC = 30
@@ -23,7 +22,7 @@ class Queue(Route):
     async def give_line(self) -> None:
         try:
             await asyncio.to_thread(self._run)
-        except (psutil.Error, OSError, subprocess.SubprocessError) as error:
+        except (psutil.Error, OSError, programs.ProgramFailed) as error:
             raise BusError(f"`codex queue` failed, and the wake is kept for the next listener: {error}") from None
 
     def _run(self) -> None:
@@ -32,6 +31,4 @@ class Queue(Route):
         if not processes.runs(self._codex):
             raise psutil.NoSuchProcess(self._codex.pid)
         command = [codex.exe(), "queue", "--thread", self._thread_id, "--message", LINE]
-        subprocess.run(
-            command, env=codex.environ(), stdin=subprocess.DEVNULL, capture_output=True, timeout=_QUEUE_SEC, check=True
-        )
+        programs.output_of(command, codex.environ(), _QUEUE_SEC)
