@@ -140,6 +140,8 @@ async def test_a_folder_that_the_node_may_not_read_is_judged_by_its_caller(cold,
 
     sent = await rig.json("send", "--to", "alita/hub", "hello", cwd=shop.with_name("shop-fix"))
     assert (await rig.json("read", sent["id"], "--as", "alita/hub"))["reply_to"] == "shop/shop-fix"
+    git(shop, "worktree", "add", "--quiet", str(rig.cwd / "shop-outside"))  # Only its repository is kept from the node.
+    assert "asyncio" in (await rig.cli("inbox", cwd=rig.cwd / "shop-outside", program=TRACING)).stderr
     assert await (await Parent.start(rig, "claude", shop.with_name("shop-hook"))).greeted_as() == "shop/shop-hook"
     async with rig.mcp(cwd=shop.with_name("shop-tool")) as tools:
         assert (await tools.bus_status())["me"] == "shop/shop-tool"

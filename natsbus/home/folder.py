@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from natsbus.errors import BusError, Refused, Unreachable, Unreadable
+from natsbus.home import config_file
 from natsbus.home.locks import wait_for_lock
 from natsbus.home.pidfile import PidFile
 from natsbus.home.settings import Settings
@@ -110,21 +111,21 @@ class Home:
                 raise BusError(f"A natsbus process that seems frozen holds {lock.name}. {remedy}")
             yield
 
+    def config(self) -> dict[str, Any]:
+        """`config.toml` as it is now, with every key in lower case."""
+        return config_file.parse(read_text(self.config_file) or "", self.config_file)
+
     @cached_property
     def settings(self) -> Settings:
-        text = read_text(self.config_file)
-        return Settings.parse(text, self.config_file, self.caller.variable("AB_SESSION_TTL_MIN"))
+        return Settings.parse(self.config(), self.config_file, self.caller.variable("AB_SESSION_TTL_MIN"))
 
     def remember(self, **settings: int | str) -> None:
-        """Change settings in `config.toml`, keeping its comments."""
-        import tomlkit
-
+        """Change settings at the top of `config.toml`."""
         with self.locked("config"):
-            document = tomlkit.parse(read_text(self.config_file) or "")
-            spellings = {key.lower(): key for key in document}
+            text = read_text(self.config_file) or ""
             for key, value in settings.items():
-                document[spellings.get(key, key)] = value
-            write_file(self.config_file, tomlkit.dumps(document))
+                text = config_file.with_value(text, self.config_file, (key,), value)
+            write_file(self.config_file, text)
         # Drop the cached property, so that the next use reads the file again.
         self.__dict__.pop("settings", None)
 

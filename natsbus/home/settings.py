@@ -1,9 +1,9 @@
-"""`config.toml`."""
+"""The settings at the top of `config.toml`."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import Refused, Unreadable
+from natsbus.errors import Refused
 from natsbus.model.text import quoted
 
 _RANGES = {
@@ -50,23 +50,11 @@ class Settings(NamedTuple):
         return self.retention_days * 86400
 
     @classmethod
-    def parse(cls, text: str | None, path: Path, session_ttl_min: str | None = None) -> "Settings":
-        table = {key.lower(): value for key, value in parse_toml(text, path).items()}
+    def parse(cls, table: dict[str, Any], path: Path, session_ttl_min: str | None = None) -> "Settings":
         values = {key: _number(key, table[key], f"{key} in {path}") for key in cls._fields if key in table}
         if session_ttl_min:
             values["session_ttl_min"] = _number("session_ttl_min", session_ttl_min, "AB_SESSION_TTL_MIN")
         return cls(**values)
-
-
-def parse_toml(text: str | None, path: Path) -> dict[str, Any]:
-    if not text:
-        return {}
-    import tomllib
-
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise Unreadable(f"{path} is not valid TOML: {error}. Correct the file.") from None
 
 
 def _number(key: str, value: object, where: str) -> Any:

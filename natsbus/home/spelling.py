@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from natsbus.home.folder import Home, read_text
-from natsbus.home.settings import Settings, parse_toml
+from natsbus.home.folder import Home
+from natsbus.home.settings import Settings
 from natsbus.model.text import quoted
 
 Shape = Mapping[str, "Shape"]
@@ -35,11 +35,6 @@ _ROSTER: Shape = {
 }
 
 
-def read_config(home: Home) -> dict[str, Any]:
-    """`config.toml` as it is now."""
-    return parse_toml(read_text(home.config_file), home.config_file)
-
-
 def unknown_keys(value: object, shape: Shape, path: str = "") -> Iterator[tuple[str, list[str]]]:
     """The dotted path of each key that the shape lacks, with the keys that its table may have."""
     if isinstance(value, list):
@@ -65,7 +60,7 @@ def stray_retention(config: dict[str, Any]) -> list[str]:
     """The keys that look like `retention_days` and are not read: misspelt, or under the heading of some table."""
     strays = []
     for path in _value_paths(config):
-        is_the_setting = len(path) == 1 and path[0].lower() == _RETENTION
+        is_the_setting = len(path) == 1 and path[0] == _RETENTION
         if not is_the_setting and (_is_like_retention(path[0]) or _is_like_retention(path[-1])):
             strays.append(".".join(path))
     return strays
@@ -85,10 +80,9 @@ def _value_paths(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[st
 
 
 def _is_like_retention(key: str) -> bool:
-    lowered = key.lower()
-    if "reten" in lowered or "retain" in lowered or lowered.endswith("days"):
+    if "reten" in key or "retain" in key or key.endswith("days"):
         return True
-    return nearest(lowered, [_RETENTION], _ALIKE) is not None
+    return nearest(key, [_RETENTION], _ALIKE) is not None
 
 
 def config_warnings(home: Home, config: dict[str, Any]) -> list[str]:

@@ -1,17 +1,15 @@
 """The `[dispatch]` table of `config.toml`: what may run on this host, with which models, and who hears of it."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from natsbus.errors import Refused, Unreadable
+from natsbus.home import config_file
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.identity import real_folder
-from natsbus.home.settings import parse_toml
 from natsbus.jobs import words
 from natsbus.model.address import EXTERNAL, Address, fold, name
 from natsbus.model.text import quoted, suggestion
@@ -109,12 +107,11 @@ class Config(_Table):
 
 def load(home: Home) -> Config:
     """Read the settings anew each time, so that a change needs no restart."""
-    return _parse(read_text(home.config_file), home.config_file)
+    return _checked(home.config(), home.config_file)
 
 
-@lru_cache(maxsize=1)
-def _parse(text: str | None, path: Path) -> Config:
-    table = _lowered(parse_toml(text, path)).get("dispatch", {})
+def _checked(document: dict[str, Any], path: Path) -> Config:
+    table = document.get("dispatch", {})
     if not isinstance(table, dict):
         raise Unreadable(f"{path}: dispatch must be a table. Write it as [dispatch].")
     try:
@@ -134,69 +131,19 @@ def complaint(error: ValidationError) -> str:
     return f"{where}: {first['msg'].lower()}"
 
 
-def _lowered(value: Any) -> Any:
-    """The same data with every key in lower case."""
-    if isinstance(value, dict):
-        return {key.lower(): _lowered(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_lowered(item) for item in value]
-    return value
-
-
 def put(home: Home, path: tuple[str, ...], value_for: Callable[[Config], Any]) -> Config:
     """Set one value under `[dispatch]`, and give the new settings. The rest of the file keeps its comments.
 
     `value_for` makes the value from the present settings. If it gives None, the value is removed.
     """
-    import tomlkit
-
     file = home.config_file
+    normalized = fold if path[0] == "allow" else str.lower
     with home.locked("config"):
         value = value_for(load(home))
-        before = read_text(file) or ""
-        written = None
-        with suppress(ValueError):
-            document = tomlkit.parse(before)
-            _set(document, path, value, tomlkit.table)
-            text = tomlkit.dumps(document)
-            written = tomlkit.parse(text).unwrap()
-
-        # tomlkit misplaces a table among dotted keys, so its work is checked against the same edit on plain data.
-        intended = parse_toml(before, file)
-        _set(intended, path, value, dict)
-        if _without_empty_tables(written) != _without_empty_tables(intended):
-            raise Refused(
-                f"{file} has dotted keys or inline tables that natsbus cannot edit safely, so it is unchanged. "
-                "Edit it by hand, or give each table a header such as [dispatch.allow.scillm]."
-            )
-        config = _parse(text, file)
+        text = config_file.with_value(read_text(file) or "", file, ("dispatch", *path), value, normalized)
+        config = _checked(config_file.parse(text, file), file)
         write_file(file, text)
     return config
-
-
-def _set(document: Any, path: tuple[str, ...], value: Any, new_table: Callable[[], Any]) -> None:
-    """Set or remove a value under `[dispatch]`. A key that is there already keeps the user's spelling."""
-    normalized = fold if path[0] == "allow" else str.lower
-
-    def as_spelled(table: Any, key: str) -> str:
-        return next((typed for typed in table if normalized(typed) == key), key)
-
-    table = document
-    *parents, last = ("dispatch", *path)
-    for key in parents:
-        table = table.setdefault(as_spelled(table, key), new_table())
-    if value is None:
-        table.pop(as_spelled(table, last), None)
-    else:
-        table[as_spelled(table, last)] = value
-
-
-def _without_empty_tables(value: Any) -> Any:
-    """A file need not spell out an empty table, so those do not count when two documents are compared."""
-    if not isinstance(value, dict):
-        return value
-    pruned = {key: _without_empty_tables(item) for key, item in value.items()}
-    return {key: item for key, item in pruned.items() if item != {}}
 
 
 def project_folder(home: Home, project: str, chosen: str | None) -> Path:

@@ -57,7 +57,7 @@ def _keep_sec(home: Home) -> float | None:
     The file is read anew, so that a corrected key counts at once. A shorter time still waits for a restart,
     because the readers of inboxes rely on the time that they started with.
     """
-    strays = spelling.stray_retention(spelling.read_config(home))
+    strays = spelling.stray_retention(home.config())
     if strays:
         log.warning("retention held back by %s in %s", strays[0], home.config_file)
         return None

@@ -17,9 +17,9 @@ def proofread(home: Home) -> list[str]:
 
 
 def _config(home: Home) -> list[str]:
-    document = spelling.read_config(home)
+    document = home.config()
     warnings = spelling.config_warnings(home, document)
-    if any(key.lower() == "dispatch" for key in document):
+    if "dispatch" in document:
         from natsbus.jobs import config  # It imports pydantic, which a file with no such table can do without.
 
         try:
