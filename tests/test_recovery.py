@@ -4,6 +4,8 @@ import base64
 import os
 import random
 import signal
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -208,6 +210,17 @@ async def test_a_stream_that_the_server_no_longer_lists_is_opened_again(rig, ali
     await rig.up()
     assert await texts(kai) == numbered(3)
     assert report.unread(rig.files).touches("mail")
+
+
+@pytest.mark.parametrize(("part", "how"), [("state", cut_at("secret")), ("mail", cut_at("unread post"))])
+async def test_a_damaged_store_of_an_older_format_is_repaired_and_migrated(cold, part, how):
+    with tarfile.open(Path(__file__).parent / "released/store-1.tar.gz") as archive:
+        archive.extractall(cold.home.path, filter="data")
+    spoil(cold, part, how)
+    await cold.up()
+    alita, kai = await cold.bus("alita/hub"), await cold.bus("kai/calendar")
+    await alita.send(kai.address, "later")
+    assert {"open work", "later"} <= set(await texts(kai))
 
 
 async def test_a_compressed_stream_is_no_damage(rig, alita, kai):

@@ -14,6 +14,7 @@ from benchmarks.soak.history import History
 from benchmarks.soak.plan import Plan
 from benchmarks.soak.stage import Listening, Worker, linked_hosts
 from benchmarks.soak.stores import Witness, jetstream
+from natsbus.node.recovery import report
 from tests.rig import until
 
 _OVERTIME_SEC = 900
@@ -56,6 +57,9 @@ async def soak(folder, plan):
         for rig in (pair.hub, pair.mini):
             if "Traceback" in rig.files.node_log.read_text():
                 history.write("crash", who=f"{rig.host} node", words=f"see the traceback in {rig.files.node_log}")
+            damage = report.unread(rig.files)
+            if damage and not plan.lost_tails:
+                history.write("crash", who=f"{rig.host} node", words=report.describe(damage))
         return await collector.collect()
 
 

@@ -20,6 +20,7 @@ from natsbus.node.recovery import checking, repair, report, tasks
 from natsbus.node.recovery.refetching import Refetcher
 from natsbus.node.recovery.report import MAIL, Damage
 from natsbus.store import layout, plain
+from natsbus.store.connection import NoResponders
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ class Recovery:
         try:
             await self._check_and_repair()
         except (BusError, OSError) as error:
-            if not self._damage.mended:
+            is_outage = isinstance(error, Unreachable) and not isinstance(error, NoResponders)
+            if is_outage or not self._damage.mended:
                 raise
             log.warning("store not checked: %s", error)  # A full disk must not keep the bus down.
 
@@ -99,7 +101,7 @@ class Recovery:
 
     async def take_counts(self) -> None:
         store = self._host.store
-        with suppress(Unreachable, OSError):  # The older counts are still true.
+        with suppress(BusError, OSError):  # The older counts are still true.
             await checking.take_counts(store, Receipts(self._files.store, store.meta.secret))
 
     async def ask_late_hosts(self) -> None:

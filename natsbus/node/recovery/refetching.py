@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from natsbus.bus import probe
 from natsbus.bus.host import Host
 from natsbus.errors import Unreachable
-from natsbus.home.links import Link
+from natsbus.home.links import Link, read_links
 from natsbus.model import ids, records, times, wire
 from natsbus.model.inbox import Mark
 from natsbus.model.wire import Stored
@@ -26,9 +26,8 @@ class Refetcher:
     def __init__(self, host: Host, link: Link) -> None:
         self._host = host
         self._link = link
-        site = host.site
-        self._leaf = link.peer if site.host == site.hub else site.host
-        self._connection = Connection(host.home.url, f"link.r.{site.host}")
+        self._leaf = read_links(host.home).leaf_of(link)
+        self._connection = Connection(host.home.url, f"link.r.{host.site.host}")
         self._stream = ""
 
     async def aclose(self) -> None:

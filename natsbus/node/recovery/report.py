@@ -102,7 +102,8 @@ def note(files: NodeFiles, losses: Iterable[Loss]) -> None:
         earlier = Damage(0, ())
     # A repair that was interrupted finds the same losses again.
     all_losses = tuple({(loss.stream, loss.last): loss for loss in (*earlier.losses, *losses)}.values())
-    save(files.store, earlier._replace(found=time.time(), losses=all_losses, mended=False, waits_settled=False))
+    damage = earlier._replace(found=time.time(), losses=all_losses, mended=False, waits_settled=False, fault="")
+    save(files.store, damage)
 
 
 def unread(files: NodeFiles) -> Damage | None:
