@@ -66,12 +66,15 @@ async def test_the_listener_leaves_at_once_under_any_program_but_claude_code(rig
 
 async def test_in_a_sandbox_the_error_names_it_and_points_to_the_tools(rig):
     sandboxed = (
-        "import runpy, sys\n"
+        "import runpy, socket, sys\n"
         "def forbid(event, _):\n"
         "    if event == 'socket.connect': raise PermissionError(1, 'Operation not permitted')\n"
         "sys.addaudithook(forbid)\n"
+        "socket.socket.send = lambda *_: forbid('socket.connect', ())\n"  # So no thread can wake the event loop.
         "runpy.run_module('natsbus', run_name='__main__')"
     )
+    checked = await rig.cli("doctor", program=[sys.executable, "-c", sandboxed], code=3)
+    assert "sandbox" in checked.stdout
     refused = await rig.cli("inbox", program=[sys.executable, "-c", sandboxed], code=3)
     assert "sandbox" in refused.stderr and "MCP tools" in refused.stderr and "natsbus up" not in refused.stderr
 

@@ -72,7 +72,10 @@ async def _session_bus(address: str | None, beat: Callable[[Session], Awaitable[
     from natsbus.api import Bus
 
     home = callers_home()
-    identity = await asyncio.to_thread(identify, home, address)
+    if invocation().in_node:
+        identity = await asyncio.to_thread(identify, home, address)
+    else:  # In Codex's sandbox a thread cannot wake the event loop, so the call would hang.
+        identity = identify(home, address)
     async with connected(home) as host:
         session = Session(host, identity.address, person=identity.person, attempt=invocation().attempt)
         await beat(session)

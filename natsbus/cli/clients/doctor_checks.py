@@ -1,6 +1,5 @@
 """The checks of `natsbus doctor`. Each one that is not ok comes with its fix."""
 
-import asyncio
 import shlex
 import sys
 from collections.abc import Iterator
@@ -63,7 +62,7 @@ async def examine(home: Home, typed: str | None) -> list[Check]:
         checks.append(Check("identity", "fail", str(error), "Pass --as, or set AB_AGENT and AB_SESSION_SLUG."))
 
     checks.append(_node(home))
-    checks += await _folders(home)
+    checks += _folders(home)
     checks += await _bus(home, me)
     checks += _store(home)
     checks += _flood(home)
@@ -99,13 +98,13 @@ def _node(home: Home) -> Check:
     return Check("node", "fail", "No node is running.", "Run `natsbus up`.")
 
 
-async def _folders(home: Home) -> list[Check]:
+def _folders(home: Home) -> list[Check]:
     """Whether the node may read this folder and the projects, as the caller may."""
     folders = {real_folder(home.caller, rule.pattern) for rule in home.roster().rules}
     if home.caller.folder:
         folders.add(home.caller.folder)
     readable = [folder for folder in sorted(folders) if not unreadable.is_denied(folder)]
-    denied = await asyncio.to_thread(unreadable.ask, readable)
+    denied = unreadable.ask(readable)
     if not denied:
         return []
     detail = f"The node may not read {listed(denied, _NAMED)}. Calls from there are slower, and its jobs there fail."
