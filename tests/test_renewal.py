@@ -19,7 +19,7 @@ async def test_a_source_is_renewed_only_at_rest(pair, alita, monkeypatch):
     store = crew.session.host.store
     sent = await alita.send("kai@mini/crew", "first")
     await until(lambda: texts(crew))
-    routes = {origin: sources.Route(*route) for origin, route in (await store.state.get(ROUTES_KEY)).items()}
+    routes = {origin: sources.CopyRoute(*route) for origin, route in (await store.state.get(ROUTES_KEY)).items()}
     node = pair.mini.files.node.pid()
     freeze(node)  # The test takes the place of its keeper.
     pair.mini.stack.callback(os.kill, node, signal.SIGCONT)
