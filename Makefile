@@ -3,7 +3,7 @@ SEED ?= 1
 WORKERS ?= 6
 BIN := .venv/bin
 
-.PHONY: test pytest test-clients lint demo bench soak
+.PHONY: test pytest test-clients lint demo bench simulate soak
 
 test: lint pytest
 
@@ -26,6 +26,9 @@ demo: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m benchmarks $(ONLY)
+
+simulate: .venv/ready
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 soak: .venv/ready
 	$(BIN)/python -m benchmarks.soak --seed $(SEED) --seconds 600 --retention 90 $(SOAK)

@@ -68,7 +68,7 @@ async def wake(bus):
     return row
 
 
-async def overseer_has_looked(rig, patience_sec=0.0):
+async def monitor_has_looked(rig, patience_sec=0.0):
     """Return once the node has tended every task, at least `patience_sec` from now. It expires a wait for that."""
     clock = await rig.bus("vera/clock")
     expected = await clock.expect("a marker", deadline=f"{patience_sec + 0.5:.1f}s")

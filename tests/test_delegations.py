@@ -8,7 +8,8 @@ import pytest
 
 from natsbus import NotFound, Refused
 from natsbus.model.inbox import Entry
-from natsbus.model.wait import Wait
+from natsbus.model.lifecycle import Opened
+from natsbus.model.task import Task
 from tests.rig import PATIENCE, session_of, texts, until, woken
 
 pytestmark = pytest.mark.any_server
@@ -151,20 +152,21 @@ async def test_a_wait_expires_at_its_deadline_with_one_notice(alita, kai):
 async def test_a_quiet_wait_expires(alita):
     host, then = alita.session.host, time.time()
     for task_id, hours in (("recent", 71), ("forgotten", 73)):
-        await host.waits.register(Wait(task_id, "alita", "work-hub", "x", "", 0, then - hours * 3600))
+        await host.judge.apply(
+            alita.session.me, task_id, Opened(Task(task_id, alita.address, "x", 0, then - hours * 3600))
+        )
     (notice,) = (await alita.inbox(wait_sec=PATIENCE)).messages
     assert notice.task_id == "forgotten" and "quiet for 72 hours" in notice.summary
 
 
-async def test_a_wait_whose_message_never_followed_is_withdrawn(alita):
-    crashed = Wait("t-lost", "alita", "work-hub", "x", "kai/x", 0, time.time() - 60, message_id="abcdefghjk")
-    await alita.session.host.waits.register(crashed)
+async def test_a_delegation_whose_sender_died_before_it_recorded_the_task_gets_its_wait(alita, task):
+    mail = alita.session.host.mail
+    await mail.append((await mail.find(task.id))._replace(id="abcdefghjk", task_id="t-orphan"))
 
-    async def withdrawn():
-        return (await alita.waits(include_closed=True)).count == 0
+    async def recorded():
+        return [wait.task_id for wait in (await alita.waits()).waits] == [task.task_id, "t-orphan"]
 
-    await until(withdrawn)
-    assert await texts(alita) == []
+    await until(recorded)
 
 
 async def test_a_crash_between_a_reply_and_its_close_ends_right(alita, kai, task):
@@ -184,7 +186,7 @@ async def test_a_reply_to_the_answer_is_the_one_result_and_goes_to_the_waits_own
     await kai.reply(answer.id, "all finished")
     assert await texts(kai) == await texts(sibling) == []
     await kai.close(task.id)
-    assert await texts(alita) == ["and which branch?", "all finished"]
+    assert await texts(alita) == ["all finished"]
 
 
 async def test_a_key_cannot_be_reused_for_another_kind_of_message(alita, kai, task):

@@ -131,8 +131,8 @@ async def test_a_hand_over_whose_answer_is_lost_does_not_say_that_nothing_was_se
     mail = kai.session.host.mail
     append = mail.append
 
-    async def store_and_lose_the_answer(message):
-        await append(message)
+    async def store_and_lose_the_answer(*message):
+        await append(*message)
         raise Unreachable("The bus stopped answering.", uncertain=True)
 
     monkeypatch.setattr(mail, "append", store_and_lose_the_answer)

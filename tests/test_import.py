@@ -204,7 +204,7 @@ async def test_each_old_wait_comes_in_once_as_it_stood(rig, team, alita, kai):
 
     write_wait(team, "t-late", state="closed")
     assert (await rig.json("import", team, code=1))["waits"] == 0
-    assert await waits_of(alita) == {"t-fuso01": "closed", "t-late": "closed"}
+    assert await waits_of(alita) == {"t-late": "closed"}
 
 
 async def test_all_that_an_import_leaves_behind_is_named(rig, team, projects):
@@ -247,7 +247,7 @@ async def test_each_unreadable_file_is_named_and_the_rest_comes_in(rig, team, ka
 
 
 async def test_an_import_that_died_before_filing_is_finished_by_the_next(team, kai, monkeypatch):
-    async def die(*_):
+    async def die(*_, **__):
         raise KeyError
 
     with monkeypatch.context() as patch, pytest.raises(KeyError):

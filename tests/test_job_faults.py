@@ -13,7 +13,6 @@ from natsbus.jobs import intake, overview
 from natsbus.jobs import job as jobs
 from natsbus.model import ids
 from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
 from tests.hosts import another_host, link
 from tests.rig import freeze, until
 from tests.yard import CLIENTS_OWN, Yard
@@ -95,7 +94,7 @@ async def test_unreadable_settings_hold_jobs_and_end_none(yard, name, typo):
     await until(lambda: yard.results(untested))
     await until(lambda: yard.answers(tested, "event"))
     await until(lambda: yard.answers(queued, "event"))
-    notes = {job.id: job.note for job in await jobs.current(yard.host)}
+    notes = {job.id: job.note for job, _ in await jobs.stored(yard.host)}
     assert notes[tested] == notes[queued] == intake.held_note(yard.host)
     assert sorted(yard.started()) == sorted([tested, untested])
 
@@ -135,25 +134,17 @@ async def test_a_killed_dispatcher_comes_back_with_its_variables_and_repeats_no_
     assert await yard.tally(job) == ("done", 2, 1)
 
 
-@pytest.mark.parametrize("moment", ["before the mark", "after the mark"])
-async def test_a_dispatcher_that_dies_before_the_result_is_stored_only_sends_it(yard, moment):
+async def test_a_dispatcher_that_dies_before_the_result_is_stored_only_sends_it(yard):
     await yard.start()
     job = await yard.send()
     await yard.until(job, "in_progress")
     await until(yard.started)
-    if moment == "after the mark":
-        freeze(yard.files.dispatcher.pid())
-        entry = Entry.of(await yard.host.mail.find(job))
-        await yard.host.mail.mark(entry, lambda mark: mark.with_status("done", "unverified", 1))
-        await yard.kill()
-        yard.release(job)
-    else:
-        server = yard.rig.files.server.pid()
-        freeze(server)
-        yard.release(job)
-        await until(lambda: "done: unverified" in yard.files.job_log(job).read())
-        await yard.kill()
-        os.kill(server, signal.SIGKILL)
+    server = yard.rig.files.server.pid()
+    freeze(server)
+    yard.release(job)
+    await until(lambda: "done: unverified" in yard.files.job_log(job).read())
+    await yard.kill()
+    os.kill(server, signal.SIGKILL)
     assert (await yard.wake()).summary.startswith("done: unverified")
     assert await yard.tally(job) == ("done", 1, 1)
 
@@ -169,14 +160,14 @@ async def test_a_send_draws_no_warning_a_queued_job_is_not_running_and_a_cancell
     await yard.until(queued, "pending")
 
     async def counted():
-        return await jobs.count(yard.host) == jobs.Count(running=1, queued=1)
+        return await overview.count(yard.host) == overview.Count(running=1, queued=1)
 
     await until(counted)
     for cancelled in (queued, job):
         await yard.sender.cancel(cancelled)
 
     async def recorded_endings():
-        records = [document.value for document in await jobs.stored(yard.host, "*.*.*")]
+        records = [record for record, _ in await jobs.stored(yard.host)]
         return all(record.ended for record in records) and {record.id: record.progress for record in records}
 
     assert await until(recorded_endings) == {job: 50, queued: 0}

@@ -16,8 +16,8 @@ from natsbus.home import projects
 from natsbus.jobs import control, overview
 from natsbus.jobs.dispatcher import KEPT_JOBS
 from natsbus.jobs.files import JOB_LOG_BYTES, DispatchFiles
-from natsbus.jobs.job import Job, save
 from natsbus.model import ids
+from natsbus.model.inbox import Mark
 from tests.rig import NATSBUS, line, until
 from tests.warm import without_warm_starts
 from tests.yard import CLIENTS_OWN
@@ -52,8 +52,8 @@ async def test_jobs_run_by_priority_one_to_a_project_and_two_in_all(yard):
     await until(lambda: len(yard.started()) == 2)
     assert set(yard.started()) == {crash, second}
     await yard.sender.close(withdrawn)
-    await yard.until(withdrawn, "done")
-    assert "not by the dispatcher" in (await overview.find(yard.host, withdrawn)).note
+    await yard.until(withdrawn, "cancelled")
+    assert "withdrawn" in (await overview.find(yard.host, withdrawn)).note
     await yard.until(crash, "in_progress")
     await yard.until(third, "pending")
     progress = {wait.message_id: wait.progress for wait in (await yard.sender.waits()).waits}
@@ -184,8 +184,8 @@ async def test_a_job_runs_again_after_the_node_or_its_dispatcher_ends_but_not_fo
     await yard.rig.up()
 
     async def recorded(interruptions):
-        record = await yard.host.store.jobs.get(f"laptop.scillm.{job}")
-        return (record.get("status"), record.get("interruptions", 0)) == ("in_progress", interruptions)
+        record = await overview.find(yard.host, job)
+        return (record.step, record.interruptions) == ("in_progress", interruptions)
 
     for kills in range(3):
         await until(lambda kills=kills: yard.started().count(job) == 2 + kills)
@@ -257,25 +257,24 @@ async def test_what_is_not_allowed_stays_ordinary_mail(yard, kai):
     await yard.start()
     await yard.finish(job := await yard.send())
     assert yard.started() == [job]
-    assert len(await overview.every_job(yard.host)) == 8
+    assert len(await overview.every_task(yard.host, only_jobs=True)) == 8
     with pytest.raises(Refused, match="No job"):
         await overview.find(yard.host, old.id)
 
 
-async def test_only_the_latest_jobs_keep_their_records_and_logs(yard):
+async def test_only_the_latest_jobs_keep_their_logs_and_a_record_that_is_junk_is_passed_over(yard):
     yard.files.create()
     old = [ids.digest(str(number), 10) for number in range(KEPT_JOBS + 2)]
     for number, job in enumerate(old):
         yard.files.job_log(job).write(b"output")
-        record = Job(id=job, host="laptop", project="docs", sender="alita", summary="", status="done", created=number)
-        await save(yard.host, record)
-    await yard.host.store.jobs.put("mini.docs.junk", {"id": 7})
+        os.utime(yard.files.jobs / f"{job}.log", (number, number))
+    await yard.host.store.marks.put("mini.docs._all.junk", Mark(run={"summary": 7}))
     await yard.start()
-    await yard.finish(await yard.send())
+    await yard.finish(newest := await yard.send())
     await asyncio.to_thread(control.stop, yard.rig.home)
-    kept = {job.id for job in await overview.every_job(yard.host)}
-    assert kept.issuperset(old[3:]) and kept.isdisjoint(old[:2])
-    assert {path.stem for path in yard.files.jobs.iterdir()} == kept
+    kept = {path.stem for path in yard.files.jobs.iterdir()}
+    assert kept.issuperset([*old[3:], newest]) and kept.isdisjoint(old[:2])
+    assert [job.id for job in await overview.every_task(yard.host)] == [newest]
 
 
 async def test_the_commands_from_an_empty_configuration(rig):
@@ -296,7 +295,7 @@ async def test_the_commands_from_an_empty_configuration(rig):
     drawn = bytearray()
     asyncio.get_running_loop().add_reader(screen, lambda: drawn.extend(os.read(screen, 65536)))
     try:
-        await until(lambda: b"0% pending" in drawn and b"dispatch start" in drawn)
+        await until(lambda: b"0% sent (pending)" in drawn and b"dispatch start" in drawn)
         assert (await rig.json("dispatch", "start"))["started"]
         while json.loads(await line(piped))["status"] != "done":
             pass

@@ -27,14 +27,15 @@ async def test_only_its_recipient_files_a_message_by_answering(rig, alita, kai):
     question = await kai.reply(task.id, "Which branch?", type="question")
     answer = await vera.reply(question.id, "main, I think")
     assert (await kai.read(answer.id)).status is None  # It is no result.
-    others = [await kai.send(alita.address, "hello", type="chat"), await kai.reply(task.id, "done")]
+    finished = await alita.send(kai.address, "more work", type="request")
+    others = [await kai.send(alita.address, "hello", type="chat"), await kai.reply(finished.id, "done")]
     for message in (question, *others):
         await vera.send(kai.address, "a remark", type="chat", in_reply_to=message.id)
         await vera.reply(message.id, "a reply")
 
     inbox = await alita.inbox(unread_only=True)
     assert [row.id for row in inbox.messages] == await woken(alita) == [one.id for one in (question, *others)]
-    assert [wait.state for wait in inbox.waits] == ["open"]
+    assert [wait.state for wait in inbox.waits] == ["open", "open"]
     await alita.send(kai.address, "thanks", type="chat", in_reply_to=others[1].id)
     assert await texts(alita) == ["Which branch?", "hello"]
 

@@ -55,7 +55,7 @@ async def library_user(rig, variables):
 
 async def contents(store):
     """Everything about mail and tasks."""
-    streams = (store.mail, store.marks.stream, store.waits.stream, store.jobs.stream)
+    streams = (store.mail, store.marks.stream, store.waits.stream)
     return [stored for stream in streams async for stored in stream.scan(">")]
 
 
@@ -114,7 +114,6 @@ async def test_an_older_program_that_stays_connected_writes_nothing(cold, still_
     assert await texts(await cold.bus("vera/desk")) == ["before", "the server's mapping still holds"]
 
 
-@pytest.mark.xfail(strict=True, reason="a wait of format 2 still has every field that older releases require")
 async def test_an_older_program_that_stays_connected_sees_no_held_task_to_delete(cold, still_connected):
     """No setting of a stream turns away only its deletions. An older node deletes the waits that it takes for stray."""
     alita = await cold.bus("alita/desk")

@@ -126,18 +126,18 @@ async def test_a_stall_that_begins_while_the_list_is_read_is_not_taken_for_known
     rig = await cold.up()
     alita = await rig.bus("alita/hub")
     kai = await rig.bus("kai/one")
-    waits = kai.session.host.waits
-    all_open = waits.all_open
+    tasks = kai.session.host.tasks
+    unfinished = tasks.unfinished
 
     async def once_it_has_stalled():
-        return [wait for wait in await all_open() if wait.reason and not wait.owed]
+        return [wait for wait in await unfinished() if wait.reason and not wait.owed]
 
     async def stall_first():
-        monkeypatch.setattr(waits, "all_open", all_open)
+        monkeypatch.setattr(tasks, "unfinished", unfinished)
         await delegate(alita, "kai/away")
         return await until(once_it_has_stalled)
 
-    monkeypatch.setattr(waits, "all_open", stall_first)
+    monkeypatch.setattr(tasks, "unfinished", stall_first)
     (stall,) = await needs(kai, "stall")
     assert (stall.attended, stall.notifies) == (False, True)
 

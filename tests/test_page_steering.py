@@ -336,7 +336,7 @@ async def stalls_are_handed_over_finished_and_released(page, team, far):
     )
     await press(page.locator("#panel"), "Cancel")
     await confirm(page, "Cancel the work", "Cancelled.")
-    assert await team.woken() == {"alita": ["failed: cancelled by the owner"]}
+    assert await team.woken() == {"alita": ["cancelled by the owner"]}
     await vera.reply(row.id, "Rotated.")
     await page.locator(".earlier").click()
     await expect(page.locator(".history b")).to_contain_text(["sent", "stalled", "handed over", "woken", "done"])
@@ -354,7 +354,7 @@ async def a_job_is_cancelled_across_the_link(page, team, mini):
     await confirm(page, "Cancel the work", "on its way to mini", note="not now")
     await until(lambda: not agent.is_running())
     await expect(row).to_contain_text("cancelled by the owner: not now")
-    assert await team.woken() == {"alita": ["failed: cancelled by the owner: not now"]}
+    assert await team.woken() == {"alita": ["cancelled by the owner: not now"]}
     await team.tidy()
 
 

@@ -11,7 +11,6 @@ import pytest
 
 from natsbus.bus.host import Host
 from natsbus.bus.probe import PROBE_SLUG
-from natsbus.bus.tasks import ledger
 from natsbus.node import retention
 from natsbus.node.recovery import report
 from natsbus.store.stream import api
@@ -252,7 +251,7 @@ async def test_a_running_node_repairs_the_store_and_cancels_a_task_whose_delegat
     await until(lambda: (damage := report.unread(rig.files)) and damage.waits_settled)
     (word,) = await alita.watch(0)
     assert word.summary.startswith(f"Task {lost.task_id} is cancelled: its delegation was lost")
-    assert [wait.task_id for wait in await alita.session.host.waits.all_open()] == [kept.task_id]
+    assert [wait.task_id for wait in await alita.session.host.tasks.unfinished()] == [kept.task_id]
     assert report.unread(rig.files).cancelled == (lost.task_id,)
 
 
@@ -292,7 +291,7 @@ async def test_damaged_waits_are_opened_and_ended_again(rig, alita, kai, how):
     spoil(rig, "waits", how)
     await rig.up()
     assert report.unread(rig.files).touches("waits")
-    still_open = await alita.session.host.waits.all_open()
+    still_open = await alita.session.host.tasks.unfinished()
     assert sorted(wait.task_id for wait in still_open) == sorted(task.task_id for task in tasks[1:])
 
 
@@ -305,18 +304,13 @@ async def test_a_wait_that_knows_its_result_and_has_lost_only_its_closing_is_clo
     spoil(rig, "waits", cut_at('"closed"'))
     await rig.up()
     assert report.unread(rig.files).touches("waits")
-    assert [wait.task_id for wait in await alita.session.host.waits.all_open()] == [unread.task_id]
+    assert [wait.task_id for wait in await alita.session.host.tasks.unfinished()] == [unread.task_id]
 
 
-@pytest.mark.parametrize("noted", [False, True])
-async def test_a_delegator_is_woken_for_a_lost_result_even_if_its_wait_had_noted_it(rig, alita, kai, noted):
+async def test_a_delegator_is_woken_for_a_lost_result_even_if_its_wait_had_noted_it(rig, alita, kai):
     host = alita.session.host
     task = await alita.send(kai.address, "task", type="request")
-    await kill(rig.files.node)  # Its overseer would note the result.
     await kai.reply(task.id, "the result")
-    if noted:
-        (wait,) = await host.waits.all_open()
-        assert (await ledger.change(host, wait, host.inboxes.entries)).ending == "done"
     await crash(rig)
     spoil(rig, "mail", cut_at("the result"))
     await rig.up()
@@ -324,7 +318,7 @@ async def test_a_delegator_is_woken_for_a_lost_result_even_if_its_wait_had_noted
     (told,) = await alita.watch(0)
     assert (told.task_id, told.status) == (task.task_id, "cancelled")
     assert "the result was lost" in (await alita.read(told.id)).summary
-    assert await host.waits.all_open() == []
+    assert await host.tasks.unfinished() == []
     assert await texts(kai) == []
 
 

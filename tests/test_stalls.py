@@ -9,17 +9,16 @@ from datetime import datetime
 import pytest
 
 from natsbus import Unreachable
+from natsbus.bus.monitor.monitor import Monitor
 from natsbus.bus.outages import persist
-from natsbus.bus.oversight.board import Board
-from natsbus.bus.oversight.overseer import Overseer
-from natsbus.bus.tasks import ledger
 from natsbus.store.stream import Stream
 from tests.rig import PATIENCE, freeze, frozen, session_of, texts, until, woken
 from tests.tasks import (
     Client,
     arrived,
     delegate,
-    overseer_has_looked,
+    emptied,
+    monitor_has_looked,
     reaches,
     rows,
     status_of,
@@ -56,7 +55,7 @@ async def test_a_dead_executor_wakes_the_delegator_once_and_a_late_result_still_
     await until(lambda: not rig.files.node.held())
     assert "node is not running" in (await alita.waits()).warnings[0]
     await rig.up()
-    await overseer_has_looked(rig, GRACE_SEC)
+    await monitor_has_looked(rig, GRACE_SEC)
     assert (len(await rows(alita)), await status_of(alita, tasks[0])) == (2, "stalled: gone")
 
     back = await rig.bus("kai/one")
@@ -65,7 +64,7 @@ async def test_a_dead_executor_wakes_the_delegator_once_and_a_late_result_still_
     result = await wake(alita)
     assert [row.id for row in (await alita.wait([tasks[0].task_id])).messages] == [result.id]
     await alita.close(result.id)
-    assert [row.task_id for row in await rows(alita)] == [tasks[1].task_id]
+    await emptied(alita)  # The other task's executor is back too.
 
 
 @pytest.mark.settings(gone_grace_sec=4)
@@ -74,9 +73,9 @@ async def test_an_executor_that_is_back_within_the_grace_time_is_no_stall(rig, a
     task = await delegate(alita, worker)
     await worker.bus.read(task.id)
     await worker.kill()
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     await rig.bus("kai/one")
-    await overseer_has_looked(rig, 3.5)
+    await monitor_has_looked(rig, 3.5)
     assert (await texts(alita), await status_of(alita, task)) == ([], "in_progress")
 
 
@@ -85,7 +84,7 @@ async def test_a_shared_task_goes_back_to_the_box_and_stalls_only_with_nobody_le
     task = await delegate(alita, "kai")
     await first.bus.read(task.id)
     await first.kill()
-    await overseer_has_looked(rig, GRACE_SEC)
+    await monitor_has_looked(rig, GRACE_SEC)
     assert (await texts(alita), await status_of(alita, task)) == ([], "sent")
     assert (await second.bus.read(task.id)).claimed_by == second.address
     await second.kill()
@@ -153,7 +152,7 @@ async def test_a_cancellation_that_races_a_deadline_leaves_no_stall_behind(rig, 
     deadline = time.time() + 2.5
     tasks = [await delegate(alita, kai, response_by=datetime.fromtimestamp(deadline)) for _ in range(12)]
     await asyncio.gather(*(cancel_at(task, deadline + place * 0.03) for place, task in enumerate(tasks)))
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     waits = (await alita.waits(include_closed=True)).waits
     assert [(wait.state, wait.status) for wait in waits] == [("closed", "cancelled")] * 12
     assert await texts(alita) == await texts(kai) == []
@@ -164,35 +163,12 @@ async def test_time_in_which_the_host_slept_does_not_count(rig, alita):
     worker = await Client.start(rig, "kai/one")
     task = await delegate(alita, worker)
     await worker.kill()
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     with frozen(rig.files.node.pid()):
         await asyncio.sleep(3)  # The sleep itself is what is tested.
     woke = time.monotonic()
     assert (await wake(alita)).task_id == task.task_id
     assert time.monotonic() - woke > 1
-
-
-@pytest.mark.settings(stall_min=1.5 / 60)
-async def test_time_in_which_the_node_is_busy_counts(rig, alita, kai, monkeypatch):
-    refresh = Board.refresh
-    looks = []
-
-    async def slow_refresh(board):
-        looks.append(await alita.send(kai.address, "traffic, which calls for the next look"))
-        await asyncio.sleep(1.6)  # A gap this long between two readings of the clock passes for a sleep.
-        await refresh(board)
-
-    monkeypatch.setattr(Board, "refresh", slow_refresh)
-    node = rig.files.node.pid()
-    freeze(node)
-    rig.stack.callback(os.kill, node, signal.SIGCONT)
-    await delegate(alita, kai)
-    overseeing = asyncio.create_task(Overseer(alita.session.host).run())
-    try:
-        assert (await wake(alita)).reason == "unread"
-    finally:
-        overseeing.cancel()
-    assert len(looks) <= 4
 
 
 @pytest.mark.settings(stall_min=0.3 / 60)
@@ -201,29 +177,23 @@ async def test_tasks_are_tended_together_and_an_outage_resets_no_timer(rig, alit
     node = rig.files.node.pid()
     freeze(node)
     rig.stack.callback(os.kill, node, signal.SIGCONT)
-    *tasks, unlucky = [await delegate(alita, kai) for _ in range(4)]
-    find = host.mail.find
-    change = ledger.change
+    *tasks, unlucky = [await delegate(alita, kai, task_id=name) for name in "abcd"]
+    apply = host.judge.apply_as_seen
     together = asyncio.Barrier(len(tasks))
 
-    async def fail_in_each_look(message_id):
-        if message_id == unlucky.id:
+    async def apply_together_or_fail(seen, event):
+        if seen.value.task_id == unlucky.task_id:
             raise Unreachable("The bus stopped answering.")
-        return await find(message_id)
-
-    async def change_together(*args):
         await together.wait()
-        return await change(*args)
+        await apply(seen, event)
 
-    monkeypatch.setattr(host.mail, "find", fail_in_each_look)
-    monkeypatch.setattr(ledger, "change", change_together)
-    overseer = Overseer(host)
-    overseeing = asyncio.create_task(persist(overseer.run))
+    monkeypatch.setattr(host.judge, "apply_as_seen", apply_together_or_fail)
+    monitoring = asyncio.create_task(persist(Monitor(host).run))
     try:
         for task in tasks:
             assert (await arrived(alita, task)).reason == "unread"
     finally:
-        overseeing.cancel()
+        monitoring.cancel()
 
 
 class Crash(BaseException):
@@ -265,7 +235,7 @@ async def test_a_cancellation_is_whole_after_a_crash_between_any_two_writes(rig,
         await kai.read(tasks[-1].id)
         if not await crash_after(len(tasks), lambda: sibling.cancel(tasks[-1].task_id)):
             break
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     assert len(tasks) > 4
     for task in tasks:  # The node has finished what was decided, and a repeat finishes the rest.
         decided = await status_of(alita, task) == "cancelled"
@@ -286,8 +256,8 @@ async def test_a_hand_over_leaves_one_executor_after_a_crash_between_any_two_wri
         tasks.append(await delegate(alita, kai))
         if not await crash_after(len(tasks), lambda: bus.reply(tasks[-1].id, "yours", hand_to=kai2.address)):
             break
-    await overseer_has_looked(rig)
-    assert len(tasks) > 3
+    await monitor_has_looked(rig)
+    assert len(tasks) > 2
     for task in tasks:
         holders = [one.address for one in (kai, kai2) for row in await rows(one) if row.task_id == task.task_id]
         assert holders == [(await wait_of(alita, task)).delegated_to]

@@ -9,7 +9,18 @@ from natsbus.bus.session import Session
 from natsbus.bus.waking.turns import Turns
 from natsbus.model.address import Address
 from tests.rig import PATIENCE, texts, woken
-from tests.tasks import arrived, delegate, overseer_has_looked, reaches, rows, status_of, stop_hook, wait_of, wake
+from tests.tasks import (
+    arrived,
+    delegate,
+    emptied,
+    monitor_has_looked,
+    reaches,
+    rows,
+    status_of,
+    stop_hook,
+    wait_of,
+    wake,
+)
 
 pytestmark = pytest.mark.any_server
 
@@ -78,7 +89,7 @@ async def test_an_executor_is_told_when_somebody_else_finishes_its_task(rig, ali
         await kai.read(task.id)
     await vera.reply(by_reply.id, "I did it")
     await vera.send(alita.address, "and that", type="response", task_id=by_task_id.task_id)
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     assert [(row.summary, row.priority) for row in await rows(kai)] == [
         (f"Stop work on {task.id}: vera/x has ended it as done.", "urgent") for task in (by_reply, by_task_id)
     ]
@@ -236,7 +247,7 @@ async def test_a_task_is_held_until_earlier_ones_are_done_and_gets_their_results
     await alita.close((await kai.reply(schema.id, "two tables")).id)
     await rig.down()
     await rig.up()
-    await overseer_has_looked(rig)
+    await monitor_has_looked(rig)
     assert (await status_of(alita, tests), await texts(kai2)) == ("held", [])
 
     await kai.reply(api.id, "three routes")
@@ -346,4 +357,4 @@ async def test_a_prompt_ends_the_idleness_of_a_task(rig, alita, kai):
     assert await stop_hook(kai) == []
     await Turns(Session(kai.session.host, Address.parse(kai.address))).prompt()
     await reaches(alita, task, "in_progress")
-    assert await texts(alita) == [stall.summary]
+    await emptied(alita)

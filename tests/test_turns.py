@@ -195,7 +195,7 @@ async def test_each_clients_real_edit_of_a_reserved_file_is_pointed_out(rig, ali
 
 def test_every_tool_says_what_it_does_to_the_bus():
     modules = (bus_tools, channel_tools, chat_tools, legacy_tools)
-    hints = {tool.name: tool.annotations for module in modules for tool in module.tools(None)}
+    hints = {tool.name: tool.annotations for module in modules for tool in module.tools(SimpleNamespace(attempt=None))}
     read_only = {name for name, hint in hints.items() if hint.read_only_hint}
     destructive = {name for name, hint in hints.items() if hint.destructive_hint}
     assert read_only == {"bus_inbox", "bus_status", "bus_waits", "bus_thread"}

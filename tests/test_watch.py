@@ -108,7 +108,7 @@ async def test_the_cap_postpones_all_but_a_first_result(cold):
 
     almost_an_hour_ago = time.time() - 3599
     await alita.session.host.store.wakes.put("alita.x", Wakes((Woke(kai.address, almost_an_hour_ago),) * 2))
-    assert [row.id for row in await asyncio.wait_for(alita.watch(), PATIENCE / 2)] == [question.id, second.id]
+    assert [row.id for row in await asyncio.wait_for(alita.watch(), PATIENCE / 2)] == [second.id]
 
 
 async def test_exec_gets_the_wake_as_json_and_a_failure_keeps_it(rig, alita, kai):
@@ -158,10 +158,10 @@ async def test_a_listener_that_is_replaced_in_the_middle_of_a_look_leaves_the_wa
     looking, replaced = asyncio.Event(), asyncio.Event()
     told = []
 
-    async def slow_glance(**options):
+    async def slow_glance(*arguments, **options):
         looking.set()
         await replaced.wait()
-        return await glance(**options)
+        return await glance(*arguments, **options)
 
     async def hand_over(rows):
         told.extend(rows)

@@ -167,7 +167,7 @@ async def test_cancelling_ends_the_wait_and_tells_both_sides_once(api, alita, ka
         for which in ({"id": task.id, "note": "no need"}, {"waiter": alita.address, "task_id": outside.task_id}):
             (await api.post("cancel", json=which)).raise_for_status()
     assert await edges(api) == {} and (await alita.waits()).count == 0
-    assert (await texts(alita))[1:] == ["failed: cancelled by the owner: no need", "failed: cancelled by the owner"]
+    assert await texts(alita) == ["cancelled by the owner: no need", "cancelled by the owner"]
     assert await texts(kai) == [f"Stop work on {task.id}: cancelled by the owner: no need"]
 
 
@@ -187,7 +187,7 @@ async def test_a_circle_across_hosts_shows_and_either_side_can_be_cancelled(rig,
     assert await edges(api) == {}
 
     async def told():
-        expected = [f"Stop work on {out.id}: cancelled by the owner", "failed: cancelled by the owner"]
+        expected = [f"Stop work on {out.id}: cancelled by the owner", "cancelled by the owner"]
         return sorted(await texts(kai)) == expected
 
     await until(told)

@@ -69,9 +69,10 @@ async def test_events_are_signed_retried_and_in_order_beside_a_webhook_that_hang
     await until(lambda: len(flaky.calls) == 8 and len(picky.calls) == 2)
     assert flaky.events == [
         *[("message_sent", "work")] * 2,
-        *(("status_changed", status) for status in ("in_progress", "needs_verification", "failed")),
-        ("job_failed", "failed"),
+        *(("status_changed", status) for status in ("in_progress", "needs_verification")),
         ("message_sent", "failed: no time"),
+        ("status_changed", "failed"),
+        ("job_failed", "failed"),
         ("message_acked", "work"),
     ]
     assert picky.events == [("job_failed", "failed"), ("message_acked", "work")]

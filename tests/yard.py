@@ -83,14 +83,14 @@ class Yard:
         return await self.answers(job, "response")
 
     async def tally(self, job):
-        """Wait for the job's record to end, which it does last. Gives its status, its runs and its results."""
+        """Wait for the job's record to end, which it does last. Gives its last step, its runs and its results."""
 
         async def ended():
-            records = [document.value for document in await jobs.of_this_host(self.host)]
+            records = [record for record, _ in await jobs.stored(self.host, self.host.site.host)]
             return next((record for record in records if record.id == job and record.ended), None)
 
         record = await until(ended)
-        return record.status, self.started().count(job), len(await self.results(job))
+        return record.step, self.started().count(job), len(await self.results(job))
 
     def alive(self, job):
         return PidFile(self.rig.cwd / "scillm" / f"{job}.lock").held()
@@ -98,9 +98,9 @@ class Yard:
     def release(self, job, project="scillm"):
         (self.rig.cwd / project / f"{job}.go").touch()
 
-    async def until(self, job, status):
+    async def until(self, job, step):
         async def reached():
-            return any(one.id == job and one.status == status for one in await overview.every_job(self.host))
+            return any(one.id == job and one.step == step for one in await overview.every_task(self.host))
 
         await until(reached)
 

@@ -148,7 +148,7 @@ def main():
         laptop.wake()
 
         print("\n# Seen from the laptop")
-        print("  tasks:", *(task["status"] for task in laptop("tasks")["tasks"]))
+        print("  tasks:", *(job["step"] for job in laptop("tasks", "--jobs")["tasks"]))
 
 
 main()

@@ -161,7 +161,7 @@ class Sending(Part):
 
         async def reply(session: Session) -> Sent:
             if hand_to:
-                return await handover.hand_over(session, message_id, hand_to, summary, key)
+                return await handover.hand_over(session, message_id, hand_to, summary)
             return await answering.reply(session, message_id, draft, choose_type=not type)
 
         return await self._send(reply, key, wait_sec)

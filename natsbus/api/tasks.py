@@ -6,7 +6,8 @@ from datetime import datetime
 from natsbus.api.part import Part, several
 from natsbus.bus.mail import answering, awaiting, closing
 from natsbus.bus.tasks import delegating, lookup, views
-from natsbus.model.views import Closed, Expected, Updated, Waited, Waits
+from natsbus.model.address import name
+from natsbus.model.views import Closed, Expected, TaskList, Updated, Waited, Waits
 
 
 class Tasks(Part):
@@ -79,6 +80,23 @@ class Tasks(Part):
         """
         session = await self._ready()
         return await views.list_waits(session, all_sessions=all_sessions, ended=include_closed, limit=limit)
+
+    async def tasks(self, *, jobs: bool = False, project: str | None = None, limit: int = 10) -> TaskList:
+        """List the tasks of all sessions on all hosts.
+
+        Args:
+            jobs: List only jobs.
+            project: List only what was sent to this project or agent.
+            limit: How many of those that have ended to give, the latest first.
+
+        Returns:
+            The tasks, oldest first, and how many are left out.
+        """
+        from natsbus.jobs import overview  # Only now, since a send must start fast.
+
+        session = await self._ready()
+        rows = await overview.every_task(session.host, only_jobs=jobs, project=project and name(project, "project"))
+        return overview.recent(rows, limit)
 
     async def expect(
         self,

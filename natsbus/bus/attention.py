@@ -1,10 +1,8 @@
 """What needs the owner. `status`, the page and the notifications all come from this one list.
 
-Mail and presences are copied to every host. Waits and stores are private, so each host posts a bulletin with what
-it alone can know.
+Mail and presences are copied to every host. Each host judges its own tasks and its own store, and posts what it finds.
 """
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,17 +12,16 @@ from pydantic import ValidationError
 from natsbus.bus import leases
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.bus.tasks import graph, ledger, notices, views
+from natsbus.bus.tasks import graph
 from natsbus.home import workers
-from natsbus.model import ids, times
+from natsbus.model import ids, notices, times
 from natsbus.model.address import EXTERNAL, OWNER, SYSTEM, Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
 from natsbus.model.presence import BLOCKED, WORKING, Presence
-from natsbus.model.task import Status
+from natsbus.model.task import Reason, Status, Task
 from natsbus.model.text import cut, listed
 from natsbus.model.views import Need
-from natsbus.model.wait import Wait
 
 TEXT = 400
 """How many characters of a text an item has."""
@@ -54,9 +51,9 @@ async def everything(host: Host, of_store: Sequence[Need] = ()) -> list[Need]:
 async def _of_tasks(host: Host) -> list[Need]:
     """The stalls, failures and circles among this host's waits."""
     # The waits come first. Otherwise a notice that is sent between the two readings would look as if it were closed.
-    open_waits = await host.waits.all_open()
+    tasks = await host.tasks.unfinished()
     entries = await host.inboxes.entries()
-    return [*await _stalls(host, open_waits, entries), *await _failures(host, entries), *await _circles(host)]
+    return [*await _stalls(host, tasks, entries), *await _failures(host, entries), *await _circles(host)]
 
 
 def _bulletin_key(host_name: str) -> str:
@@ -143,49 +140,36 @@ async def _blocked(host: Host) -> list[Need]:
     return needs
 
 
-async def _stalls(host: Host, open_waits: list[Wait], entries: list[Entry]) -> list[Need]:
+async def _stalls(host: Host, tasks: list[Task], entries: list[Entry]) -> list[Need]:
     """An expired wait counts for as long as the notice of its expiry is open."""
-    waits = [wait for wait in open_waits if wait.reason]
-    stalled = {wait.task_id for wait in waits}
-    alerts = {entry.task_id: entry for entry in entries if entry.alert and entry.status == Status.STALLED}
-    others = [alert for task_id, alert in alerts.items() if task_id not in stalled]
-    found = await each(lambda alert: host.waits.find(alert.box, str(alert.task_id), ended=True), others[-MOST:])
-    waits += [wait for wait in found if wait and wait.state == "expired"]
-    mail = views.by_task(entries)
-    needs = await each(lambda wait: _of_stall(host, wait, mail[wait.task_id]), waits[-MOST:])
-    return [need for need in needs if need]
+    alerts = {entry.id: entry for entry in entries if entry.alert}
+    stalled = [task for task in tasks if task.status is Status.STALLED]
+    pressing = [task for task in stalled if task.state == "open" or task.alert in alerts]
+    return await each(lambda task: _of_stall(host, task, alerts.get(task.alert)), pressing[-MOST:])
 
 
-async def _of_stall(host: Host, wait: Wait, entries: list[Entry]) -> Need | None:
-    task = await ledger.observe(host, wait, entries)
-    if task.reason is None:
-        return None
-    delegator = wait.owner(host.site)
-    alerts = [entry for entry in ledger.about(wait, delegator, entries) if entry.alert]
-    presence = await host.presences.get(delegator)
+async def _of_stall(host: Host, task: Task, alert: Entry | None) -> Need:
+    presence = await host.presences.get(task.owner)
     # A delegator that has closed the notice has chosen to wait on.
-    knows = _has_heard(alerts[-1]) if alerts else not wait.owed
+    knows = _has_heard(alert) if alert else not task.owed
     attended = host.presences.live(presence) and (knows or _will_hear(host, presence))
-    executor = wait.delegated_to
-    if task.mark.claimed_by and not task.lapsed:
-        executor += f"/{task.mark.claimed_by}"
-    at_start = not task.begun and any(worker.task_id == wait.task_id for worker in workers.recorded(host.home))
-    cause = notices.cause(task.reason, executor if wait.message_id else "its executor", at_start=at_start)
+    at_start = not task.begun and any(worker.task_id == task.task_id for worker in workers.recorded(host.home))
+    cause = notices.cause(Reason(task.reason), task.executor if task.rounds else "its executor", at_start=at_start)
     return Need(
-        id=_id("stall", delegator, wait.task_id, wait.created, wait.notices),
+        id=_id("stall", task.delegator, task.task_id, task.created, task.notices),
         kind="stall",
         host=host.site.host,
-        since=times.stamp(wait.created),
-        title=f"A task of {delegator} has stalled: {cause}",
-        text=wait.description,
-        session=executor if wait.message_id else None,
-        delegator=str(delegator),
-        message_id=wait.message_id or None,
-        task_id=wait.task_id,
+        since=times.stamp(task.created),
+        title=f"A task of {task.delegator} has stalled: {cause}",
+        text=task.description,
+        session=task.executor if task.rounds else None,
+        delegator=task.delegator,
+        message_id=task.message_id or None,
+        task_id=task.task_id,
         reason=task.reason,
         attended=attended,
         notifies=not attended,
-        actions=["hand_over", "cancel", "finish"] if wait.message_id else ["cancel", "finish"],
+        actions=["hand_over", "cancel", "finish"] if task.rounds else ["cancel", "finish"],
     )
 
 
@@ -227,7 +211,7 @@ def _will_hear(host: Host, presence: Presence | None) -> bool:
     """Whether something wakes the session, or its stop hook will tell it."""
     if presence is None or not host.presences.live(presence):
         return False
-    return presence.activity == WORKING or presence.listening(time.time())
+    return presence.activity == WORKING or presence.listening(host.clock.now())
 
 
 async def _circles(host: Host) -> list[Need]:

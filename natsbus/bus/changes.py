@@ -9,7 +9,7 @@ from natsbus.store.doorbell import Doorbell
 async def version(host: Host) -> str:
     """A token that changes with each message, and with each write of the state that a view can show."""
     store = host.store
-    streams = [store.mail, store.state.stream, store.waits.stream]
+    streams = [store.mail, store.state.stream]
     streams += [bucket.stream for bucket in store.shared]
     last_seqs = await asyncio.gather(*(stream.last_seq() for stream in streams))
     return ".".join(map(str, last_seqs))

@@ -1,11 +1,11 @@
 """Where a typed address leads, and what its sender should know about who is there."""
 
-import time
 from typing import NamedTuple
 
 from natsbus.bus.presence import Presences
 from natsbus.bus.records.peers import Peers
 from natsbus.errors import NotFound, Refused
+from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.model.address import EXTERNAL, OWNER, OWNER_ALIASES, Address
 from natsbus.model.channel import parse_channel
@@ -35,7 +35,8 @@ class Urgency(NamedTuple):
 
 
 class Directory:
-    def __init__(self, store: Store, home: Home, presences: Presences, peers: Peers) -> None:
+    def __init__(self, store: Store, home: Home, clock: Clock, presences: Presences, peers: Peers) -> None:
+        self._clock = clock
         self._peers = peers
         self._store = store
         self._home = home
@@ -156,7 +157,7 @@ class Directory:
         live = [presence for presence in behind.values() if self._presences.live(presence)]
         if not live:
             return Outlook(warnings=(await self._absence(sender, to, has_run=bool(behind)),))
-        return _attention(to, live, urgency)
+        return _attention(to, live, urgency, self._clock.now())
 
     async def _absence(self, sender: Address, to: Address, has_run: bool) -> str:
         siblings = await self._presences.behind(to.shared_box)
@@ -181,9 +182,8 @@ class Directory:
         return Outlook(bool(warnings), tuple(warnings))
 
 
-def _attention(to: Address, live: list[Presence], urgency: Urgency) -> Outlook:
+def _attention(to: Address, live: list[Presence], urgency: Urgency, now: float) -> Outlook:
     """When the live sessions behind a box will see a message."""
-    now = time.time()
     free = [presence for presence in live if presence.activity not in (WORKING, BLOCKED)]
     in_a_read = any(presence.woken_by(now) == "read" for presence in live)
     # The message is stored by now, so it may have woken a listener that has left already.

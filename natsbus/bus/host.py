@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from natsbus.bus.directory import Directory
+from natsbus.bus.judge import Judge
 from natsbus.bus.presence import Presences
 from natsbus.bus.records.inboxes import InboxReader
 from natsbus.bus.records.mailboxes import Mailboxes
@@ -13,8 +14,9 @@ from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.owner_mail import OwnerMail
 from natsbus.bus.records.peers import Peers
 from natsbus.bus.records.questions import Questions
-from natsbus.bus.records.waits import Waits
+from natsbus.bus.records.tasks import Tasks
 from natsbus.bus.records.wakes import WakeCounts
+from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.home.room import require_any_room
 from natsbus.model.address import Site
@@ -22,20 +24,24 @@ from natsbus.store.store import Store
 
 
 class Host:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, store: Store | None = None, clock: Clock | None = None) -> None:
+        """A simulation brings its own `store` and `clock`."""
+        retention_sec = home.settings.retention_sec
         self.home = home
-        self.store = Store(home.url, home.path / "store")
+        self.clock = clock or Clock(home)
+        self.store = store or Store(home.url, home.path / "store")
         self.store.connection.before_write = partial(require_any_room, home)
-        self.mail = Mail(self.store)
-        self.waits = Waits(self.store)
-        self.wakes = WakeCounts(self.store, home.settings.wake_cap)
+        self.mail = Mail(self.store, self.clock)
+        self.tasks = Tasks(self.store)
+        self.judge = Judge(self.store, self.mail, self.tasks, self.clock, retention_sec)
+        self.wakes = WakeCounts(self.store, self.clock, home.settings.wake_cap)
         self.questions = Questions(self.store)
         self.peers = Peers(self.store, self.mail, home)
-        self.presences = Presences(self.store, home, self.peers)
-        self.directory = Directory(self.store, home, self.presences, self.peers)
-        self.mailboxes = Mailboxes(self.store, self.mail, home.settings.retention_sec)
+        self.presences = Presences(self.store, home, self.clock, self.peers)
+        self.directory = Directory(self.store, home, self.clock, self.presences, self.peers)
+        self.mailboxes = Mailboxes(self.store, self.mail, self.judge.admit, retention_sec)
         self.owner_mail = OwnerMail(self.store, self.mail, self.mailboxes, self.peers)
-        self.inboxes = InboxReader(self.store, self.mail, home.settings.retention_sec)
+        self.inboxes = InboxReader(self.store, self.mail, self.judge.admit, retention_sec)
 
     @property
     def site(self) -> Site:

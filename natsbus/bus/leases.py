@@ -1,11 +1,9 @@
 """Which stored reservations are in force. A hook can afford this module, and not the rest of `reservations`."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from natsbus.bus.host import Host
-from natsbus.home import sleep
 from natsbus.home.repository import Repository
 from natsbus.model import globs, ids, records
 from natsbus.model.address import Address
@@ -26,15 +24,15 @@ def load(host: Host, document: dict[str, Any] | None) -> list[Reservation]:
     if not document:
         return []
     stored = [records.load(Reservation, fields) for fields in document.get("held", ())]
-    sleeps = sleep.sleeps(host.home)
-    return [reservation.extended(sleeps, time.time()) for reservation in stored]
+    sleeps = host.clock.sleeps()
+    return [reservation.extended(sleeps, host.clock.now()) for reservation in stored]
 
 
 async def in_force(host: Host, held: list[Reservation]) -> list[Reservation]:
     """A reservation lapses when its time is up, and also when the run of the session that made it ends."""
     holders = {reservation.holder for reservation in held}
     presences = {holder: await host.presences.get(Address.exact(holder)) for holder in holders}
-    now = time.time()
+    now = host.clock.now()
     standing = []
     for reservation in held:
         presence = presences[reservation.holder]

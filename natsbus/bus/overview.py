@@ -1,6 +1,5 @@
 """The whole host at a glance, and mail by project. Looking marks nothing."""
 
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -16,7 +15,8 @@ from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.links import UNWATCHED, Box
 from natsbus.model.presence import Presence
-from natsbus.model.terms import STATUSES
+from natsbus.model.task import ENDED
+from natsbus.model.terms import LISTED
 from natsbus.model.text import printable
 from natsbus.model.views import HostView, Listing, SessionView, Status
 
@@ -35,14 +35,13 @@ def crowded(address: Address, presence: Presence) -> str | None:
 
 def boxes(entries: list[Entry]) -> list[Box]:
     """Counts that add up: a session's pending mail is its own box's count plus its shared box's."""
-    entries = [entry for entry in entries if not entry.order]
     pending = Counter(entry.to for entry in entries)
     pending.subtract(entry.sender for entry in entries if entry.sender.startswith(f"{entry.to}/"))
     asked = [entry for entry in entries if entry.mark.asked_by]
     asking = {str(entry.box._replace(slug=entry.mark.asked_by)): str(entry.answer_to) for entry in asked}
     found = {address: Box(address, pending[address], asking.get(address)) for address in {*pending, *asking}}
     begun = [entry for entry in entries if entry.delegation and entry.mark.read]
-    for entry in sorted(begun, key=lambda entry: entry.mark.last_sign):
+    for entry in sorted(begun, key=lambda entry: entry.mark.active_at):
         executor = entry.holder or entry.to
         claim_life = entry.mark.claim_life if entry.holder else None
         found[executor] = found.get(executor, Box(executor))._replace(task=entry.task_id, claim_life=claim_life)
@@ -51,7 +50,7 @@ def boxes(entries: list[Entry]) -> list[Box]:
 
 async def hosts(host: Host) -> list[HostView]:
     """This host, then the others."""
-    now = time.time()
+    now = host.clock.now()
     views = [HostView(name=host.site.host, reachable=True, last_seen=times.stamp(now), queued=0)]
     for contact in (await host.peers.contacts()).values():
         last_seen = contact.last_seen
@@ -70,7 +69,7 @@ async def hosts(host: Host) -> list[HostView]:
 
 async def status(host: Host, me: Address | None, agent: str | None = None) -> Status:
     site = host.site
-    now = time.time()
+    now = host.clock.now()
     if agent:
         agent = Address.parse(agent).agent
         await host.directory.require_agent(agent)
@@ -127,7 +126,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
 
 async def by_project(host: Host, project: str | None, state: str, viewer: Address | None, limit: int | None) -> Listing:
     """A project's messages in all of its boxes, or every project's. `pending` is all that is open."""
-    state = STATUSES.parse(state)
+    state = LISTED.parse(state)
     named = Address.parse("-".join(project.split())) if project else None
     if named and named.host not in ("", host.site.host):
         raise Refused(
@@ -136,11 +135,19 @@ async def by_project(host: Host, project: str | None, state: str, viewer: Addres
     agent = named.agent if named else None
     if agent and not (viewer and viewer.agent == agent):
         await host.directory.require_agent(agent)
-    if state in ("done", "failed"):
+    if state in ENDED:
         return await _closed(host, agent, state, viewer, limit)
     of_project = [entry for entry in await host.inboxes.entries() if agent in (None, entry.box.agent)]
-    entries = [entry for entry in of_project if state in ("pending", entry.mark.state) and not entry.order]
+    entries = [entry for entry in of_project if state == "pending" or state in await _states(host, entry)]
     return await listing(host, entries, viewer, limit, [])
+
+
+async def _states(host: Host, entry: Entry) -> list[str]:
+    """An open delegation is listed under its task's status, and under the progress that its executor has reported."""
+    delegation = await host.mail.at(entry.seq) if entry.delegation else None
+    if delegation is None:
+        return [entry.mark.state]
+    return [entry.mark.state, (await host.judge.task_of(delegation)).status]
 
 
 async def _closed(host: Host, agent: str | None, state: str, viewer: Address | None, limit: int | None) -> Listing:

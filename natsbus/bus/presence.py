@@ -1,11 +1,11 @@
 """Reading and writing heartbeats."""
 
-import time
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 from natsbus.bus.records.peers import Peers
-from natsbus.home import processes, sleep
+from natsbus.home import dispatching, processes
+from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.home.machine import Machine, this_machine
 from natsbus.model.address import Address
@@ -20,7 +20,8 @@ _CACHED_BOXES = 256
 
 
 class Presences:
-    def __init__(self, store: Store, home: Home, peers: Peers) -> None:
+    def __init__(self, store: Store, home: Home, clock: Clock, peers: Peers) -> None:
+        self._clock = clock
         self._peers = peers
         self._store = store
         self._home = home
@@ -32,7 +33,7 @@ class Presences:
         return this_machine(self._home)
 
     def state(self, presence: Presence | None) -> str:
-        return presence.state(time.time(), self._ttl_sec) if presence else "gone"
+        return presence.state(self._clock.now(), self._ttl_sec) if presence else "gone"
 
     def live(self, presence: Presence | None) -> bool:
         return self.state(presence) != "gone"
@@ -47,9 +48,9 @@ class Presences:
             if client.kind == "app":  # It sends no heartbeats.
                 return False
         patience_sec = max(self._ttl_sec, 3600)
-        if time.time() - client.seen <= patience_sec:  # This spares nearly every call a look at the sleeps.
+        if self._clock.now() - client.seen <= patience_sec:  # This spares nearly every call a look at the sleeps.
             return False
-        return sleep.awake_since(self._home, client.seen) > patience_sec
+        return self._clock.awake_since(client.seen) > patience_sec
 
     def address(self, document: Document[Presence]) -> Address:
         host, agent, slug = document.key.split(".")
@@ -59,13 +60,13 @@ class Presences:
         """Here, without dead clients. Elsewhere, on this host's clock and as of the last contact."""
         site = self._store.site
         contacts = {} if all(map(site.holds, found)) else await self._peers.contacts()
-        sleeps = sleep.sleeps(self._home)
+        sleeps = self._clock.sleeps()
         checked = {}
         for address, presence in found.items():
             if site.holds(address):
                 checked[address] = self._as_it_is(presence, sleeps)
             elif contact := contacts.get(site.host_of(address)):
-                checked[address] = presence.from_afar(contact, time.time())
+                checked[address] = presence.from_afar(contact, self._clock.now())
         return checked
 
     def _as_it_is(self, stored: Presence, sleeps: tuple[Sleep, ...]) -> Presence:
@@ -104,14 +105,14 @@ class Presences:
         """A session that comes back from gone begins a new life, unless it `stayed` and was merely frozen."""
 
         def apply(stored: Presence) -> Presence:
-            before = self._as_it_is(stored, sleep.sleeps(self._home))
+            before = self._as_it_is(stored, self._clock.sleeps())
             was_gone = not self.live(before)
             begins_anew = was_gone and not stayed
             after = change(before._replace(activity="") if begins_anew else before)
             if after.activity != BLOCKED:
                 after = after._replace(blocked_at=0)
             elif not after.blocked_at:
-                after = after._replace(blocked_at=time.time())
+                after = after._replace(blocked_at=self._clock.now())
             if was_gone and self.live(after):
                 has_lived = begins_anew and before.seen
                 after = after._replace(forgotten=False, life=after.life + 1 if has_lived else after.life)
@@ -123,9 +124,15 @@ class Presences:
         """Whether a claim still holds. One that has lapsed never comes back."""
         return holder is not None and self.live(holder) and holder.life == mark.claim_life
 
-    async def live_claims(self, entries: Iterable[Entry]) -> set[str]:
-        """The ids of the entries whose claims still hold."""
-        claimed = [entry for entry in entries if entry.holder]
+    async def live_claims(self, entries: Iterable[Entry], *, for_runner: bool = False) -> set[str]:
+        """The ids of the entries whose claims still hold. For a session, so does that of a runner that is up."""
+        shared = [entry for entry in entries if entry.claimable]
+        claimed = [entry for entry in shared if entry.holder]
         holders = {entry.holder for entry in claimed}
-        presences = {holder: await self.get(Address.exact(str(holder))) for holder in holders}
-        return {entry.id for entry in claimed if self.upholds(entry.mark, presences[entry.holder])}
+        presences = {holder: await self.get(Address.exact(str(holder))) for holder in sorted(map(str, holders))}
+        live = {entry.id for entry in claimed if self.upholds(entry.mark, presences[str(entry.holder)])}
+        jobs = [entry for entry in shared if entry.could_be_job and not (entry.mark.refused or entry.mark.outcome)]
+        if jobs and not for_runner:
+            takes_jobs_in = dispatching.projects(self._home)
+            live |= {entry.id for entry in jobs if self._store.site.holds(entry.box) and takes_jobs_in(entry.box.agent)}
+        return live

@@ -18,7 +18,7 @@ async def round_trip(host: Host) -> float:
     """Store a message, hear it on its public subject, and read it back. Gives the seconds that took."""
     store = host.store
     box = store.site.here(SYSTEM._replace(slug=PROBE_SLUG))
-    message = _probe(box)
+    message = _probe(box, host.clock.now())
     async with Doorbell(store.connection) as doorbell:
         await doorbell.arm([wire.public_subject(box)])
         began = time.monotonic()
@@ -36,14 +36,14 @@ async def round_trip(host: Host) -> float:
     return seconds
 
 
-def _probe(box: Address) -> Envelope:
+def _probe(box: Address, now: float) -> Envelope:
     message_id = new_id(SYSTEM, box, os.urandom(8).hex(), None)
     return Envelope(
         id=message_id,
         sender=SYSTEM,
         to=box,
         summary="A probe of `natsbus doctor`.",
-        ts=times.stamp(time.time()),
+        ts=times.stamp(now),
         thread_id=message_id,
     )
 

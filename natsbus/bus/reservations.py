@@ -3,7 +3,6 @@
 All those of one repository are one document, so a single compare-and-set grants the whole of a request or none of it.
 """
 
-import time
 from collections.abc import Callable, Sequence
 
 from natsbus.bus import leases
@@ -81,7 +80,7 @@ async def reserve(
     chosen = dict.fromkeys(repository.glob(glob) for glob in globs.expand(typed))
     presence = await session.beat()
     servers = tuple(client.id for client in presence.clients if client.kind == "mcp")
-    now = time.time()
+    now = session.host.clock.now()
     wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers, now) for glob in chosen]
     await _change(session.host, leases.key(repository), str(repository.name), lambda held: grant(held, wanted, now))
     warning = None

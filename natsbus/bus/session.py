@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import os
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -41,6 +40,9 @@ class _Heartbeat:
 
 
 class Session:
+    runner = ""
+    """The kind of runner that it acts for, which its claims name. An agent's session has none."""
+
     def __init__(
         self,
         host: Host,
@@ -88,13 +90,13 @@ class Session:
     @property
     def fresh(self) -> bool:
         """Whether the last heartbeat is too recent to need another."""
-        return time.time() - self._heartbeat.at < self._beat_sec / 3
+        return self.host.clock.now() - self._heartbeat.at < self._beat_sec / 3
 
     async def everything(self) -> list[Entry]:
         return await self._with_owners_mail(await self.mailbox.everything())
 
-    async def glance(self, *, just_asked: bool = False) -> list[Entry]:
-        return await self._with_owners_mail(await self.mailbox.glance(just_asked=just_asked))
+    async def glance(self, plain_after: float = 0, *, just_asked: bool = False) -> list[Entry]:
+        return await self._with_owners_mail(await self.mailbox.glance(plain_after, just_asked=just_asked))
 
     @property
     def _spans_hosts(self) -> bool:
@@ -137,7 +139,7 @@ class Session:
 
     async def beat(self, change: Callable[[Presence], Presence] = lambda presence: presence) -> Presence:
         await self.ready()
-        now = time.time()
+        now = self.host.clock.now()
 
         def refresh(presence: Presence) -> Presence:
             if presence.ended and not self.host.presences.live(presence) and self._only_looks:
@@ -209,7 +211,7 @@ class Session:
             self._heartbeat.task = None
 
         def goodbye(presence: Presence) -> Presence:
-            return presence.after_goodbye(client_id, time.time())
+            return presence.after_goodbye(client_id, self.host.clock.now())
 
         if self._heartbeat.at and self.host.store.connection.connected and not self.attempt.has_moved():
             with suppress(BusError):  # Without a goodbye, its dead pid or its silence says the same.
@@ -219,7 +221,7 @@ class Session:
         # Short ticks against the wall clock bring a heartbeat soon after a sleep.
         while True:
             await asyncio.sleep(min(_TICK_SEC, self._beat_sec / 2))
-            if time.time() - self._heartbeat.at >= self._beat_sec:
+            if self.host.clock.now() - self._heartbeat.at >= self._beat_sec:
                 with suppress(BusError):
                     await self.beat()
 

@@ -36,7 +36,7 @@ async def stranded(host: Host) -> list[Stranded]:
     if not gone:
         return []
     agents_with_folder = {workspace.address.agent for workspace in known if workspace not in gone}
-    open_in = Counter(entry.box for entry in await host.inboxes.entries() if not entry.order)
+    open_in = Counter(entry.box for entry in await host.inboxes.entries())
     found = []
     for workspace in gone:
         session = host.site.here(workspace.address)

@@ -107,7 +107,6 @@ def listing(result: Listing, as_json: bool, empty: str) -> None:
 def waits(views: list[WaitView], empty: str | None = None) -> None:
     def cells(wait: WaitView) -> tuple[str | None, ...]:
         deadline = f"{wait.deadline[:16]}Z" if wait.deadline else None
-        progress = (wait.progress or _trouble(wait)) if wait.state == "open" else wait.state
         description = cut(wait.description, _TEXT)
         return (
             wait.task_id,
@@ -115,22 +114,28 @@ def waits(views: list[WaitView], empty: str | None = None) -> None:
             wait.delegated_to,
             age(wait.age_sec),
             deadline,
-            progress,
+            wait.status,
             _next(wait),
             description,
+            _detail(wait),
         )
 
-    table(("task", "owner", "with", "age", "deadline", "progress", "next", "description"), map(cells, views), empty)
+    columns = ("task", "owner", "with", "age", "deadline", "status", "next", "description", "progress")
+    table(columns, map(cells, views), empty)
     for wait in views:
         if wait.postponed:
             remark(f"{wait.task_id} has a wake postponed: {wait.postponed}")
 
 
-def _trouble(wait: WaitView) -> str | None:
-    """The status, where the wait's progress does not tell it."""
-    if wait.status == "stalled":
-        return f"stalled: {wait.reason}"
-    return wait.status if wait.status in ("held", "declined", "cancelled") else None
+def _detail(wait: WaitView) -> str | None:
+    """What the status leaves out."""
+    if wait.state != "open":
+        return f"wait {wait.state}"
+    return wait.progress if wait.status in ("sent", "in_progress") and wait.progress != wait.status else None
+
+
+def _stall(wait: WaitView) -> str | None:
+    return f"stalled: {wait.reason}" if wait.status == "stalled" else None
 
 
 def _next(wait: WaitView) -> str | None:
@@ -140,14 +145,14 @@ def _next(wait: WaitView) -> str | None:
         return f"handle {', '.join(wait.unhandled_returns)}"
     if wait.after:
         return f"after {', '.join(wait.after)}"
-    return _trouble(wait)
+    return _stall(wait)
 
 
 async def waited(result: Waited, whole: Callable[[Row], Awaitable[Row]]) -> None:
     """The results, questions and stalls, each fetched `whole` in its turn. The rest goes out of a pipe's way."""
     for wait in result.waits:
         executor = f" ({wait.delegated_to})" if wait.delegated_to else ""
-        remark(one_line(f"{wait.task_id}{executor}: {_trouble(wait) or wait.status}"))
+        remark(one_line(f"{wait.task_id}{executor}: {_stall(wait) or wait.status}"))
         for row in result.messages:
             if row.task_id == wait.task_id:
                 say((await whole(row)).summary or "")

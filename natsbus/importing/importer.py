@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from natsbus.bus.host import Host
-from natsbus.bus.tasks import executing, ledger
+from natsbus.bus.tasks import executing
 from natsbus.errors import Refused
 from natsbus.home.folder import read_text
 from natsbus.importing.files import all_but, find, read_object
@@ -13,11 +13,11 @@ from natsbus.importing.old import Format, OldMessage
 from natsbus.importing.roster import merge_roster
 from natsbus.importing.source import format_of, read_contents, renumbered
 from natsbus.importing.waits import import_wait, open_afresh
-from natsbus.model import times
 from natsbus.model.address import Address, fold
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
 from natsbus.model.roster import Roster
+from natsbus.model.task import Task
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Importer:
         contents = read_contents(self._folder, self._format, report.skip)
         messages = renumbered(contents.messages, report.skip)
         recipients = {old.message.to.agent for _, old in messages if not old.in_transit}
-        self._add_unknown_agents(recipients | {wait.agent for wait in contents.waits})
+        self._add_unknown_agents(recipients | {wait.owner.agent for wait in contents.waits})
         # They are stored one at a time, because the order in the stream is the order of a thread.
         for done, (old_id, old) in enumerate(messages, 1):
             try:
@@ -185,5 +185,4 @@ class Importer:
         sender = message.sender
         if sender.shared or sender.host in self._other_hosts:
             return False
-        wait = ledger.wait_for(message)._replace(created=times.unstamp(message.ts))
-        return await open_afresh(self._host, wait)
+        return await open_afresh(self._host, Task.of(message))

@@ -9,7 +9,7 @@ from natsbus.importing.files import Fields, stamp
 from natsbus.model import times
 from natsbus.model.address import Address
 from natsbus.model.message import Envelope
-from natsbus.model.wait import Wait
+from natsbus.model.task import Task
 
 
 class OldMessage(NamedTuple):
@@ -24,7 +24,7 @@ class OldMessage(NamedTuple):
     """The older tool had yet to take it to its recipient's host."""
 
 
-Reader = Callable[[Path, tuple[str, ...], Fields], OldMessage | Wait]
+Reader = Callable[[Path, tuple[str, ...], Fields], OldMessage | Task]
 """Given a file, the folders between the home and it, and its fields."""
 
 

@@ -10,8 +10,8 @@ from natsbus.importing.files import Fields, Skip, find, read_object, walk
 from natsbus.importing.old import Format, OldMessage, Reader
 from natsbus.model import ids
 from natsbus.model.message import Envelope, label
+from natsbus.model.task import Task
 from natsbus.model.text import quoted
-from natsbus.model.wait import Wait
 
 
 def format_of(folder: Path) -> Format:
@@ -32,7 +32,7 @@ def format_of(folder: Path) -> Format:
 
 class Contents(NamedTuple):
     messages: list[OldMessage]
-    waits: list[Wait]
+    waits: list[Task]
     paths: set[Path]
     """The files that these were read from."""
 
@@ -53,14 +53,14 @@ def read_contents(folder: Path, known: Format, skip: Skip) -> Contents:
                 skip(path, str(error))
                 continue
             contents.paths.add(path)
-            if isinstance(found, Wait):
+            if isinstance(found, Task):
                 contents.waits.append(found)
             else:
                 contents.messages.append(found)
     return contents
 
 
-def _read_file(folder: Path, reader: Reader, path: Path) -> OldMessage | Wait:
+def _read_file(folder: Path, reader: Reader, path: Path) -> OldMessage | Task:
     if path.suffix.lower() != ".json":
         raise Refused("It is not a .json file.")
     folders_between = path.relative_to(folder).parts[:-1]

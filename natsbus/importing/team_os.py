@@ -15,10 +15,9 @@ from natsbus.model import times
 from natsbus.model.address import Address, fold, name
 from natsbus.model.message import Envelope, label
 from natsbus.model.records import compact_json
-from natsbus.model.task import Reason, Status
+from natsbus.model.task import DESCRIPTION, Ending, Reason, Status, Task
 from natsbus.model.terms import KINDS, PRIORITIES, TYPES, Terms
 from natsbus.model.text import cut
-from natsbus.model.wait import DESCRIPTION, Wait
 
 _FILED = {".read": "read", ".done": "done"}
 # Early versions ended a wait when its result came, and named the state after what had become of the wake.
@@ -44,7 +43,7 @@ def _read_in_transit(path: Path, folders: tuple[str, ...], fields: Fields) -> Ol
     return OldMessage(path, _message(path, box, fields), in_transit=True)
 
 
-def _read_wait(path: Path, folders: tuple[str, ...], fields: Fields) -> Wait:
+def _read_wait(path: Path, folders: tuple[str, ...], fields: Fields) -> Task:
     match folders:
         case [_, agent, session] if session.startswith("@"):
             owner = _session(agent, session)
@@ -53,12 +52,11 @@ def _read_wait(path: Path, folders: tuple[str, ...], fields: Fields) -> Wait:
     task_id = label(fields.word("task_id"), "task id") or label(path.stem, "task id")
     created = times.unstamp(sent_at(path, fields.word("created_at")))
     deadline = fields.word("deadline")
-    wait = Wait(
+    wait = Task(
         task_id=str(task_id),
-        agent=owner.agent,
-        slug=owner.slug,
+        delegator=str(owner),
         description=cut(fields.word("description"), DESCRIPTION),
-        delegated_to=label(fields.word("delegated_to"), "name for the executor") or "",
+        outsider=label(fields.word("delegated_to"), "name for the executor") or "",
         created=created,
         touched=created,
         deadline=times.unstamp(stamp(deadline)) if deadline else 0,
@@ -66,9 +64,9 @@ def _read_wait(path: Path, folders: tuple[str, ...], fields: Fields) -> Wait:
     )
     match _WAIT_STATES.parse(fields.word("state") or "expected"):
         case "closed":
-            return wait._replace(state="closed", verdict=Status.DONE)
+            return wait._replace(state="closed", ending=Ending(Status.DONE, str(owner)))
         case "cancelled":
-            return wait._replace(state="closed", verdict=Status.CANCELLED)
+            return wait._replace(state="closed", ending=Ending(Status.CANCELLED, str(owner), note="it is withdrawn."))
         case "expired":
             return wait._replace(state="expired", reason=Reason.OVERDUE if deadline else Reason.IDLE)
     return wait

@@ -1,4 +1,4 @@
-"""The jobs that wait to run. The queue can always be rebuilt from the open mail and the jobs' records."""
+"""The jobs that wait to run. The queue can always be rebuilt from the open mail and its marks."""
 
 import logging
 import time
@@ -6,16 +6,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from natsbus.bus.records.peers import CALM_SEC
-from natsbus.bus.tasks import executing
 from natsbus.jobs import intake
 from natsbus.jobs import job as jobs
 from natsbus.jobs.files import DispatchFiles
 from natsbus.jobs.job import Job
 from natsbus.jobs.running.run import Means
-from natsbus.model import ids
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
-from natsbus.model.task import Event
 from natsbus.model.terms import PRIORITIES
 
 log = logging.getLogger(__name__)
@@ -34,7 +31,7 @@ class Queued(NamedTuple):
 class Backlog:
     def __init__(self, means: Means) -> None:
         self._host = means.host
-        self._publish = means.publish
+        self._report = means.report
         self._branches = means.branches
         self._queue: dict[str, Queued] = {}
         self.seen: set[str] = set()
@@ -60,15 +57,14 @@ class Backlog:
 
     async def recover(self, going_on: Collection[str]) -> None:
         """Queue what the last dispatcher left unfinished. The jobs that are `going_on` were not interrupted."""
-        for document in await jobs.of_this_host(self._host):
-            job = document.value
+        for job, _ in await jobs.stored(self._host, self._host.site.host):
             self.seen.add(job.id)
             if job.ended:
                 continue
             message = await self._host.mail.find(job.id)
             if message is None:
                 continue
-            if job.status != "pending" and job.id not in going_on:
+            if job.step != "pending" and job.id not in going_on:
                 job = job.changed(interruptions=job.interruptions + 1)
             self.put(job, message)
 
@@ -91,16 +87,16 @@ class Backlog:
     async def refuse(self, job: Job, message: Envelope) -> None:
         log.info("job %s refused: %s", job.id, job.note)
         await intake.tell_refusal(self._host, job, message)
-        await self._retire(job)
+        await self._retire(job, message)
 
-    async def _retire(self, job: Job) -> None:
+    async def _retire(self, job: Job, message: Envelope) -> None:
         """Record the end of a job that sends no result. If it had begun in a worktree, its work is kept."""
         work = await self._branches.close(job)
         if work:
             job = job.changed(branch=work.branch)
             if work.described() not in job.note:
                 job = job.changed(note=f"{job.note.rstrip('.')}. {work.described()}")
-        await self._publish(job)
+        await self._publish(job, message)
         DispatchFiles(self._host.home).forget_run(job.id)
 
     async def review(self, entries: dict[str, Entry]) -> None:
@@ -111,12 +107,12 @@ class Backlog:
             entry = entries.get(job.id)
             if entry is None:
                 mark = await host.mail.peek_mark(job.box(host.site), job.id)
-                await self._retire(job.as_marked(mark))
+                await self._retire(job.closed(mark), message)
                 self.remove(job)
                 continue
             if (entry.seq, entry.box) != (message.seq, message.to):  # The host has joined a hub, or mended its store.
                 self.put(job, await host.mail.find(job.id) or message)
-            if entry.mark.claimed_by != ids.job_slug(job.id) and await host.presences.live_claims([entry]):
+            if not entry.mark.runner and await host.presences.live_claims([entry], for_runner=True):
                 claimed.add(job.id)
         self.claimed = claimed
         await self._review_late_jobs()
@@ -133,14 +129,16 @@ class Backlog:
                     del self.late[job_id]
 
     async def announce(self, *, held: bool) -> None:
-        """Give a status and a record to each job that has none yet, and say whether the settings hold it."""
+        """Show each new job as pending, and say whether the settings hold it."""
         held_note = intake.held_note(self._host)
         for job, message in list(self._queue.values()):
             shown_as_held = job.note == held_note
             if job.updated and shown_as_held == held:
                 continue
-            if not job.updated:
-                await executing.note(self._host, Entry.of(message), Event.QUEUED)
-            job = job.changed(note=held_note if held else "", updated=time.time())
-            await self._publish(job)
-            self.put(job, message)
+            self.put(await self._publish(job.changed(note=held_note if held else ""), message), message)
+
+    async def _publish(self, job: Job, message: Envelope) -> Job:
+        job = job.changed(updated=self._host.clock.now())
+        await jobs.save(self._host, job, message)
+        self._report(job)
+        return job

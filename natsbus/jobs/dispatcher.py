@@ -7,22 +7,18 @@ The queue in memory can always be rebuilt from the open mail, so a dispatcher th
 import asyncio
 import json
 import logging
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.records.peers import CALM_SEC
-from natsbus.bus.tasks import stopping
 from natsbus.errors import BusError, Refused, Unreadable
 from natsbus.jobs import intake
-from natsbus.jobs import job as jobs
 from natsbus.jobs.backlog import Backlog
 from natsbus.jobs.branches import Branches
 from natsbus.jobs.files import DispatchFiles
 from natsbus.jobs.hold import Hold
-from natsbus.jobs.job import Job
 from natsbus.jobs.running.agent import Lend
 from natsbus.jobs.running.monitor import Monitor
 from natsbus.jobs.running.program import Program, State, briefly, end_survivors
@@ -48,10 +44,10 @@ _SHUTDOWN_SEC = 6
 class Dispatcher:
     def __init__(self, host: Host, lend: Lend) -> None:
         self._host = host
-        self._means = Means(host, self._publish, Branches(host.home), lend)
-        self._backlog = Backlog(self._means)
         self._files = DispatchFiles(host.home)
         self._monitor = Monitor(self._files, host.home.caller)
+        self._means = Means(host, self._monitor.report, Branches(host.home), lend)
+        self._backlog = Backlog(self._means)
         self._doorbell = Doorbell(host.store.connection)
         self._consumer = Consumer(host.store, _CONSUMER, self._on_delivery)
         self._delivered: list[Stored] = []
@@ -149,7 +145,7 @@ class Dispatcher:
         await self._consumer.bind([wire.box_filter(_ANY_SHARED_BOX)])
 
         self._up_to_date = False
-        entries = {entry.id: entry for entry in await self._open_mail() if entry.could_be_job}
+        entries = {entry.id: entry for entry in await self._host.inboxes.entries() if entry.could_be_job}
         if not self._recovered:
             await self._backlog.recover(going_on=self._inherited)
             await self._go_on_with_inherited()
@@ -192,13 +188,6 @@ class Dispatcher:
         except Unreadable as error:
             unreadable = str(error)
         self._hold.note(unreadable)
-
-    async def _open_mail(self) -> list[Entry]:
-        """The node carries out cancellations too, but a job must not start while it has yet to."""
-        entries = await self._host.inboxes.entries()
-        if await stopping.obey_orders(self._host, entries):
-            return await self._host.inboxes.entries()
-        return entries
 
     def _watched_subjects(self) -> list[str]:
         """Any mark in a shared box may close or free a job. So may the end of a session that holds one."""
@@ -274,8 +263,7 @@ class Dispatcher:
         interruptions = run.job.interruptions
         try:
             await run.perform()
-            with suppress(BusError):
-                await self._prune()
+            self._forget_oldest_logs()
         except Exception:
             log.exception("job %s was interrupted", run.job.id)
             interruptions += 1
@@ -284,21 +272,11 @@ class Dispatcher:
             del self._running[run]
             if not run.concluded:
                 # It keeps its progress, which its record shows if it turns out to have been cancelled.
-                self._backlog.put(run.job.changed(status="pending", interruptions=interruptions), run.message)
+                self._backlog.put(run.job.changed(step="pending", interruptions=interruptions), run.message)
             self._doorbell.ring()
 
-    async def _publish(self, job: Job) -> None:
-        job = job.changed(host=self._host.site.host)  # Joining a hub may have renamed the host.
-        await jobs.save(self._host, job.changed(updated=time.time()))
-        self._monitor.report(job)
-
-    async def _prune(self) -> None:
-        """Forget the oldest jobs and their logs.
-
-        A refusal is kept while its message is open. Without it, the next dispatcher would consider the message again.
-        """
-        stored = await jobs.of_this_host(self._host)
-        finished = [record for record in stored if record.value.ended and record.value.id not in self._backlog.seen]
-        for record in finished[:-KEPT_JOBS]:
-            self._files.forget(record.value.id)
-            await self._host.store.jobs.stream.delete(record.revision)
+    def _forget_oldest_logs(self) -> None:
+        unfinished = self._backlog.seen
+        ended = [job_id for job_id in self._files.logged_jobs() if job_id not in unfinished]
+        for job_id in ended[:-KEPT_JOBS]:
+            self._files.forget(job_id)

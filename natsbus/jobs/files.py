@@ -1,5 +1,6 @@
 """What the dispatcher keeps in the home."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -61,6 +62,10 @@ class DispatchFiles:
         """The jobs that have files here."""
         stems = {path.name.partition(".")[0] for path in self.jobs.glob("*")}
         return set(filter(ids.is_id, stems))
+
+    def logged_jobs(self) -> list[str]:
+        """The jobs that have a log, with the one that wrote last at the end."""
+        return [path.stem for path in sorted(self.jobs.glob("*.log"), key=os.path.getmtime)]
 
     def forget(self, job_id: str) -> None:
         self.forget_run(job_id)

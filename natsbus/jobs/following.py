@@ -1,37 +1,28 @@
-"""Following the progress of jobs as it happens."""
+"""Following tasks as they change."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
-from natsbus.jobs import overview
-from natsbus.jobs.job import Job
+from natsbus.model.views import TaskRow
 from natsbus.store.doorbell import Doorbell
 
 _CLOCK_SEC = 5
 _SETTLE_SEC = 0.05
 
 
-async def changes(host: Host, pattern: str) -> AsyncIterator[list[Job]]:
-    """The jobs that match `host.project.id`: now, after each change, and every few seconds. It outlasts outages."""
+async def changes(host: Host, listing: Callable[[], Awaitable[list[TaskRow]]]) -> AsyncIterator[list[TaskRow]]:
+    """A listing of tasks: now, after each change, and every few seconds. It outlasts outages."""
     store = host.store
     async with Doorbell(store.connection) as doorbell:
 
-        async def look() -> list[Job]:
+        async def look() -> list[TaskRow]:
             await store.ready()
-            await doorbell.arm([store.jobs.changed(">"), store.marks.changed("*.*._all.*")])
-            return await overview.every_job(host, pattern)
+            await doorbell.arm([store.waits.changed(">"), store.marks.changed("*.*._all.*")])
+            return await listing()
 
         while True:
             yield await persist(look)
             await doorbell.wait(_CLOCK_SEC)
-            await asyncio.sleep(_SETTLE_SEC)  # one step of a job makes several changes
-
-
-def recent(jobs: list[Job], ended_limit: int) -> list[Job]:
-    """Every open job, and only the last few to have ended. The order is kept."""
-    ended = [job for job in jobs if job.ended]
-    ended.sort(key=lambda job: -job.updated)
-    hidden = {job.key for job in ended[ended_limit:]}
-    return [job for job in jobs if job.key not in hidden]
+            await asyncio.sleep(_SETTLE_SEC)  # One step of a task makes several changes.

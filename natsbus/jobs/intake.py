@@ -134,7 +134,7 @@ async def _tell(host: Host, message: Envelope, topic: str, text: str, priority: 
         sender=SYSTEM,
         to=message.answer_to,
         summary=text,
-        ts=times.stamp(time.time()),
+        ts=times.stamp(host.clock.now()),
         thread_id=message.thread_id,
         type="event",
         priority=priority,

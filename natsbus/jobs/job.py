@@ -1,21 +1,24 @@
-"""A job's record, which every linked host can read."""
+"""What the dispatcher knows of a job besides its task. It keeps that on the delegation's mark, which all hosts read."""
 
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import ValidationError
 
-from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.model import ids
 from natsbus.model.address import Address, Site
-from natsbus.model.inbox import Mark
+from natsbus.model.inbox import Entry, Mark
+from natsbus.model.message import Envelope
 from natsbus.model.views import View
-from natsbus.store.bucket import Document
 
+RUNNER = "job"
 ATTEMPTS = 3
 STEPS = {"pending": 0, "dispatched": 1, "in_progress": 2, "needs_verification": 3, "done": 4}
 LAST_STEP = STEPS["done"]
+
+
+def percent(step: str) -> int:
+    return 100 * STEPS[step] // LAST_STEP
 
 
 class Job(View):
@@ -25,10 +28,10 @@ class Job(View):
     project: str
     sender: str
     summary: str
-    status: str = "pending"
-    """One of `terms.STATUSES`, or `refused`."""
+    step: str = "pending"
+    """One of `STEPS` while the dispatcher has it. Afterwards it is `refused`, or how its round has ended."""
     progress: int = 0
-    """In percent. A job that fails keeps the last that it reached."""
+    """In percent. A job that is not done keeps the last that it reached."""
     note: str = ""
     priority: str = "normal"
     model: str = ""
@@ -40,15 +43,11 @@ class Job(View):
     interruptions: int = 0
     created: float = 0
     updated: float = 0
-    """When the record was last stored, or zero if it never was."""
-
-    @property
-    def key(self) -> str:
-        return f"{self.host}.{self.project}.{self.id}"
+    """When it was last stored, or zero if it never was."""
 
     @property
     def ended(self) -> bool:
-        return self.status in ("done", "failed", "refused")
+        return self.step == "done" or self.step not in STEPS
 
     def box(self, site: Site) -> Address:
         """Where its message lies, for the job's own host."""
@@ -57,86 +56,35 @@ class Job(View):
     def changed(self, **fields: object) -> "Job":
         return self.model_copy(update=fields)
 
-    def at(self, status: str, note: str) -> "Job":
-        """The same job at another status."""
-        progress = self.progress
-        if status in STEPS:
-            progress = 100 * STEPS[status] // LAST_STEP
-        return self.changed(status=status, note=note, progress=progress)
+    def at(self, step: str, note: str) -> "Job":
+        return self.changed(step=step, note=note, progress=percent(step) if step in STEPS else self.progress)
 
-    def stalled(self) -> "Job":
-        """The same job, with a note that no dispatcher is running to do it."""
-        return self.changed(note=f"waits for `natsbus dispatch start` on {self.host}")
+    def closed(self, mark: Mark) -> "Job":
+        """The job once its delegation is closed, whoever did that."""
+        return self.at(mark.state if mark.outcome else "cancelled", mark.note)
 
-    def as_marked(self, mark: Mark) -> "Job":
-        """The job as its message's mark has it. The mark is the truth, since a person or a session may move it."""
-        if mark.outcome == "cancelled" or mark.moved:
-            return self.at("failed", mark.note)
-        if mark.outcome and mark.status != mark.state:
-            return self.at(mark.state, "closed by a session, not by the dispatcher")
-        if mark.state == self.status == "pending":  # Only the record says why it waits.
-            return self.at("pending", self.note or mark.note)
-        if mark.status:
-            return self.at(mark.state, mark.note)
-        return self
+    def onto(self, mark: Mark) -> Mark:
+        """Its host, its project and its id are in the mark's key, which changes if the host takes a new name."""
+        facts = {key: value for key, value in self.compact().items() if key not in ("host", "project", "id")}
+        if self.step == "pending" and not (mark.status or mark.outcome):
+            mark = mark.with_status("pending", "", self.updated)
+        return mark._replace(run=facts, refused=self.step == "refused")
 
 
-async def save(host: Host, job: Job) -> None:
-    await host.store.jobs.put(job.key, job.compact())
+def _load(key: str, facts: Mapping[str, Any] | None) -> Job | None:
+    try:
+        host, project, _, job_id = key.split(".")
+        return Job.model_validate({**facts, "host": host, "project": project, "id": job_id}) if facts else None
+    except (ValidationError, TypeError):  # A linked host may have written anything.
+        return None
 
 
-async def stored(host: Host, pattern: str) -> list[Document[Job]]:
-    """The records as they were stored, oldest first. The pattern is over `host.project.id`."""
-    jobs = []
-    for document in await host.store.jobs.all(pattern):
-        with suppress(ValidationError):  # A linked host may have written anything.
-            # A host that takes a new name when it joins a hub changes only the keys of its records.
-            job = Job.model_validate(document.value).changed(host=document.key.partition(".")[0])
-            if job.key == document.key and ids.is_id(job.id):
-                jobs.append(Document(job.key, document.revision, job))
-    return sorted(jobs, key=lambda document: document.value.created)
+async def save(host: Host, job: Job, message: Envelope) -> None:
+    await host.mail.mark(Entry.of(message), job.onto)
 
 
-async def of_this_host(host: Host) -> list[Document[Job]]:
-    return await stored(host, f"{host.site.host}.*.*")
-
-
-class Count(NamedTuple):
-    running: int
-    queued: int
-
-
-async def count(host: Host) -> Count:
-    """The unfinished jobs of all hosts, as their records have them."""
-    unfinished = [document.value for document in await stored(host, "*.*.*") if not document.value.ended]
-    queued = sum(job.status == "pending" for job in unfinished)
-    return Count(len(unfinished) - queued, queued)
-
-
-async def current(host: Host, pattern: str = "*.*.*") -> list[Job]:
-    """The recorded jobs as they stand, on all hosts."""
-    jobs = [document.value for document in await stored(host, pattern)]
-    return await each(lambda job: _refreshed(host, job), jobs)
-
-
-async def _refreshed(host: Host, job: Job) -> Job:
-    """Bring a record up to date with its message's mark, and with whether its holder still lives."""
-    if job.ended:
-        return job
-    box = host.site.on(job.host, Address(job.project))
-    mark = await host.mail.peek_mark(box, job.id)
-    job = job.as_marked(mark)
-    if job.ended or not mark.claimed_by:
-        return job
-
-    holder = box._replace(slug=mark.claimed_by)
-    holder_lives = host.presences.live(await host.presences.get(holder))
-    held_by_dispatcher = mark.claimed_by == ids.job_slug(job.id)
-    if held_by_dispatcher and job.host == host.site.host:
-        # A killed dispatcher keeps its pid, and so its presence, until it is reaped. Its lock goes at once.
-        holder_lives = holder_lives and host.home.dispatcher.held()
-    if held_by_dispatcher and not holder_lives:
-        return job.stalled()
-    if holder_lives and not held_by_dispatcher:
-        return job.changed(note=f"{holder} has claimed it")
-    return job
+async def stored(host: Host, on_host: str = "*", job_id: str = "*") -> list[tuple[Job, Mark]]:
+    """The jobs that dispatchers have recorded, oldest first, each with its mark."""
+    marks = await host.store.marks.all(f"{on_host}.*._all.{job_id}")
+    jobs = [(job, one.value) for one in marks if (job := _load(one.key, one.value.run))]
+    return sorted(jobs, key=lambda pair: pair[0].created)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.home import sleep
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, closed_before_file, read_links, write_links
 from natsbus.links.copying import Copying
@@ -157,7 +156,7 @@ class LinkKeeper:
 
     def _pong_for(self, asker: str) -> bytes:
         pong = Pong(time=time.time(), start=f"{self._began} {self._serving}", stream=self._host.store.mail.name)
-        pong = pong._replace(sleeps=sleep.sleeps(self._host.home)[-_SLEEPS_TOLD:])
+        pong = pong._replace(sleeps=self._host.clock.sleeps()[-_SLEEPS_TOLD:])
         if not self._links.leaf:
             pong = pong._replace(contacts=tuple(self._contacts.values()))
         link = self._links.to(asker)

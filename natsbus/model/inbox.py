@@ -1,6 +1,7 @@
 """What is open: a fold over two logs, the mail and the marks that sessions leave on it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from natsbus.model import records
@@ -8,46 +9,55 @@ from natsbus.model.address import OWNER, Address
 from natsbus.model.message import Envelope
 from natsbus.model.terms import JOB_TYPES
 
+FILED = "filed"
+"""A mark's verdict when the executor has closed its delegation and sent no result."""
+
 
 class Mark(NamedTuple):
-    """What has happened to one message. Sessions are named by their slugs."""
+    """What has happened to one message on its recipient's host. Sessions are named by their slugs."""
 
     seq: int = 0
+    awaited: str = ""
+    """In place of `seq`, the id of a message that a wiped or damaged host is about to be given again."""
     woken: tuple[str, ...] = ()
     woken_at: float = 0
+    told: tuple[str, ...] = ()
+    """The sessions whose models have been shown its line. A wake that is only a fixed line shows nothing."""
     read: tuple[str, ...] = ()
     read_at: float = 0
-    claimed_by: str = ""
-    asked_by: str = ""
-    """The executor that waits for the answer to its question."""
-    status: str = ""
-    note: str = ""
-    steps: tuple[tuple[str, float], ...] = ()
-    """Each status with its time, for followers that are too slow to see every write."""
     closing: tuple[str, ...] = ()
     """A reply's id and an outcome: the message is closed as soon as that reply is stored."""
     outcome: str = ""
     closed_at: float = 0
-    awaited: str = ""
-    """In place of `seq`, the id of a message that a wiped or damaged host is about to be given again."""
-    claim_life: int = 0
-    """Which life of its session made the claim. A later life does not inherit it."""
-    active_at: float = 0
-    """When the executor last read the delegation, reported on it, asked, or read an answer."""
-    idle: bool = False
-    """The executor has used up its stop holds since then."""
-    verdict: str = ""
-    """How the task ended here, once there is an outcome: one of `task.ENDED`, `task.MOVED` or `task.FILED`."""
-    finisher: str = ""
-    """The address of the session that ended it."""
-    finishing_at: float = 0
-    """When that session wrote `closing`."""
-    reply_id: str = ""
-    """The result, or the delegation with which the task was handed over."""
     imported_closed: bool = False
     """The older tool had closed it, and an import only copied that."""
-    told: tuple[str, ...] = ()
-    """The sessions whose models have been shown its line. A wake that is only a fixed line shows nothing."""
+    overruled: str = ""
+    """For a result that came too late, what its reader is told of that."""
+
+    status: str = ""
+    note: str = ""
+    steps: tuple[tuple[str, float], ...] = ()
+    """Each status with its time, for followers that are too slow to see every write."""
+
+    # The rest is a delegation's: what its executor reports, and how its round has ended.
+    claimed_by: str = ""
+    claim_life: int = 0
+    """Which life of its session made the claim. A later life does not inherit it."""
+    runner: str = ""
+    """The kind of runner that has queued or claimed it. It is empty for a session."""
+    run: Mapping[str, Any] | None = None
+    """What a runner says of its work."""
+    refused: bool = False
+    """The runner of its box has left it to the sessions."""
+    active_at: float = 0
+    """When the executor last read the delegation, reported on it, asked, or read an answer."""
+    asked_by: str = ""
+    """The executor that waits for the answer to its question."""
+    idle: bool = False
+    """The executor has used up its stop holds since `active_at`."""
+    verdict: str = ""
+    """One of `task.ENDED`, `task.MOVED` or `FILED`."""
+    finisher: str = ""
 
     def with_wake(self, slug: str, now: float) -> "Mark":
         if slug in self.woken:
@@ -64,49 +74,44 @@ class Mark(NamedTuple):
             return self
         return self._replace(read=(*self.read, slug), read_at=self.read_at or now)
 
-    def with_claim(self, slug: str, life: int) -> "Mark":
-        if (self.claimed_by, self.claim_life) == (slug, life):
+    def with_claim(self, slug: str, life: int, runner: str = "") -> "Mark":
+        if self.claim == (slug, life):
             return self
         # Forgetting the wakes lets a lapsed claim wake everybody again.
-        return self._replace(claimed_by=slug, claim_life=life, woken=(), told=(), asked_by="")
+        return self._replace(claimed_by=slug, claim_life=life, runner=runner, woken=(), told=(), asked_by="")
+
+    def with_sign_of_life(self, now: float) -> "Mark":
+        """The judge orders an executor's reports by this time, so it rises even if the clock steps back."""
+        return self._replace(active_at=max(now, self.active_at + 0.001), idle=False)
 
     def with_status(self, status: str, note: str, now: float) -> "Mark":
         steps = self.steps if status == self.status else (*self.steps, (status, now))
         return self._replace(status=status, note=note, steps=steps)
 
-    def with_close(self, outcome: str, now: float, verdict: str = "") -> "Mark":
+    def with_close(self, outcome: str, now: float) -> "Mark":
         if self.outcome:
             return self
-        closed = self._replace(outcome=outcome, closed_at=now, verdict=verdict)
-        return closed._replace(closing=(), finishing_at=0, asked_by="", idle=False)
+        return self._replace(outcome=outcome, closed_at=now, closing=(), asked_by="", idle=False)
 
     @property
-    def moved(self) -> bool:
-        return bool(self.outcome) and self.verdict == "moved"
+    def claim(self) -> tuple[str, int]:
+        return self.claimed_by, self.claim_life
 
     @property
-    def last_sign(self) -> float:
-        """The executor's last sign of life. A host on the first release shows only its reading and its steps."""
-        if self.active_at:
-            return self.active_at
-        steps = [time for status, time in self.steps if status != "pending"]
-        return max([self.read_at, *steps])
-
-    @property
-    def _unsuccessful(self) -> bool:
-        return self.status == "failed" or self.outcome == "cancelled" or self.verdict in ("failed", "declined")
+    def has_ended(self) -> bool:
+        return self.verdict not in ("", FILED)
 
     @property
     def state(self) -> str:
-        """The message's status in lists of mail and jobs: one of `terms.STATUSES`."""
+        """Where the message stands in lists of mail."""
         if self.outcome:
-            return "failed" if self._unsuccessful else "done"
+            return self.verdict or ("failed" if self.status == "failed" else "done")
         return self.status or "pending"
 
     @property
     def progress(self) -> str:
         if self.outcome:
-            return "failed" if self._unsuccessful else "closed"
+            return "failed" if self.state in ("failed", "declined") else "closed"
         if self.asked_by:
             return "asked"
         if self.status:
@@ -118,7 +123,9 @@ class Mark(NamedTuple):
 
 def furthest(marks: Iterable[Mark]) -> Mark:
     """Of several hosts' marks on one message, the one that has come furthest. Among equals it is the first."""
-    return max(marks, key=lambda mark: (bool(mark.outcome), bool(mark.closing), mark.last_sign), default=Mark())
+    return max(
+        marks, key=lambda mark: (bool(mark.outcome), bool(mark.closing), mark.active_at or mark.read_at), default=Mark()
+    )
 
 
 class Entry(NamedTuple):
@@ -139,7 +146,9 @@ class Entry(NamedTuple):
     mark: Mark = Mark()
     status: str | None = None
     delegator: str | None = None
-    order: str | None = None
+    remark: bool = False
+    for_sessions: bool = False
+    """Its sender wants no runner to take it."""
     small: bool = False
     """Its message is known to be small, so it can be fetched together with many others."""
     from_person: bool = False
@@ -161,10 +170,17 @@ class Entry(NamedTuple):
             message.imported,
             status=message.status,
             delegator=message.delegator,
-            order=message.order,
+            remark=message.remark,
+            for_sessions=(message.job or {}).get("dispatch") is False,
             small=small,
             from_person=message.from_person,
         )
+
+    def with_mark(self, mark: Mark) -> "Entry":
+        """A result that the judge has overruled is a notice."""
+        if mark.overruled:
+            return self._replace(mark=mark, type="info", status=None, remark=True)
+        return self._replace(mark=mark)
 
     @property
     def box(self) -> Address:
@@ -191,12 +207,12 @@ class Entry(NamedTuple):
     @property
     def could_be_job(self) -> bool:
         """Mail to one session is that session's alone, so a job goes to a project's shared box."""
-        return self.claimable and self.type in JOB_TYPES and not self.imported
+        return self.claimable and self.type in JOB_TYPES and not (self.imported or self.for_sessions)
 
     @property
     def returning(self) -> bool:
-        """A question or a result that carries a task id."""
-        if self.delegation or self.answer or self.post or not self.task_id:
+        """A task's question or result."""
+        if self.delegation or self.answer or self.remark or self.post or not self.task_id:
             return False
         return self.type in ("question", "response")
 
@@ -217,6 +233,12 @@ class Entry(NamedTuple):
         return self.delegation or self.returning or self.answer or self.alert or self.type == "question"
 
     @property
+    def plain(self) -> bool:
+        """Whether it is a notice that wakes nobody, interrupts nobody and belongs to no task."""
+        is_pressing = self.priority in ("urgent", "high") or self.type == "chat" or self.from_person
+        return not (is_pressing or self.needs_action or self.task_id or self.status or self.post)
+
+    @property
     def holder(self) -> str | None:
         """The session that has claimed it."""
         return f"{self.to}/{self.mark.claimed_by}" if self.mark.claimed_by else None
@@ -228,10 +250,8 @@ class Entry(NamedTuple):
         return slug not in self.mark.read
 
     def visible_to(self, session: Address) -> bool:
-        """A session never gets what it sent to its own shared box, and orders are for the node."""
+        """A session never gets what it sent to its own shared box."""
         me = str(session)
-        if self.order:
-            return False
         if session.is_the_owner:
             return self.box.is_owners
         return self.to == me or (self.to == session.owner and me not in (self.sender, self.delegator))
@@ -244,6 +264,8 @@ class Inbox:
         self.cursor = 0
         self.marks_cursor = 0
         self.open: dict[int, Entry] = {}
+        self.notable: dict[int, Entry] = {}
+        """The open entries that are more than plain notices. Rules that concern only those need not scan the rest."""
         self.closing: set[int] = set()
         self.awaited: dict[str, Mark] = {}
         """The marks of messages that were lost and may come again, by their ids."""
@@ -255,9 +277,9 @@ class Inbox:
         for entry in sorted(entries):
             old = self.awaited.pop(entry.id, None)
             if old is None:
-                self.open[entry.seq] = entry
+                self._put(entry)
             elif not old.outcome:
-                self.open[entry.seq] = entry
+                self._put(entry)
                 self._early[entry.seq] = old._replace(seq=entry.seq, awaited="")
         self.cursor = cursor
         self.marks_cursor = marks_cursor
@@ -266,14 +288,27 @@ class Inbox:
         for mark in (*early.values(), *marks):
             self._apply(mark)
 
+    def entries(self, plain_after: float = 0) -> list[Entry]:
+        """The open entries, oldest first. Plain notices up to a sequence are left out, and cost nothing."""
+        if not plain_after:
+            return list(self.open.values())
+        newer = takewhile(lambda entry: entry.seq > plain_after, reversed(self.open.values()))
+        return sorted((self.notable | {entry.seq: entry for entry in newer}).values())
+
+    def _put(self, entry: Entry) -> None:
+        self.open[entry.seq] = entry
+        if entry.seq in self.notable or not entry.plain:
+            self.notable[entry.seq] = entry
+
     def _apply(self, mark: Mark) -> None:
         self.closing.discard(mark.seq)
         if mark.seq > self.cursor:  # the logs are read apart, so a mark can come before its message
             self._early[mark.seq] = mark
         elif mark.outcome:
             self.open.pop(mark.seq, None)
+            self.notable.pop(mark.seq, None)
         elif entry := self.open.get(mark.seq):
-            self.open[mark.seq] = entry._replace(mark=mark)
+            self._put(entry.with_mark(mark))
             if mark.closing:
                 self.closing.add(mark.seq)
 

@@ -67,8 +67,14 @@ class Envelope(NamedTuple):
     """For an event, why its task has stalled."""
     delegator: str | None = None
     """For a task that was handed over, the session that waits for the result."""
-    order: str | None = None
-    """Asks the recipient's host to end the delegation `in_reply_to`, with this verdict."""
+    round: str | None = None
+    """For a task's question or result, the delegation that its sender was given."""
+    remark: bool = False
+    """It has a task's id, and does nothing to that task."""
+    closes_as: str | None = None
+    """For a result that a close has sent, the outcome with which it closes its delegation."""
+    gathered: Sequence[str] = ()
+    """For a delegation, the tasks whose results wake the delegator together."""
     keyed: bool = False
     """Its sender gave a key, which must be remembered after retention has removed the message."""
     choices: Sequence[str] = ()

@@ -1,8 +1,13 @@
-"""When a task counts as stalled. The node applies these rules, and keeps the time."""
+"""When a task stalls, recovers or expires. The task monitor applies these rules, and keeps their timers."""
 
+import math
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from natsbus.model.task import ENDED, FILED, Reason, Status, Task
+from natsbus.model.inbox import FILED, Mark
+from natsbus.model.lifecycle import Recovered, Stalled
+from natsbus.model.sleep import Sleep, time_asleep
+from natsbus.model.task import Reason, Task
 
 
 class Whereabouts(NamedTuple):
@@ -14,12 +19,12 @@ class Whereabouts(NamedTuple):
     blocked: bool = False
     """The executor stands at a permission prompt."""
     queued: bool = False
-    """A running dispatcher will start the task."""
+    """A runner that is up will start the task."""
     unstarted: str = ""
     """For a spawned executor that has yet to begin its first turn, the command that shows its window."""
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """The settings, in seconds."""
 
     gone_sec: float
@@ -27,36 +32,93 @@ class Patience(NamedTuple):
     start_sec: float
 
 
-def suspicions(task: Task, place: Whereabouts, patience: Patience) -> dict[Reason, float]:
+class Suspicion(NamedTuple):
+    """A reason that holds for one delegation. A sign of life makes it another suspicion, with a new timer."""
+
+    message_id: str
+    last_sign: float
+    reason: Reason
+
+
+class Finding(NamedTuple):
+    event: Stalled | Recovered | None
+    timers: dict[Suspicion, float]
+    """Since when each suspicion has held."""
+    next_look: float = math.inf
+
+
+def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -> dict[Reason, float]:
     """The reasons that hold now, each with the seconds for which it must go on holding. The gravest comes first."""
-    if task.status in (Status.HELD, *ENDED):
-        return {}
     found: dict[Reason, float] = {}
     if not place.reachable:
-        found[Reason.UNREACHABLE] = patience.stall_sec
-    if place.queued or task.mark.moved:
+        found[Reason.UNREACHABLE] = timeouts.stall_sec
+    if place.queued:
         return found
     if place.unstarted and place.gone:
         return {Reason.GONE: 0}  # Nothing will start it again.
     if place.unstarted:
-        return {Reason.BLOCKED: min(patience.start_sec, patience.stall_sec)}
+        return {Reason.BLOCKED: min(timeouts.start_sec, timeouts.stall_sec)}
     if place.gone:
-        found[Reason.GONE] = patience.gone_sec
+        found[Reason.GONE] = timeouts.gone_sec
     if place.blocked:
-        found[Reason.BLOCKED] = patience.stall_sec
-    if task.mark.idle and not task.lapsed:
+        found[Reason.BLOCKED] = timeouts.stall_sec
+    if mark.idle and not task.lapsed:
         found[Reason.IDLE] = 0
-    elif _left_waiting(task):
-        found[Reason.IDLE] = patience.stall_sec
-    if not (task.begun or task.mark.outcome):
-        found[Reason.UNREAD] = patience.stall_sec
+    elif _left_waiting(task, mark):
+        found[Reason.IDLE] = timeouts.stall_sec
+    if not (task.begun or mark.outcome):
+        found[Reason.UNREAD] = timeouts.stall_sec
     return found
 
 
-def _left_waiting(task: Task) -> bool:
+def _left_waiting(task: Task, mark: Mark) -> bool:
     """Whether each side waits for the other, with no stop hook to notice it."""
-    mark = task.mark
     if mark.outcome:
-        return mark.verdict in (FILED, Status.CANCELLED) or mark.outcome in ("read", "rearm")
+        return mark.verdict == FILED or not task.delivered
     # The question was closed without an answer, or the executor has not read the answer.
-    return bool(mark.asked_by) and not task.question_open and not task.lapsed
+    return bool(mark.asked_by) and not task.questions and not task.lapsed
+
+
+def examine(
+    task: Task,
+    holding: Mapping[Reason, float],
+    place: Whereabouts,
+    timers: Mapping[Suspicion, float],
+    now: float,
+    not_before: float,
+) -> Finding:
+    """Run a task's timers for the reasons that are `holding`. The times count only while this host is awake."""
+    if task.reason and task.reason not in holding and place.reachable:
+        return Finding(Recovered(), {})
+    running = {}
+    ripe = []
+    next_look = math.inf
+    for reason, timeout in holding.items():
+        suspicion = Suspicion(task.message_id, task.last_sign, reason)
+        # What was last heard of a host that is out of reach starts no timer, and proves nothing.
+        provable = place.reachable or reason is Reason.UNREACHABLE
+        if not provable and suspicion not in timers:
+            continue
+        running[suspicion] = timers.get(suspicion, now)
+        ripe_at = max(running[suspicion] + timeout, not_before)
+        if provable and ripe_at <= now:
+            ripe.append(reason)
+        elif provable:
+            next_look = min(next_look, ripe_at)
+    if ripe and _is_graver(ripe[0], task.reason):
+        return Finding(Stalled(ripe[0], place.unstarted), running, next_look)
+    return Finding(None, running, next_look)
+
+
+def _is_graver(reason: Reason, current: str) -> bool:
+    order = list(Reason)
+    return not current or order.index(reason) < order.index(Reason(current))
+
+
+def expires_at(task: Task, quiet_sec: float, sleeps: Iterable[Sleep], now: float) -> float:
+    """When an open wait expires unless something happens, on the wall clock. A held task is allowed its silence."""
+    if task.deadline and not task.ending:
+        return task.deadline
+    if task.held:
+        return math.inf
+    return max(task.touched + quiet_sec + time_asleep(sleeps, task.touched, now), task.deadline)

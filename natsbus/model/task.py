@@ -1,17 +1,18 @@
-"""The life of a task: its statuses, the table of what can happen to it, and the one function that applies it.
+"""The one record of a task, which its delegator knows as its wait. Only `lifecycle.step` changes it."""
 
-A task is kept in two records. The mark lies on the executor's host, and the wait on the delegator's. `step` changes
-both, and each host stores the one that it owns. The diagram in `docs/design.md` is drawn from `TRANSITIONS`.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.model import records, times
 from natsbus.model.address import Address
-from natsbus.model.inbox import Mark
-from natsbus.model.wait import Effect, Wait
+from natsbus.model.message import Envelope
+from natsbus.model.text import cut
+
+DESCRIPTION = 200
+"""How many characters of the delegation's text a task keeps."""
+NOTE = 2000
+"""How many characters of a note a task or a mark keeps."""
 
 
 class Status(StrEnum):
@@ -26,6 +27,13 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+ENDED = (Status.DONE, Status.FAILED, Status.DECLINED, Status.CANCELLED)
+UNDER_WAY = (Status.SENT, Status.IN_PROGRESS, Status.ASKED, Status.STALLED)
+
+MOVED = "moved"
+"""How a round ends when its task goes on with another executor."""
+
+
 class Reason(StrEnum):
     """Why a task has stalled. Where several reasons hold, the earliest here is the one that is told."""
 
@@ -37,338 +45,246 @@ class Reason(StrEnum):
     UNREAD = "unread"
 
 
-class Event(StrEnum):
-    RELEASED = "released"
-    """The tasks that it came after are done."""
-    QUEUED = "queued"
-    """A dispatcher will run it."""
-    READ = "read"
-    PROGRESS = "progress"
-    ASKED = "asked"
-    ANSWERED = "answered"
-    IDLED = "idled"
-    """The executor ended its turn with nothing left to wait for."""
-    RESUMED = "resumed"
-    """The executor has begun another turn, or waits for something of its own."""
-    STALLED = "stalled"
-    RECOVERED = "recovered"
-    EXPIRED = "expired"
-    HANDED_OVER = "handed over"
-    DONE = "done"
-    FAILED = "failed"
-    DECLINED = "declined"
-    CANCELLED = "cancelled"
-    CLOSED = "closed"
-    """The delegator has dealt with the ending."""
-    REARMED = "rearmed"
-    """The delegator expects more."""
+class Ending(NamedTuple):
+    """How a task or a round has ended."""
+
+    status: str
+    """One of `ENDED`, or `MOVED`."""
+    by: str
+    person: bool = False
+    result_id: str = ""
+    outcome: str = "done"
+    """How the delegation is closed, one of `terms.OUTCOMES`."""
+    note: str = ""
+
+
+class Round(NamedTuple):
+    """One assignment of a task: the send, or a hand-over. It is named by its delegation."""
+
+    id: str
+    to: str
+    ending: Ending | None = None
+    """Set once another round has taken its place."""
+
+    @property
+    def box(self) -> Address:
+        return Address.exact(self.to)
+
+    def is_for(self, session: Address) -> bool:
+        if session.is_the_owner:
+            return self.box.is_owners
+        return self.box in (session, session.shared_box)
+
+
+class Earlier(NamedTuple):
+    """A task of the same agent that a held task comes after."""
+
+    slug: str
+    task_id: str
 
 
 class Duty(StrEnum):
-    """The kinds of effect."""
-
     DELIVER = "deliver"
+    """Send the delegation that was held."""
     DISCARD = "discard"
-    STOP_EXECUTOR = "stop executor"
-    TELL_STALL = "tell stall"
-    TELL_EXPIRY = "tell expiry"
-    TELL_CANCELLATION = "tell cancellation"
+    """Drop the delegation that was held."""
+    TELL = "tell"
+    """Send the delegator a notice."""
+    CLOSE = "close"
+    """Take a message that is no longer true out of the delegator's inbox."""
+    OVERRULE = "overrule"
+    """Turn a report that changed nothing into a notice."""
 
 
-MOVED = "moved"
-"""A mark's verdict when the task goes on with another executor."""
+class Effect(NamedTuple):
+    """What a change of a task makes necessary. Doing it twice is the same as doing it once."""
 
-FILED = "filed"
-"""A mark's verdict when the executor closed the delegation and sent no result."""
-
-ENDED = (Status.DONE, Status.FAILED, Status.DECLINED, Status.CANCELLED)
-UNDER_WAY = (Status.SENT, Status.IN_PROGRESS, Status.ASKED, Status.STALLED)
-
-_ACTIVE = (Status.SENT, Status.IN_PROGRESS, Status.ASKED)
-_BEGUN = (Status.IN_PROGRESS, Status.ASKED)
-
-
-def _leads(sources: tuple[Status, ...], *targets: Status) -> dict[Status, tuple[Status, ...]]:
-    return dict.fromkeys(sources, targets)
-
-
-def _keeps(*statuses: Status) -> dict[Status, tuple[Status, ...]]:
-    return {status: (status,) for status in statuses}
-
-
-_WORKS_ON = _leads((Status.SENT,), Status.IN_PROGRESS) | _keeps(*_BEGUN) | _leads((Status.STALLED,), *_BEGUN)
-
-TRANSITIONS: dict[Event, dict[Status, tuple[Status, ...]]] = {
-    Event.RELEASED: _leads((Status.HELD,), Status.SENT),
-    Event.QUEUED: _keeps(*UNDER_WAY),
-    Event.READ: _WORKS_ON,
-    Event.PROGRESS: _WORKS_ON,
-    Event.ASKED: _leads(UNDER_WAY, Status.ASKED),
-    Event.ANSWERED: _leads((*_BEGUN, Status.STALLED), Status.IN_PROGRESS),
-    Event.IDLED: _keeps(*UNDER_WAY),
-    Event.RESUMED: _keeps(*UNDER_WAY),
-    Event.STALLED: _leads(UNDER_WAY, Status.STALLED),
-    Event.RECOVERED: _keeps(*_ACTIVE) | _leads((Status.STALLED,), *_ACTIVE),
-    Event.EXPIRED: _leads(UNDER_WAY, Status.STALLED) | _keeps(Status.HELD, *ENDED),
-    Event.HANDED_OVER: _leads(UNDER_WAY, Status.SENT),
-    Event.DONE: _leads((Status.HELD, *UNDER_WAY), Status.DONE),
-    Event.FAILED: _leads((Status.HELD, *UNDER_WAY), Status.FAILED),
-    Event.DECLINED: _leads((Status.HELD, *UNDER_WAY), Status.DECLINED),
-    Event.CANCELLED: _leads((Status.HELD, *UNDER_WAY), Status.CANCELLED),
-    Event.CLOSED: _keeps(*ENDED),
-    Event.REARMED: _keeps(Status.HELD, *_ACTIVE) | _leads((Status.STALLED, *ENDED), *_ACTIVE),
-}
-"""For each event, the statuses in which it can happen, and those that it can lead to."""
-
-_ONLY_WHILE_OPEN = (Event.STALLED, Event.RECOVERED, Event.EXPIRED)
-"""Nobody watches over a wait that has expired, until it is rearmed."""
-
-
-class NotNow(Refused):
-    """The table does not allow the event in the task's present status."""
-
-
-class Change(NamedTuple):
-    """An event with its particulars. Each event uses the few that it needs."""
-
-    event: Event
+    duty: str
+    message_id: str
+    text: str = ""
+    status: str = ""
+    reason: str = ""
     by: str = ""
-    """The address of the session that caused it."""
     person: bool = False
-    note: str = ""
-    stage: str = ""
-    """The progress that the executor reports, one of `terms.STATUSES`."""
-    reason: Reason | None = None
-    message_id: str = ""
-    """The result, or the delegation with which the task was handed over."""
-    to: str = ""
-    """The new executor."""
-    outcome: str = "done"
-    """How the delegation is closed, one of `terms.OUTCOMES`."""
 
 
 class Task(NamedTuple):
-    mark: Mark
-    wait: Wait | None = None
-    """None where only the executor's side is known."""
-    question_open: bool = False
-    """Whether a question of the executor lies in the delegator's inbox."""
+    task_id: str
+    delegator: str
+    description: str
+    created: float
+    touched: float
+    """The last sign of life on the delegator's clock, from which quiet hours are counted."""
+    thread_id: str = ""
+    rounds: tuple[Round, ...] = ()
+    """The last is the present one. Work that was given outside the bus has none."""
+    outsider: str = ""
+    """Who does such work, in any words."""
+    deadline: float = 0
+    held: bool = False
+    after: tuple[Earlier, ...] = ()
+    gathered: tuple[str, ...] = ()
+    """The tasks, this one among them, whose results wake the delegator together."""
+    imported: bool = False
+    """An older tool delegated it, so nobody can tell whether it has stalled."""
+
+    last_sign: float = 0
+    """When the executor last read the delegation or reported on it, on its own clock."""
+    claimed_by: str = ""
     lapsed: bool = False
     """Whether the session that had claimed it is gone, so that it is back in the shared box."""
+    step: str = ""
+    """The progress that the executor has reported, one of `terms.STATUSES`."""
+    step_note: str = ""
+    questions: tuple[str, ...] = ()
+    """The ids of the executor's open questions."""
+
+    reason: str = ""
+    """Why it has stalled."""
+    alert: str = ""
+    """The id of the notice that told of the stall or the expiry."""
+    ending: Ending | None = None
+    delivered: Ending | None = None
+    """The ending after which the delegator chose to wait for more."""
+
+    state: str = "open"
+    """Whether the delegator still waits: `open`, `closed` or `expired`."""
+    closed_at: float = 0
+    note: str = ""
+    """What the delegator said as it closed the wait."""
+
+    heard: tuple[str, ...] = ()
+    """The ids of the latest messages that have been judged. Each counts once."""
+    since: int = 0
+    """The sequence of the delegation that opened it. Older mail belongs to an earlier task of this id."""
+    notices: int = 0
+    """Counts the notices about it, which gives each an id of its own."""
+    owed: tuple[Effect, ...] = ()
+    """Effects that were stored with their change, and may not have been carried out."""
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Task":
+        task = records.load(cls, document, after=Earlier, owed=Effect, ending=Ending, delivered=Ending)
+        rounds = [records.load(Round, one, ending=Ending) for one in document.get("rounds", ())]
+        return task._replace(rounds=tuple(rounds))
+
+    @classmethod
+    def of(cls, delegation: Envelope, now: float = 0) -> "Task":
+        """The task that a delegation starts, by default at the time that it bears."""
+        now = now or times.unstamp(delegation.ts)
+        return cls(
+            task_id=delegation.task_id or "",
+            delegator=str(delegation.answer_to),
+            description=cut(delegation.summary, DESCRIPTION),
+            created=now,
+            touched=now,
+            thread_id=delegation.thread_id,
+            rounds=(Round(delegation.id, str(delegation.to)),),
+            deadline=times.unstamp(delegation.response_by) if delegation.response_by else 0,
+            gathered=tuple(delegation.gathered),
+            imported=delegation.imported,
+            heard=(delegation.id,),
+            since=delegation.seq,
+        )
 
     @property
     def status(self) -> Status:
-        if ending := self.ending:
-            return ending
-        if self.wait and self.wait.held:
+        if self.ending:
+            return Status(self.ending.status)
+        if self.held:
             return Status.HELD
         if self.reason:
             return Status.STALLED
-        if self.question_open:
+        if self.questions:
             return Status.ASKED
         if self.begun:
             return Status.IN_PROGRESS
         return Status.SENT
 
     @property
-    def ending(self) -> Status | None:
-        """How it has ended, if it has."""
-        if self.wait is None:
-            return _ending_of_mark(self.mark)
-        return _ending_of_wait(self.wait, self.mark)
-
-    @property
-    def reason(self) -> Reason | None:
-        """Why it is stalled. Any sign of life since the stall ends it."""
-        wait = self.wait
-        if wait and wait.reason and not self.ending and wait.stalled_after == self.mark.last_sign:
-            return Reason(wait.reason)
-        return None
-
-    @property
     def begun(self) -> bool:
-        if self.lapsed or self.mark.moved:
-            return False
-        return bool(self.mark.read or self.mark.active_at) or self.mark.status not in ("", "pending")
+        return bool(self.delivered or (self.last_sign and not self.lapsed))
 
-    def allows(self, event: Event) -> bool:
-        if self.wait is None and self.mark.moved:
-            return False
-        if self.wait and self.wait.state != "open" and event in _ONLY_WHILE_OPEN:
-            return False
-        return self.status in TRANSITIONS[event]
+    @property
+    def progress(self) -> str:
+        """`status` in the finer words of `waits`. It is empty until the executor has begun."""
+        if self.status in (Status.FAILED, Status.DECLINED):
+            return "failed"
+        if self.ending:
+            return "result" if self.status is Status.DONE and self.result_id else "closed"
+        if self.questions:
+            return "asked"
+        if self.delivered:
+            return "in_progress"
+        return (self.step or "read") if self.begun else ""
 
+    @property
+    def latest_note(self) -> str:
+        """What was last said of the work. The text of a good result is not repeated here."""
+        if self.ending is None:
+            return self.step_note
+        return "" if self.status is Status.DONE else self.ending.note
 
-def _ending_of_mark(mark: Mark) -> Status | None:
-    if not mark.outcome or mark.moved:
-        return None
-    if mark.verdict in ENDED:
-        return Status(mark.verdict)
-    return Status(mark.state)
+    @property
+    def finished(self) -> bool:
+        """Whether nothing more is to come of it: it has ended, and its delegator has stopped waiting."""
+        return self.ending is not None and self.state != "open"
 
+    @property
+    def owner(self) -> Address:
+        return Address.exact(self.delegator)
 
-def _ending_of_wait(wait: Wait, mark: Mark) -> Status | None:
-    # The first release wrote no verdicts. Its results count as done, unless the mark says otherwise.
-    failed_without_verdict = mark.status == "failed" and not mark.verdict
-    if wait.verdict and not (wait.verdict == Status.DONE and failed_without_verdict):
-        return Status(wait.verdict)
-    if not (wait.verdict or wait.first_result or wait.state == "closed"):
-        return None
-    if failed_without_verdict:
-        return Status.FAILED
-    if wait.first_result or mark.outcome or not wait.message_id:
-        return Status.DONE
-    return Status.CANCELLED
+    @property
+    def message_id(self) -> str:
+        """The present delegation."""
+        return self.rounds[-1].id if self.rounds else ""
 
+    @property
+    def delegated_to(self) -> str:
+        return self.rounds[-1].to if self.rounds else self.outsider
 
-def step(task: Task, change: Change, now: float) -> tuple[Task, list[Effect]]:
-    """Apply an event. Gives the task afterwards, and what its delegator's host has to do about it."""
-    if not task.allows(change.event):
-        raise NotNow(refusal(task))
-    after = _on_executors_side(task, change, now)
-    if task.wait is None:
-        return after, []
-    on_wait = _ON_WAIT.get(change.event)
-    if on_wait is None:
-        return after, []
-    wait, effects = on_wait(task, task.wait, change, now)
-    if change.event is Event.HANDED_OVER:
-        return Task(Mark(), wait), effects
-    return after._replace(wait=wait), effects
+    @property
+    def box(self) -> Address:
+        """Where the present delegation lies."""
+        return self.rounds[-1].box
 
+    @property
+    def executor(self) -> str:
+        """Who has it: the session that has claimed it, or else whoever it was sent to."""
+        if self.claimed_by and not self.lapsed:
+            return f"{self.delegated_to}/{self.claimed_by}"
+        return self.delegated_to
 
-def refusal(task: Task) -> str:
-    """Why nothing more can be done to a task that has ended, is held, or has gone to somebody else."""
-    if task.mark.moved:
-        return "That task was handed over, so it is no longer yours. Write to its new executor instead."
-    if task.status is Status.HELD:
-        return "That task is held until earlier tasks are done. Wait for them, or cancel it."
-    if task.ending:
-        return f"That task is closed as {task.status}, so its status stays. Send a new message instead."
-    return f"That task is {task.status}, and has not ended. Wait for its result, or cancel it."
+    @property
+    def result_id(self) -> str:
+        return self.ending.result_id if self.ending else ""
 
+    def round(self, message_id: str) -> Round | None:
+        return next((one for one in self.rounds if one.id == message_id), None)
 
-def _on_executors_side(task: Task, change: Change, now: float) -> Task:
-    mark = task.mark
-    if mark.outcome:
-        return task
-    alive = mark._replace(active_at=now, idle=False)
-    match change.event:
-        case Event.QUEUED if not mark.status:
-            return task._replace(mark=mark.with_status("pending", "", now))
-        case Event.READ:
-            return task._replace(mark=alive, lapsed=False)
-        case Event.PROGRESS:
-            return task._replace(mark=alive.with_status(change.stage, change.note, now), lapsed=False)
-        case Event.ASKED:
-            asker = Address.exact(change.by).slug
-            return task._replace(mark=alive._replace(asked_by=asker), lapsed=False, question_open=True)
-        case Event.ANSWERED:
-            return task._replace(mark=alive._replace(asked_by=""), lapsed=False, question_open=False)
-        case Event.IDLED:
-            return task._replace(mark=mark._replace(idle=True))
-        case Event.RESUMED:
-            return task._replace(mark=mark._replace(idle=False))
-        case Event.HANDED_OVER:
-            return task._replace(mark=_finished(mark, MOVED, change, now), question_open=False)
-        case Event.DONE | Event.FAILED | Event.DECLINED | Event.CANCELLED:
-            return task._replace(mark=_finished(mark, change.event.value, change, now))
-    return task
+    def round_of(self, session: Address) -> Round | None:
+        """The latest round that was given to a session."""
+        own = [one for one in self.rounds if one.is_for(session)]
+        return own[-1] if own else None
 
+    def ending_of(self, one: Round) -> Ending | None:
+        return one.ending or self.ending
 
-def _finished(mark: Mark, verdict: str, change: Change, now: float) -> Mark:
-    noted = mark._replace(finisher=change.by, reply_id=change.message_id, note=change.note or mark.note)
-    return noted.with_close(change.outcome, now, verdict)
+    def readdressed(self, move: Callable[[Address], Address]) -> "Task":
+        """The task on a host that has taken another name."""
 
+        def moved(address: str) -> str:
+            return address and str(move(Address.exact(address)))
 
-_Outcome = tuple[Wait, list[Effect]]
+        def by_moved(ending: Ending | None) -> Ending | None:
+            return ending and ending._replace(by=moved(ending.by))
 
+        return self._replace(
+            delegator=moved(self.delegator),
+            rounds=tuple(Round(one.id, moved(one.to), by_moved(one.ending)) for one in self.rounds),
+            ending=by_moved(self.ending),
+            delivered=by_moved(self.delivered),
+        )
 
-def _release(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    return wait._replace(held=False, touched=now), [Effect(Duty.DELIVER, message_id=wait.message_id)]
-
-
-def _stall(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    told = wait.told if task.reason else ()
-    reason = str(change.reason)
-    wait = wait._replace(reason=reason, stalled_after=task.mark.last_sign)
-    if reason in told:
-        return wait, []
-    wait = wait._replace(told=(*told, reason), notices=wait.notices + 1)
-    return wait, [Effect(Duty.TELL_STALL, reason=reason, note=change.note, number=wait.notices)]
-
-
-def _recover(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    return wait.without_stall(), []
-
-
-def _expire(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    reason = str(change.reason)
-    wait = wait._replace(notices=wait.notices + 1)
-    if wait.held:  # It stays open, since it has yet to be delivered.
-        return wait._replace(deadline=0), [Effect(Duty.TELL_STALL, reason=reason, number=wait.notices)]
-    wait = wait._replace(state="expired", ended=now)
-    if task.ending:
-        return wait, [Effect(Duty.TELL_EXPIRY, number=wait.notices)]
-    wait = wait._replace(reason=reason, stalled_after=task.mark.last_sign)
-    return wait, [Effect(Duty.TELL_EXPIRY, reason=reason, number=wait.notices)]
-
-
-def _hand_over(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    moved = wait.rearmed(now)._replace(message_id=change.message_id, delegated_to=change.to)
-    if task.mark.moved and task.mark.reply_id == change.message_id:
-        return moved, []  # The executor did it, and has done the rest.
-    return moved, [_stop(wait, MOVED, change), Effect(Duty.DELIVER, message_id=change.message_id)]
-
-
-def _end(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    verdict = change.event.value
-    effects = []
-    if wait.held:
-        effects.append(Effect(Duty.DISCARD, message_id=wait.message_id))
-    elif wait.message_id and not (change.message_id and wait.is_executor(change.by)):
-        effects.append(_stop(wait, verdict, change))
-    ended = wait.without_stall()._replace(verdict=verdict, first_result=change.message_id, held=False, touched=now)
-    if change.event is not Event.CANCELLED or change.message_id:
-        return ended, effects  # It stays open until the delegator closes the result.
-    ended = ended._replace(state="closed", ended=now, note=change.note, notices=wait.notices + 1)
-    tell = _stop(wait, verdict, change)._replace(duty=Duty.TELL_CANCELLATION, number=ended.notices)
-    return ended, [*effects, tell]
-
-
-def _stop(wait: Wait, verdict: str, change: Change) -> Effect:
-    return Effect(
-        Duty.STOP_EXECUTOR,
-        message_id=wait.message_id,
-        successor=change.message_id if verdict == MOVED else "",
-        verdict=verdict,
-        outcome=change.outcome,
-        by=change.by,
-        person=change.person,
-        note=change.note,
-    )
-
-
-def _close(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    if wait.state != "open":
-        return wait, []
-    return wait._replace(state="closed", ended=now, note=change.note, verdict=str(task.ending)), []
-
-
-def _rearm(task: Task, wait: Wait, change: Change, now: float) -> _Outcome:
-    return wait.rearmed(now)._replace(spent=change.message_id or wait.spent), []
-
-
-_ON_WAIT: dict[Event, Callable[[Task, Wait, Change, float], _Outcome]] = {
-    Event.RELEASED: _release,
-    Event.STALLED: _stall,
-    Event.RECOVERED: _recover,
-    Event.EXPIRED: _expire,
-    Event.HANDED_OVER: _hand_over,
-    Event.DONE: _end,
-    Event.FAILED: _end,
-    Event.DECLINED: _end,
-    Event.CANCELLED: _end,
-    Event.CLOSED: _close,
-    Event.REARMED: _rearm,
-}
+    def overdue(self, now: float) -> bool:
+        return 0 < self.deadline <= now

@@ -32,5 +32,9 @@ OUTCOMES = Terms(
     {"chiuso": "done", "riarma": "rearm", "letto": "read", "risposto": "replied", "canceled": "cancelled"},
 )
 STATUSES = Terms("status", "pending dispatched in_progress needs_verification done failed")
+LISTED = Terms(
+    "status", "pending dispatched in_progress needs_verification sent asked stalled done failed declined cancelled"
+)
+"""What mail can be listed by."""
 REPORTS = Terms("status", "pending dispatched in_progress needs_verification done failed declined")
 """What an executor can say of its task."""

@@ -16,7 +16,7 @@ def holds(entry: Entry, session: Address) -> bool:
         return False
     if entry.delegation:
         return entry.mark.asked_by != session.slug  # An executor that has asked can only wait.
-    plain_answer = entry.answer and not entry.task_id
+    plain_answer = entry.answer and (entry.remark or not entry.task_id)
     if entry.type == "chat" or entry.alert or plain_answer:
         return entry.unread(session.slug)
     return True

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from natsbus.model.task import ENDED
+
 
 class View(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True, serialize_by_alias=True)
@@ -25,7 +27,8 @@ class Row(View):
 
     `reply_to` is where an answer goes, and `to` is given when the message is not in the viewer's own box. `cut` counts
     the characters of the text that only reading it shows. A result or a stall has its task's `status`, and a
-    delegation has its `deadline` and `age_sec`.
+    delegation has its `deadline` and `age_sec`. Once its executor has reported, a delegation has its task's `status`
+    too, and `progress` if that says more.
     """
 
     id: str
@@ -41,6 +44,7 @@ class Row(View):
     read: bool = False
     claimed_by: str | None = None
     status: str | None = None
+    progress: str | None = None
     cut: int = 0
     note: str | None = None
     reason: str | None = None
@@ -143,6 +147,52 @@ class Waits(View):
     count: int
     waits: list[WaitView] = []
     warnings: list[str] = []
+
+
+class TaskRow(View):
+    """A task of any host. `id` is its delegation's, and `host` and `project` say where that lies.
+
+    For a `job`, `step` says how far its dispatcher has come, and the keys after it are set. `progress` is in percent.
+    """
+
+    task_id: str
+    id: str
+    status: str
+    reason: str | None = None
+    sender: str
+    executor: str
+    host: str
+    project: str
+    summary: str
+    progress: int
+    note: str
+    created: float
+    updated: float
+    job: bool = False
+    step: str | None = None
+    priority: str | None = None
+    model: str | None = None
+    test: str | None = None
+    branch: str | None = None
+    timeout_min: float | None = None
+    attempt: int | None = None
+    interruptions: int | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.sender, self.task_id, self.id
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+
+class TaskList(View):
+    """Tasks, oldest first. `count` is of all that match, and `left_out` of the ended ones that `tasks` lacks."""
+
+    count: int
+    left_out: int = 0
+    tasks: list[TaskRow] = []
 
 
 class Listing(View):

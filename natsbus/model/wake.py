@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
+from natsbus.model.task import Task
 
 HOUR = 3600
 
@@ -45,11 +46,18 @@ def due(
         return False
     if not (everything or wakes(entry, mentions_only)):
         return False
-    if mark.claimed_by:
-        return entry.id not in live_claims
+    if entry.id in live_claims:
+        return False
+    if mark.claimed_by:  # When its claim lapses, it is new to everybody again.
+        return True
     if entry.returning:  # Others may have seen it in the shared box, but it is news to the session that waits.
         return entry.unread(session.slug)
     return not mark.read
+
+
+def is_exempt(entry: Entry, task: Task) -> bool:
+    """The result of an open wait always wakes, whatever the cap."""
+    return task.state == "open" and task.result_id == entry.id
 
 
 class Woke(NamedTuple):

@@ -9,7 +9,7 @@ from natsbus.model import ids
 from natsbus.model.address import EXTERNAL, SHARED, SYSTEM, Address, Site, fold
 from natsbus.model.message import MAX_CHOICES, MAX_DEPTH, MAX_LABEL, Envelope, is_choice, too_deep
 from natsbus.model.records import compact_json
-from natsbus.model.terms import KINDS, PRIORITIES, TYPES
+from natsbus.model.terms import KINDS, OUTCOMES, PRIORITIES, TYPES
 from natsbus.model.times import stamp, unstamp
 
 T = TypeVar("T")
@@ -17,7 +17,6 @@ T = TypeVar("T")
 _SMALL_BYTES = 65_536
 _RESULTS = ("done", "failed", "declined", "cancelled")
 _ALERTS = ("stalled", "cancelled")
-_ORDERS = (*_RESULTS, "moved")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@([a-z0-9-]{1,64}))?(?:/([a-z0-9-]{1,64}))?")
 _PLAIN_BOX = re.compile(r"[a-z0-9-]+(@[a-z0-9-]+)?\.([a-z0-9-]+|_all)")
@@ -90,6 +89,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
         sender = EXTERNAL
         trusted = {}
     message_type = TYPES.get(body.get("type")) or "info"
+    kind = _kind(body, to)
     return Envelope(
         id=message_id,
         sender=sender,
@@ -98,14 +98,14 @@ def decode(stored: Stored, site: Site) -> Envelope:
         ts=_time(trusted, "ts") or stamp(unstamp(stored.time)),
         thread_id=_label(trusted, "thread_id") or ids.thread_of(message_id),
         type=message_type,
-        kind=_kind(body, to),
+        kind=kind,
         priority=PRIORITIES.get(body.get("priority")) or "normal",
         intent=_label(body, "intent"),
         details=_shaped(body, "details", dict),
         context_refs=_shaped(body, "context_refs", list) or (),
         files=_files(body.get("files")),
         in_reply_to=_label(body, "in_reply_to"),
-        task_id=_label(body, "task_id"),
+        task_id=_label(body, "task_id") or (ids.task_id(message_id) if kind == "delegation" else None),
         requires_response=body.get("requires_response") is True,
         response_by=_time(body, "response_by"),
         answer=body.get("answer") is True,
@@ -115,7 +115,10 @@ def decode(stored: Stored, site: Site) -> Envelope:
         status=_one_of(body, "status", _RESULTS) if message_type == "response" else _one_of(trusted, "status", _ALERTS),
         reason=_label(trusted, "reason"),
         delegator=_address(trusted, "delegator"),
-        order=_one_of(trusted, "order", _ORDERS),
+        round=_label(trusted, "round"),
+        remark=trusted.get("remark") is True,
+        closes_as=_one_of(trusted, "closes_as", OUTCOMES.words),
+        gathered=[one for one in _shaped(trusted, "gathered", list) or () if isinstance(one, str)] or (),
         keyed=trusted.get("keyed") is True,
         choices=_choices(body) if message_type == "question" else (),
         seq=stored.seq,

@@ -19,7 +19,7 @@ from natsbus.model.message import Envelope
 from natsbus.node.files import NodeFiles
 from natsbus.server.config import scratch_config
 from natsbus.server.process import free_port, spawn
-from natsbus.store import layout, plain
+from natsbus.store import layout, migration, plain
 from natsbus.store.bucket import Bucket
 from natsbus.store.store import FORMAT, META_KEY, ROUTES_KEY, Store
 from natsbus.store.stream import write_subject
@@ -90,6 +90,7 @@ async def load(
 ) -> int:
     """Fill an empty store with records of the format `written_in`, and give the number of messages."""
     await layout.ensure(store, site, 1, loading=True, restored=restored)
+    await migration.make_room(store, written_in)
     batch: list[Record] = []
     known: set[str] = set()
     last = 0

@@ -6,8 +6,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from natsbus.home.folder import sync_folder, write_file
+from natsbus.model import records
 from natsbus.model.address import EXTERNAL, SYSTEM, Address, Site
 from natsbus.model.message import Envelope
+from natsbus.model.task import Task
 from natsbus.node import archive
 from natsbus.node.archive import Record, scratch_server
 from natsbus.node.files import NodeFiles
@@ -77,13 +79,11 @@ async def _moved(source: Store, new: Site) -> AsyncIterator[Record]:
 
     def move_document(record: Record) -> Record:
         prefix, bucket, *key = record.subject.split(".")
+        if bucket == source.waits.name:
+            task = Task.load(json.loads(record.data)).readdressed(move)
+            record = record._replace(data=records.compact_json(records.dump(task)))
         if bucket in shared:  # The key of a shared document starts with its host.
             return record._replace(subject=".".join([prefix, bucket, new.host, *key[1:]]))
-        if bucket == source.waits.name:
-            wait = json.loads(record.data)
-            if wait.get("message_id"):
-                wait["delegated_to"] = str(move(Address.exact(wait["delegated_to"])))
-                return record._replace(data=json.dumps(wait))
         return record
 
     async for record in archive.export(source, rewrite):

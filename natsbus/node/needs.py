@@ -9,7 +9,6 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import closing
 from natsbus.bus.records.peers import CONTACTS_KEY
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import claims
 from natsbus.home.room import nearly_full
 from natsbus.model import times
 from natsbus.model.address import OWNER
@@ -86,4 +85,4 @@ async def _follow_the_owner(host: Host) -> None:
         if ends_a_wait:  # The wait is here, so the other host could not close it.
             await closing.close(owner, entry.id, None, closing.How(entry.mark.outcome, entry.mark.note))
         else:
-            await claims.adopt_owners_mark(host, entry)
+            await host.mail.mark(entry, lambda mark: mark)  # Any write takes the furthest mark over.

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from natsbus.bus.host import Host
+from natsbus.bus.monitor.monitor import Monitor
 from natsbus.bus.outages import persist
-from natsbus.bus.oversight.overseer import Overseer
 from natsbus.errors import BusError, Refused, Unreachable
-from natsbus.home import sleep
+from natsbus.home.clock import TICK_SEC
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
 from natsbus.ipc.server import Face, SocketServer
@@ -87,7 +87,8 @@ class Node:
         with lock:
             self.files.ready.unlink(missing_ok=True)
             home_files.migrate(self.home)
-            standing = [_repeating(_CHORES_SEC, partial(asyncio.to_thread, sleep.renew_checkpoint, self.home))]
+            standing = [_repeating(_CHORES_SEC, partial(asyncio.to_thread, self.host.clock.renew_checkpoint))]
+            standing.append(_repeating(TICK_SEC, self._tick))
             try:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
                 await self._apply()
@@ -101,6 +102,9 @@ class Node:
             finally:
                 await _cancel(standing)
                 await self._shut_down()
+
+    async def _tick(self) -> None:
+        self.host.clock.awake()
 
     async def _renew_at_upgrade(self) -> None:
         await self._renewal.upgraded()
@@ -156,7 +160,7 @@ class Node:
 
     def _start_duties(self, site: Site) -> None:
         host = self.host
-        duties: list[Duty] = [Chores(host).run, Overseer(host).run]
+        duties: list[Duty] = [Chores(host).run, Monitor(host).run]
         duties += [partial(service, host) for service in self._services]
         if site.linked:
             # After a fault, a new keeper starts from a clean state.

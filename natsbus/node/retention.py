@@ -1,7 +1,6 @@
 """Removing what is old and finished. Each step is safe to interrupt, and the next sweep takes what it left."""
 
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ from natsbus.home import spelling
 from natsbus.home.folder import Home
 from natsbus.model import ids, times, wire
 from natsbus.model.address import Address
-from natsbus.model.wait import Wait
+from natsbus.model.task import Task
 from natsbus.model.wire import Stored
 from natsbus.store import plain
 from natsbus.store.bucket import Bucket
@@ -39,7 +38,7 @@ async def remove_old(host: Host, cleaners: Iterable[Cleaner] = ()) -> None:
     if keep_sec is None:
         return
     contacts = await host.peers.contacts()
-    cutoff = time.time() - keep_sec
+    cutoff = host.clock.now() - keep_sec
     for contact in contacts.values():
         # A host that is away has yet to learn what was closed since it left, so all of that is kept for it.
         if not contact.reachable:
@@ -82,7 +81,7 @@ class Sweep:
         entries = list(snapshot.open.values())
         await self._remove_all_old(store.inboxes.stream, ">")
 
-        waits = [document.value for document in await store.waits.all("open.>")]
+        waits = [task for task in await self._host.tasks.unfinished() if task.state == "open"]
         pins = [document.value for document in await store.settings.all("*.pin.>")]
         needed_ids = {entry.id for entry in entries}
         needed_ids.update(wait.message_id for wait in waits)
@@ -94,14 +93,13 @@ class Sweep:
             log.info("retention removed messages=%s", removed)
 
         await self._remove_orphans(store.marks)
-        await self._remove_orphans(store.jobs)
         needed_tasks = {entry.task_id for entry in entries}
         needed_tasks.update(wait.task_id for wait in earlier)
         await self._remove_ended_waits(needed_tasks)
         await self._remove_unused_held({wait.message_id for wait in waits})
 
         busy = {entry.box.key for entry in entries}
-        busy.update(f"{wait.agent}.{wait.slug}" for wait in waits)
+        busy.update(wait.owner.key for wait in waits)
         await self._remove_sessions(busy)
 
     async def _remove_unused_held(self, awaited: set[str]) -> None:
@@ -124,12 +122,12 @@ class Sweep:
         async for stored in self._old(stream, pattern):
             await stream.delete(stored.seq)
 
-    async def _earlier_tasks(self, waits: list[Wait]) -> list[Wait]:
+    async def _earlier_tasks(self, waits: list[Task]) -> list[Task]:
         """The tasks that held ones come after. Without its wait, such a task would pass for cancelled."""
         found = []
         for held in (wait for wait in waits if wait.held):
             for earlier in held.after:
-                wait = await self._host.waits.find(Address(held.agent, earlier.slug), earlier.task_id, ended=True)
+                wait = await self._host.tasks.find(held.owner._replace(slug=earlier.slug), earlier.task_id)
                 if wait:
                     found.append(wait)
         return found
@@ -137,10 +135,12 @@ class Sweep:
     async def _remove_ended_waits(self, needed_tasks: set[str | None]) -> None:
         """A wait stays as long as its delegation, because one that has expired can still be rearmed or cancelled."""
         waits = self._store.waits
-        async for stored in self._old(waits.stream, f"$KV.{waits.name}.ended.>"):
-            wait = await waits.get(_key_of(stored))
-            if wait and wait.task_id not in needed_tasks and not await self._host.mail.find(wait.message_id):
-                await waits.stream.delete(stored.seq)
+        async for stored in self._old(waits.stream, ">"):
+            task = await waits.get(_key_of(stored))
+            if not task or task.state == "open" or task.task_id in needed_tasks:
+                continue
+            if not await self._host.mail.find(task.message_id):
+                await self._remove_shared(waits, _key_of(stored), stored.seq)
 
     async def _remove_threads(self, kept: set[str]) -> int:
         """Remove each finished thread, whole or not at all, and give the number of messages removed."""

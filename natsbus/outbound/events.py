@@ -1,6 +1,5 @@
 """The events that webhooks hear of, read from the mail and its marks. No sender does anything for them."""
 
-import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -53,7 +52,7 @@ class _Change(NamedTuple):
 
 
 async def now(host: Host) -> Position:
-    since = time.time()
+    since = host.clock.now()
     mail = await host.store.mail.last_seq()
     marks = await host.store.marks.stream.last_seq()
     return Position(since, mail, marks, told={})
@@ -135,12 +134,18 @@ def _history(message: Envelope, mark: Mark) -> list[Event]:
 
 
 def _changes(mark: Mark) -> Iterator[_Change]:
+    """The judge may give a closed delegation another ending, which then comes after the close."""
+    is_acked = bool(mark.outcome) and not mark.imported_closed
+    acked = _Change(mark.closed_at, "message_acked", {"outcome": mark.outcome, "note": mark.note})
     previous = None
     for number, (status, at) in enumerate(mark.steps, 1):
+        if is_acked and at > mark.closed_at:
+            is_acked = False
+            yield acked
         note = mark.note if number == len(mark.steps) else ""  # A mark keeps only its latest note.
         yield _Change(at, "status_changed", {"status": status, "previous": previous, "note": note})
-        if status == "failed":
+        if status in ("failed", "declined"):
             yield _Change(at, "job_failed", {"status": status, "reason": note})
         previous = status
-    if mark.outcome and not mark.imported_closed:
-        yield _Change(mark.closed_at, "message_acked", {"outcome": mark.outcome, "note": mark.note})
+    if is_acked:
+        yield acked

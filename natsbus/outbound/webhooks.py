@@ -7,7 +7,6 @@ import time
 from urllib.parse import urlsplit
 
 from natsbus.bus.host import Host
-from natsbus.home import sleep
 from natsbus.home.folder import Home
 from natsbus.model import ids, times
 from natsbus.node.files import NodeFiles
@@ -97,7 +96,7 @@ async def _deliver(poster: Poster, url: str, signing_key: str, event: Event, hos
             return
         except DeliveryFailed as error:
             # Old events get one try, or a receiver that was long away would never see the backlog end.
-            stale = sleep.awake_since(host.home, event.at) > _STALE_SEC
+            stale = host.clock.awake_since(event.at) > _STALE_SEC
             if error.final or stale or pause is None:
                 log.warning("webhook at %s missed %s %s: %s", urlsplit(url).hostname, event.name, event.id, error)
                 return

@@ -2,7 +2,7 @@
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.bus.mail.rows import row
+from natsbus.bus.mail.rows import row, status_of
 from natsbus.errors import Refused
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
@@ -73,9 +73,9 @@ def _with_first(named: Envelope, mentions: Matches, limit: int) -> Matches:
 
 async def _hit(host: Host, viewer: Address | None, message: Envelope) -> Hit:
     mark = await host.mail.peek_mark(message.to, message.id)
-    entry = Entry.of(message)._replace(mark=mark)
+    entry = Entry.of(message).with_mark(mark)
     live_claims = await host.presences.live_claims([entry])
-    fields = row(host, entry, message, viewer, live_claims)
+    fields = row(host, entry, message, viewer, live_claims, await status_of(host, message, mark))
     if "summary" in fields:
         fields |= {"summary": message.left_out.excerpt, "cut": 0}
     return Hit(**fields, thread_id=message.thread_id, ts=message.ts)

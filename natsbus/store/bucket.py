@@ -84,11 +84,15 @@ class Bucket(Generic[T]):
         found = self.stream.scan(self._prefix + pattern, after)
         return [document async for stored in found if (document := self._document(stored))]
 
-    async def put(self, key: str, value: T, revision: int | None = None) -> int | None:
-        """Write, or give None if the key is not at `revision`. Zero stands for no document."""
+    async def put(self, key: str, value: T, revision: int | None = None, *, among: str = "") -> int | None:
+        """Write, or give None if the key is not at `revision`. Zero stands for no document.
+
+        With `among`, that has to be the newest revision of all the keys that match this pattern.
+        """
         data = records.compact_json(records.dump(value)).encode(errors="replace")
         generation = self._connection.generation
-        written = await self.stream.append(self._prefix + key, data, revision, replace=True)
+        pattern = among and self._prefix + among
+        written = await self.stream.append(self._prefix + key, data, revision, replace=True, among=pattern)
         if written:
             self._remember(Document(key, written, value), generation)
         return written

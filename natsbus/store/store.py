@@ -13,7 +13,7 @@ from natsbus.model.channel import Member, Setting
 from natsbus.model.inbox import Mark
 from natsbus.model.links import Box, LastArrival, Report
 from natsbus.model.presence import Client, Presence
-from natsbus.model.wait import Wait
+from natsbus.model.task import Task
 from natsbus.model.wake import Wakes, Woke
 from natsbus.store.bucket import Bucket
 from natsbus.store.connection import Connection, NoResponders
@@ -55,19 +55,18 @@ class Store:
         self.generation = 0
         self.state: Bucket[dict[str, Any]] = Bucket(connection, "bus_state", dict)
         self.inboxes: Bucket[dict[str, Any]] = Bucket(connection, "bus_inboxes", dict)
-        self.waits = Bucket(connection, "bus_waits", Wait.load)
+        self.waits = Bucket(connection, "bus_waits", Task.load, remembers=True)
         self.wakes = Bucket(connection, "bus_wakes", partial(records.load, Wakes, recent=Woke), remembers=True)
         self.marks = Bucket(connection, "bus_marks", partial(records.load, Mark), remembers=True)
         load_presence = partial(records.load, Presence, clients=Client)
         self.presence = Bucket(connection, "bus_presence", load_presence, remembers=True)
-        self.jobs: Bucket[dict[str, Any]] = Bucket(connection, "bus_jobs", dict)
         self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=LastArrival))
         self.bulletins: Bucket[dict[str, Any]] = Bucket(connection, "bus_reports", dict)
         """Beside each host's report: what needs the owner there, and what the owner has been told."""
         self.members = Bucket(connection, "bus_channels", Member.load, remembers=True)
         self.settings = Bucket(connection, "bus_channels", partial(records.load, Setting))
-        self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.waits, self.wakes)
-        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.jobs, self.reports, self.members)
+        self.private: tuple[Bucket[Any], ...] = (self.state, self.inboxes, self.wakes)
+        self.shared: tuple[Bucket[Any], ...] = (self.marks, self.presence, self.waits, self.reports, self.members)
         """Their keys start with the host that writes them, and linked hosts copy each other's."""
         self.buckets: tuple[Bucket[Any], ...] = (*self.private, *self.shared)
 

@@ -117,14 +117,19 @@ class Stream:
         self._connection = connection
         self._shared = SharedReads()
 
-    async def append(self, subject: str, data: bytes, after: int | None = None, *, replace: bool = False) -> int | None:
+    async def append(
+        self, subject: str, data: bytes, after: int | None = None, *, replace: bool = False, among: str = ""
+    ) -> int | None:
         """Store a message and give its sequence, or None if `after` is not the subject's last one.
 
-        With `replace`, the subject's earlier messages are removed.
+        With `replace`, the subject's earlier messages are removed. With `among`, `after` has to be the last sequence
+        of all the subjects that match that pattern.
         """
         headers = {}
         if after is not None:
             headers[EXPECTED] = str(after)
+        if among:
+            headers[f"{EXPECTED}-Subject"] = among
         if replace:
             headers["Nats-Rollup"] = "sub"
         return await self._write(subject, data, headers)

@@ -8,9 +8,10 @@ from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
 from natsbus.errors import Refused
+from natsbus.model import notices
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
-from natsbus.model.task import UNDER_WAY, refusal
+from natsbus.model.task import Status
 from natsbus.model.views import Closed, Sent
 from natsbus.web import tasks
 from natsbus.web.owner import Owner
@@ -70,7 +71,7 @@ async def close(owner: Owner, id: str, note: str = "") -> Closed:
 async def _task(owner: Owner, message_id: str, waiter: str, task_id: str) -> Found:
     """The task of a delegation or, if it has none, the one that the waiter has under this id."""
     if not message_id:
-        return await lookup.of_waiter(owner, Address.parse(waiter), task_id)
+        return await lookup.of_delegator(owner.host, Address.parse(waiter), task_id)
     message = await owner.find(message_id)
     if not message.delegation:
         raise Refused("That message is no task. Close it, or reply to it, instead.")
@@ -96,13 +97,15 @@ async def finish(
 ) -> Sent:
     """Send a task's result in the place of its executor."""
     found = await _task(owner, id, waiter, task_id)
-    task = await tasks.observe(owner.host, found)
-    if task.status not in UNDER_WAY:
-        raise Refused(refusal(task))
+    task = found.task
+    if task.ending:
+        raise Refused(notices.refusal(task.ending))
+    if task.status is Status.HELD:
+        raise Refused("That task is held until earlier tasks are done. Wait for them, or cancel it.")
     await owner.arrive()
     bus = Bus(owner)
     if found.delegation is None:
-        return await bus.send(waiter, text, type="response", task_id=found.task_id, key=key)
+        return await bus.send(waiter, text, type="response", task_id=task.task_id, key=key)
     if found.delegation.answer_to == owner.me:
         raise Refused("You are the one who waits for this result. Cancel the task instead.")
     return await bus.reply(found.delegation.id, text, status="done", key=key)

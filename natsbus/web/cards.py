@@ -38,7 +38,7 @@ async def cards(owner: Session, messages: Sequence[Envelope], length: int = IN_L
 
 
 def _card(owner: Session, message: Envelope, mark: Mark, length: int) -> Card:
-    entry = Entry.of(message)._replace(mark=mark)
+    entry = Entry.of(message).with_mark(mark)
     is_open = not entry.post and not mark.outcome
     is_here = owner.host.site.keeps(message.to)
     return Card(
@@ -59,9 +59,9 @@ def _card(owner: Session, message: Envelope, mark: Mark, length: int) -> Card:
         cut=message.length > length,
         attached=message.attached,
         choices=list(message.choices),
-        status=message.status,
+        status=entry.status,
         state=None if entry.post else mark.progress,
-        note=one_line(cut(mark.note, 300)),
+        note=one_line(cut(mark.overruled or mark.note, 300)),
         holder=entry.holder,
         open=is_open,
         here=is_here,

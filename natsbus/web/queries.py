@@ -16,7 +16,7 @@ from natsbus.bus.mail import tracing
 from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import graph
 from natsbus.errors import NotFound, StoreFull
-from natsbus.jobs import job
+from natsbus.jobs import overview as job_overview
 from natsbus.jobs.files import DispatchFiles
 from natsbus.model import ids
 from natsbus.model.address import Address
@@ -61,7 +61,7 @@ async def overview(owner: Owner) -> shapes.Overview:
     host = owner.host
     status = await host_overview.status(host, owner.me)
     others = [session for session in status.sessions if not Address.exact(session.address).is_owners]
-    job_count = await job.count(host)
+    job_count = await job_overview.count(host)
     return shapes.Overview(
         me=str(owner.me),
         now=time.time(),
@@ -224,11 +224,11 @@ async def search(
 
 async def jobs(owner: Owner, log: str = "") -> shapes.Jobs:
     """Unfinished jobs first, then the newest. `log` names the one whose log is wanted, if it runs on this host."""
-    every = await job.current(owner.host)
+    every = await job_overview.every_task(owner.host, only_jobs=True)
     ordered = sorted(every, key=lambda one: (one.ended, -one.created))
     shown = []
     for one in ordered[:ROWS]:
-        safe = one.changed(summary=printable(one.summary), note=printable(cut(one.note, 400)))
+        safe = one.model_copy(update={"summary": printable(one.summary), "note": printable(cut(one.note, 400))})
         shown.append(shapes.JobRow(**dict(safe), has_ended=one.ended))
     return shapes.Jobs(jobs=shown, count=len(ordered), log=await _end_of_log(owner, log))
 

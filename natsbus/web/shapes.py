@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from natsbus.bus.tasks.graph import Picture
-from natsbus.jobs.job import Job
-from natsbus.model.views import Attention, Status, Trace, View
+from natsbus.model.views import Attention, Status, TaskRow, Trace, View
 
 
 class Version(View):
@@ -139,7 +138,7 @@ class Marked(View):
     id: str
 
 
-class JobRow(Job):
+class JobRow(TaskRow):
     has_ended: bool = Field(serialization_alias="ended")
 
 

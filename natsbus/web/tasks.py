@@ -1,17 +1,17 @@
 """One task as the page shows it: where it stands, what it comes after, and its history."""
 
+from functools import partial
+
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import ledger, lookup
+from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
-from natsbus.errors import NotFound
 from natsbus.model import ids, times
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
-from natsbus.model.task import Status, Task
-from natsbus.model.wait import Earlier, Wait
+from natsbus.model.task import ENDED, Earlier, Status, Task
 from natsbus.web.cards import IN_QUOTE, quote
 from natsbus.web.shapes import EarlierTask, Happening, TaskReport
 
@@ -22,103 +22,72 @@ _MESSAGES = 100
 async def find(owner: Session, typed: str, waiter: str) -> Found:
     """The task with this id, or this message's. Two sessions may give tasks one name, and `waiter` says whose."""
     if waiter:
-        return await lookup.of_waiter(owner, Address.parse(waiter), typed)
+        return await lookup.of_delegator(owner.host, Address.parse(waiter), typed)
     found = await lookup.find(owner, typed)
-    if found.wait is None:
-        return found
     # After a hand-over, the message that was named is no longer the task's delegation.
-    return found._replace(delegation=await owner.host.mail.find(found.wait.message_id))
-
-
-async def observe(host: Host, found: Found) -> Task:
-    """The task as it stands. Of another host's task, only the executor's side is known."""
-    if found.wait:
-        return await ledger.observe(host, found.wait, await host.inboxes.entries())
-    if found.delegation is None:
-        raise NotFound("That task is no longer stored.")
-    mark = await host.mail.mark_of(Entry.of(found.delegation))
-    return Task(mark, question_open=bool(mark.asked_by))
+    return found._replace(delegation=await owner.host.mail.find(found.task.message_id))
 
 
 async def report(host: Host, found: Found) -> TaskReport:
-    task = await observe(host, found)
-    wait = task.wait
-    delegation = found.delegation
-    if wait:
-        waiter = str(wait.owner(host.site))
-        executor = wait.delegated_to
-        text = wait.description
-        deadline = times.stamp(wait.deadline) if wait.deadline else None
-    else:
-        assert delegation
-        waiter = str(delegation.answer_to)
-        executor = str(delegation.to)
-        text = delegation.summary
-        deadline = delegation.response_by
-    if task.mark.claimed_by and not task.lapsed:
-        executor += f"/{task.mark.claimed_by}"
+    task, delegation, judged_here = found
     return TaskReport(
-        task_id=found.task_id,
+        task_id=task.task_id,
         message_id=delegation.id if delegation else "",
-        text=quote(text),
-        waiter=waiter,
-        executor=quote(executor),
-        local=wait is not None,
+        text=quote(task.description),
+        waiter=task.delegator,
+        executor=quote(task.executor),
+        local=judged_here,
         status=task.status,
-        reason=task.reason,
-        deadline=deadline,
-        note=quote(task.mark.note),
-        after=await _earlier_tasks(host, wait) if wait else [],
+        reason=task.reason or None,
+        deadline=times.stamp(task.deadline) if task.deadline else None,
+        note=quote(task.latest_note),
+        after=await each(partial(_earlier_task, host, task), task.after),
         history=await _history(host, task, delegation),
     )
 
 
-async def _earlier_tasks(host: Host, wait: Wait) -> list[EarlierTask]:
-    entries = await host.inboxes.entries()
-
-    async def view(earlier: Earlier) -> EarlierTask:
-        waiter = host.site.here(Address(wait.agent, earlier.slug))
-        found = await host.waits.find(waiter, earlier.task_id, ended=True)
-        if found is None:
-            return EarlierTask(task_id=earlier.task_id, waiter=str(waiter), text=earlier.task_id, status="deleted")
-        task = await ledger.observe(host, found, entries)
-        return EarlierTask(task_id=found.task_id, waiter=str(waiter), text=quote(found.description), status=task.status)
-
-    return await each(view, wait.after)
+async def _earlier_task(host: Host, task: Task, earlier: Earlier) -> EarlierTask:
+    waiter = task.owner._replace(slug=earlier.slug)
+    found = await host.tasks.find(waiter, earlier.task_id)
+    if found is None:
+        return EarlierTask(task_id=earlier.task_id, waiter=str(waiter), text=earlier.task_id, status="deleted")
+    return EarlierTask(task_id=found.task_id, waiter=str(waiter), text=quote(found.description), status=found.status)
 
 
 async def _history(host: Host, task: Task, delegation: Envelope | None) -> list[Happening]:
-    """Nothing stores a history. It is put together from the task's wait, its messages and their marks."""
-    happenings = _of_wait(host, task, task.wait) if task.wait else []
+    """Nothing stores a history. It is put together from the task's record, its messages and their marks."""
+    happenings = _of_record(task)
     if delegation:
         thread = await host.mail.thread(ids.thread_of(delegation.id), IN_QUOTE + 1)
-        on_task = [message for message in thread if message.task_id == delegation.task_id and not message.order]
+        on_task = [message for message in thread if message.task_id == delegation.task_id]
         for message in on_task[-_MESSAGES:]:
-            happenings.append(_of_message(message))
+            happenings.append(await _of_message(host, message))
             if message.delegation:
                 happenings += await _of_executor(host, message)
     return sorted(happenings, key=lambda happening: happening.at)
 
 
-def _of_wait(host: Host, task: Task, wait: Wait) -> list[Happening]:
+def _of_record(task: Task) -> list[Happening]:
     happenings = []
-    if wait.after or not wait.message_id:
-        what = "held" if wait.after else "expected"
-        happenings.append(Happening(at=times.stamp(wait.created), what=what, who=str(wait.owner(host.site))))
-    if wait.ended:
-        was_cancelled = task.status is Status.CANCELLED and not wait.first_result
-        what = "cancelled" if was_cancelled else f"wait {wait.state}"
-        happenings.append(Happening(at=times.stamp(wait.ended), what=what, text=quote(wait.note)))
+    if task.after or not task.rounds:
+        what = "held" if task.after else "expected"
+        happenings.append(Happening(at=times.stamp(task.created), what=what, who=task.delegator))
+    if task.closed_at:
+        was_cancelled = task.status is Status.CANCELLED and not task.result_id
+        what = "cancelled" if was_cancelled else f"wait {task.state}"
+        happenings.append(Happening(at=times.stamp(task.closed_at), what=what, text=quote(task.note)))
     return happenings
 
 
-def _of_message(message: Envelope) -> Happening:
-    who = f"{message.sender} → {message.to}"
-    return Happening(at=message.ts, what=_deed(message), who=who, text=quote(message.summary), message_id=message.id)
-
-
-def _deed(message: Envelope) -> str:
+async def _of_message(host: Host, message: Envelope) -> Happening:
     entry = Entry.of(message)
+    if entry.result:
+        entry = entry.with_mark(await host.mail.peek_mark(entry.box, entry.id))
+    who = f"{message.sender} → {message.to}"
+    return Happening(at=message.ts, what=_deed(entry), who=who, text=quote(message.summary), message_id=message.id)
+
+
+def _deed(entry: Entry) -> str:
     if entry.delegation:
         return "handed over" if entry.delegator else "sent"
     if entry.alert:
@@ -136,6 +105,6 @@ async def _of_executor(host: Host, delegation: Envelope) -> list[Happening]:
     executor = Entry.of(delegation)._replace(mark=mark).holder or str(delegation.to)
     contact = (await host.peers.contacts()).get(host.site.host_of(delegation.to))
     offset = contact.offset if contact else 0
-    progress = [(stage, at) for stage, at in mark.steps if stage not in ("done", "failed")]  # The result tells those.
+    progress = [(stage, at) for stage, at in mark.steps if stage not in ENDED]  # The result tells those.
     steps = [("woken", mark.woken_at), ("read", mark.read_at), *progress]
     return [Happening(at=times.stamp(at + offset), what=what, who=executor) for what, at in steps if at]

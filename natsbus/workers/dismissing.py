@@ -116,11 +116,11 @@ async def _end_client(host: Host, home: Home, worker: Worker, window: Window) ->
 async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:
     """The caller needs no word that its own tasks are declined."""
     cancelled = []
-    for wait in await session.host.waits.of(session.me):
-        if wait.message_id and wait.box == address:
+    for task in await session.host.tasks.of(session.me):
+        if task.rounds and task.box == address:
             with suppress(Refused):  # Its result is in.
-                await cancelling.cancel(session, await lookup.find(session, wait.task_id), f"{address} was dismissed")
-                cancelled.append(wait.task_id)
+                await cancelling.cancel(session, await lookup.of_task(session.host, task), f"{address} was dismissed")
+                cancelled.append(task.task_id)
     return cancelled
 
 

@@ -12,7 +12,7 @@ from natsbus.bus.concurrency import each
 from natsbus.bus.mail import listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import claims, executing
+from natsbus.bus.tasks import executing
 from natsbus.errors import NotFound, Refused
 from natsbus.model.address import Address
 from natsbus.model.channel import fits, parse_channel
@@ -93,8 +93,8 @@ async def take(session: Session, entries: list[Entry]) -> list[Entry]:
             return True
         await executing.hear_answer(session, entry)
         try:
-            await claims.take(session, entry)
-        except claims.Held:
+            await executing.take(session, entry)
+        except executing.Held:
             await _strike_off(session, [entry.id])
             return False
         return True

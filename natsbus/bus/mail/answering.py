@@ -1,14 +1,15 @@
 """What an executor, or any recipient, says back: a reply, progress, or the end of a task."""
 
-from natsbus.bus.mail import replies, sending
+from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import cancelling, claims, executing, lookup
+from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.errors import NotFound, Refused, Unreachable
+from natsbus.model.address import SYSTEM, Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope, require_text
-from natsbus.model.task import Status, Task
+from natsbus.model.task import Status
 from natsbus.model.terms import REPORTS, TYPES
 from natsbus.model.views import Sent, Updated
 
@@ -27,40 +28,71 @@ async def reply(session: Session, message_id: str, draft: Draft, *, choose_type:
     if status and status not in _ENDINGS:
         return await _progress(session, parent, status, require_text(draft.summary))
     if draft.task_id and draft.task_id != parent.task_id:
-        await lookup.own_wait(session, draft.task_id)
+        await lookup.own_task(session, draft.task_id)
 
     asks_about = None
     if choose_type and not status and not (parent.type == "question" and not parent.delegation):
-        asks_about = await replies.open_delegation(session, parent)
+        asks_about = await _open_delegation(session, parent)
     draft = draft._replace(type="question" if asks_about else message_type, status=status)
     if status in (Status.FAILED, Status.DECLINED):
         draft = _unsuccessful(draft, status, require_text(draft.summary))
     await executing.hear_answer(session, Entry.of(parent))
-    sent = await sending.reply(session, parent, draft)
+    sent = await send_reply(session, parent, draft)
     if not asks_about:
         return sent
     how = f"Sent as a question; the delegation stays open. Finish with: natsbus reply {asks_about} TEXT --result"
     return sent.model_copy(update={"note": how})
 
 
+async def send_reply(session: Session, parent: Envelope, draft: Draft) -> Sent:
+    """Write to the message's sender, or for the caller's own message to its recipient."""
+    own = session.me in (parent.sender, parent.answer_to)
+    recipient = parent.to if parent.to.channel or own else parent.answer_to
+    if recipient.agent == SYSTEM.agent and recipient.shared:
+        raise Refused("That notice is from the bus itself, which reads no replies. Close it instead.")
+    if not (parent.delegation or parent.remark):
+        held = await _held_delegation(session, parent.task_id, recipient)
+        if held:  # Whichever of its agent's sessions answered the question, the delegator gets the reply.
+            recipient = held.answer_to
+    on_task = (parent.task_id and not parent.remark) or draft.task_id or draft.status
+    if draft.type == "response" and parent.type == "chat" and not on_task:
+        draft = draft._replace(type="chat")  # It then wakes, as the talk that it continues does.
+    return await sending.deliver(session, recipient, draft, parent)
+
+
+async def _held_delegation(session: Session, task_id: str | None, delegator: Address) -> Entry | None:
+    """The open delegation of that task which the caller has from that agent."""
+    on_task = await session.inbox.on_task(task_id) if task_id else []
+    return next((entry for entry in on_task if entry.delegation and entry.answer_to.owner == delegator.owner), None)
+
+
+async def _open_delegation(session: Session, parent: Envelope) -> str | None:
+    """The id of the open delegation that a reply to this message would be about."""
+    if session.me in (parent.sender, parent.answer_to) or parent.remark:
+        return None
+    if parent.delegation:
+        mark = await session.host.mail.mark_of(Entry.of(parent))
+        return None if mark.outcome else parent.id
+    held = await _held_delegation(session, parent.task_id, parent.sender)
+    return held.id if held else None
+
+
 def _unsuccessful(draft: Draft, status: str, reason: str) -> Draft:
-    """The text names the status too, for a reader on the first release."""
-    summary = f"{status}: {reason or 'no reason given'}"
-    return draft._replace(summary=summary, status=status, stage="failed", note=summary)
+    return draft._replace(summary=f"{status}: {reason or 'no reason given'}", status=status)
 
 
-async def _progress(session: Session, parent: Envelope, stage: str, note: str) -> Sent:
+async def _progress(session: Session, parent: Envelope, step: str, note: str) -> Sent:
     delegation = await _delegation_behind(session, parent)
     if not delegation.delegation:
         raise Refused(f"{parent.id} is no task, so nobody follows its progress. Reply to it without a status.")
     await executing.hear_answer(session, Entry.of(parent))
-    await executing.report(session, open_to_caller(session, delegation), stage, note)
+    await executing.report(session, open_to_caller(session, delegation), step, note)
     return Sent(
         id=delegation.id,
         to=str(delegation.answer_to),
         thread_id=delegation.thread_id,
         task_id=delegation.task_id,
-        status=stage,
+        status=step,
         note="Shown on the delegator's wait. Nobody was woken, and the task stays open.",
     )
 
@@ -77,7 +109,7 @@ async def update_status(session: Session, message_id: str, status: str, note: st
             result_id = None
             await executing.report(session, entry, status, note)
     except AlreadyEnded as ended:
-        if Task(ended.mark).ending != status:
+        if ended.ending.status != status:
             raise
         result_id = None
     return Updated(message_id=message.id, status=status, result_id=result_id)
@@ -88,18 +120,18 @@ async def _end(session: Session, message: Envelope, status: str, note: str) -> s
     entry = Entry.of(message)
     mark = await session.host.mail.mark_of(entry)
     if mark.outcome:
-        raise AlreadyEnded(mark)
-    await claims.take_from_job(session, entry)
-    draft = Draft(note or "closed", "response", status=status, stage="done", note=note)
+        raise AlreadyEnded.as_marked(mark)
+    draft = Draft(note or "closed", "response", status=status, stops_runner=True)
     if status != Status.DONE:
         draft = _unsuccessful(draft, status, note)
     if owes_result(session, message):
         return (await send_closing_result(session, message, draft)).id
     if message.delegation:  # The delegator ends its own task, which withdraws it.
-        await executing.report(session, entry, draft.stage, note)
         await cancelling.close_wait(session, await lookup.of_message(session, message), note)
+    elif status == Status.DONE:
+        await executing.file(session, entry, "done", note, Status.DONE)
     else:
-        await executing.file(session, entry, "done", draft.note, draft.stage)
+        await executing.file(session, entry, "done", draft.summary, Status.FAILED)
     return None
 
 
@@ -107,11 +139,15 @@ def owes_result(session: Session, message: Envelope) -> bool:
     return message.delegation and (message.answer_to != session.me or message.to == session.me)
 
 
+def closing_key(delegation: Envelope) -> str:
+    return f"close {delegation.id}"
+
+
 async def send_closing_result(session: Session, delegation: Envelope, draft: Draft) -> Sent:
     """Send the result that closing a delegation stands for. Its key makes one result of two closes at once."""
-    keyed = draft._replace(key=f"close {delegation.id}", made_up_key=True)
+    keyed = draft._replace(key=closing_key(delegation), made_up_key=True, closes_as="done")
     try:
-        return await sending.deliver(session, delegation.answer_to, keyed, delegation, "done")
+        return await sending.deliver(session, delegation.answer_to, keyed, delegation)
     except Unreachable as error:
         raise Unreachable("The bus stopped answering. It is safe to close again.", uncertain=error.uncertain) from None
 
@@ -148,6 +184,6 @@ async def _delegation_behind(session: Session, message: Envelope) -> Envelope:
     """The caller's open delegation that the message belongs to, or else the message itself."""
     if message.delegation:
         return message
-    held = await replies.held_delegation(session, message.task_id, message.sender)
+    held = await _held_delegation(session, message.task_id, message.sender)
     delegation = await session.host.mail.at(held.seq) if held else None
     return delegation or message

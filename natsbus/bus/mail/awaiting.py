@@ -7,14 +7,13 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import LONG_TEXTS, rows
 from natsbus.bus.outages import look_until
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import ledger, lookup, views
+from natsbus.bus.tasks import lookup, views
 from natsbus.errors import NotFound, Refused
 from natsbus.model import wire
 from natsbus.model.inbox import Entry
 from natsbus.model.task import Status, Task
 from natsbus.model.text import quoted
 from natsbus.model.views import Row, Waited
-from natsbus.model.wait import Wait
 
 MAX_TASKS = 200
 
@@ -22,34 +21,26 @@ MAX_TASKS = 200
 class _Watched:
     """One task, as of the last look."""
 
-    def __init__(self, wait: Wait, owner: Session) -> None:
-        self.wait = wait
+    def __init__(self, task: Task, owner: Session) -> None:
+        self.task = task
         self.owner = owner
-        self.task: Task
         self.news: list[Entry] = []
 
     async def look(self, inbox: Sequence[Entry]) -> None:
-        host = self.owner.host
-        stored = await host.waits.current(self.wait)
-        if stored is None:
-            raise NotFound(f"The wait {self.wait.task_id} no longer exists, since its delegation was never stored.")
-        self.news = ledger.about(stored.wait, self.owner.me, inbox)
-        self.task = await ledger.observe(host, stored.wait, self.news)
-        self.wait = self.task.wait or stored.wait
-        self.news = list(filter(self._still_true, self.news))
+        self.task = await self.owner.host.tasks.find(self.owner.me, self.task.task_id) or self.task
+        self.news = list(filter(self._still_true, views.news(self.task, inbox)))
 
     def _still_true(self, entry: Entry) -> bool:
-        """A stall that has passed, or a question about a task that has ended, would mislead the caller."""
+        """The inbox was read before the task, which may have gone on since."""
         if entry.status == Status.STALLED:
-            return self.task.status in (Status.STALLED, Status.HELD)
+            return entry.id == self.task.alert
         return entry.type != "question" or not self.task.ending
 
     @property
     def needs_caller(self) -> bool:
         """A stall does until its notice is closed, which is how the caller chooses to go on waiting."""
-        if self.task.status is Status.STALLED:
-            return any(entry.alert for entry in self.news)
-        return self.task.status is Status.ASKED
+        waiting_for_it = (self.task.alert,) if self.task.status is Status.STALLED else self.task.questions
+        return any(entry.id in waiting_for_it for entry in self.news)
 
 
 async def wait_for(session: Session, typed: Sequence[str], *, any_one: bool, timeout: float | None) -> Waited:
@@ -70,7 +61,10 @@ async def wait_for(session: Session, typed: Sequence[str], *, any_one: bool, tim
 
     def subjects() -> list[str]:
         boxes = [*owners, session.me.shared_box]
-        return [*map(wire.public_subject, boxes), store.waits.changed(f"*.{session.me.agent}.>")]
+        return [
+            *map(wire.public_subject, boxes),
+            store.waits.changed(f"{session.host.site.host}.*.{session.me.agent}.>"),
+        ]
 
     outcome = await look_until(store.connection, look, subjects, math.inf if timeout is None else timeout)
     return await _report(session, watched, outcome or "timeout")
@@ -90,18 +84,18 @@ async def _resolve(session: Session, typed: Sequence[str]) -> list[_Watched]:
     owners = {session.me: session}
     watched: dict[tuple[str, str], _Watched] = {}
     for one in typed:
-        wait = (await lookup.find(session, one)).wait
-        if wait is None or wait.agent != session.me.agent:
+        task, _, judged_here = await lookup.find(session, one)
+        if not judged_here or task.owner.agent != session.me.agent:
             raise NotFound(f"{quoted(one)} is not a task of {session.me.agent}. Wait as its delegator, with --as.")
-        address = wait.owner(session.host.site)
+        address = task.owner
         if address not in owners:
             owners[address] = Session(session.host, address)
-        watched[wait.slug, wait.task_id] = _Watched(wait, owners[address])
+        watched[address.slug, task.task_id] = _Watched(task, owners[address])
     return list(watched.values())
 
 
 def _outcome(watched: list[_Watched], any_one: bool) -> str | None:
-    endings = [one.task.ending for one in watched if one.task.ending]
+    endings = [one.task.status for one in watched if one.task.ending]
     if len(endings) == len(watched) or (any_one and endings):
         return "done" if all(ending is Status.DONE for ending in endings) else "failed"
     if any(one.needs_caller for one in watched):
@@ -113,7 +107,7 @@ async def _report(session: Session, watched: list[_Watched], outcome: str) -> Wa
     host = session.host
     entries = {entry.id: entry for one in watched for entry in one.news}
     for one in watched:  # A result may have been closed already.
-        result = None if one.wait.first_result in entries else await host.mail.find(one.wait.first_result)
+        result = None if one.task.result_id in entries else await host.mail.find(one.task.result_id)
         if result:
             entries[result.id] = Entry.of(result)
         del result  # Otherwise it would stay in memory while the others are read.
@@ -124,6 +118,6 @@ async def _report(session: Session, watched: list[_Watched], outcome: str) -> Wa
         warnings=views.unwatched(host),
         count=len(messages),
         messages=messages,
-        waits=[await views.wait_view(host, one.wait, one.news, session.me) for one in watched],
+        waits=[await views.wait_view(host, one.task, one.news, session.me) for one in watched],
         note=LONG_TEXTS if any(row.cut for row in messages) else None,
     )

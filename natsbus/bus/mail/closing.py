@@ -1,22 +1,20 @@
 """Closing messages and waits."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from natsbus.bus.mail.answering import open_to_caller, owes_result, send_closing_result
+from natsbus.bus.mail.answering import closing_key, open_to_caller, owes_result, send_closing_result
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import cancelling, executing, ledger, lookup
+from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.errors import NotFound, Refused
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.task import Status
+from natsbus.model.inbox import Entry
+from natsbus.model.lifecycle import Rearmed, Touched
+from natsbus.model.message import Envelope, new_id
+from natsbus.model.task import Status, Task
 from natsbus.model.terms import OUTCOMES
-from natsbus.model.text import cut
 from natsbus.model.views import Closed
-from natsbus.model.wait import Wait
 
 MAX_IDS = 1000
 
@@ -43,7 +41,7 @@ async def close(session: Session, typed: str | None, task_id: str | None, how: H
     if how.outcome == "cancelled":
         return await cancel(session, await lookup.find(session, task_id or typed or ""), how.note)
     target = await _target(session, typed, tasks_too=not task_id) if typed else None
-    if isinstance(target, Wait):
+    if isinstance(target, Task):
         return await _close(session, None, target.task_id, how)
     return await _close(session, target, task_id, how)
 
@@ -73,26 +71,32 @@ async def cancel(session: Session, found: lookup.Found, note: str) -> Closed:
     return await _called_off(session, found, await cancelling.cancel(session, found, note.strip()), "cancelled")
 
 
-async def _called_off(session: Session, found: lookup.Found, done: cancelling.Cancellation, outcome: str) -> Closed:
+async def _called_off(session: Session, found: lookup.Found, task: Task, outcome: str) -> Closed:
     return Closed(
         message_id=found.delegation.id if found.delegation else None,
-        task_id=found.task_id,
+        task_id=task.task_id,
         outcome=outcome,
-        wait=await _state(session, found.wait),
-        status=done.status,
-        warnings=done.warnings,
+        wait=task.state if found.judged_here else None,
+        status=task.status,
+        warnings=await _warnings(session, found.task, task),
         remaining=await _remaining(session),
     )
 
 
-async def _target(session: Session, typed: str, *, tasks_too: bool) -> Envelope | Wait:
+async def _warnings(session: Session, before: Task, after: Task) -> list[str]:
+    if after.status is not Status.CANCELLED or after.result_id or before.held or not after.rounds:
+        return []
+    return await cancelling.reach_warnings(session.host, after.box)
+
+
+async def _target(session: Session, typed: str, *, tasks_too: bool) -> Envelope | Task:
     try:
         return await session.find(typed)
     except NotFound:
-        wait = await session.host.waits.find(session.me.shared_box, typed.strip(), ended=True) if tasks_too else None
-        if wait is None:
+        task = await session.host.tasks.find(session.me.shared_box, typed.strip()) if tasks_too else None
+        if task is None:
             raise
-        return wait
+        return task
 
 
 async def _close(session: Session, message: Envelope | None, task_id: str | None, how: How) -> Closed:
@@ -103,19 +107,21 @@ async def _close(session: Session, message: Envelope | None, task_id: str | None
         found = await lookup.of_message(session, message)
         return await _called_off(session, found, await cancelling.close_wait(session, found, how.note), "done")
     entry = open_to_caller(session, message) if message else None
-    wait = await _wait_concerned(session, entry, task_id, how)
+    if entry and entry.delegation and entry.task_id == task_id:  # That names the delegation's task, and no wait.
+        task_id = None
+    before = await _task_concerned(session, message, task_id, how)
 
     # The wait goes first: after a crash the message is still in the inbox, to be closed again.
-    ended = await _move_wait(session, wait, entry, how) if wait else None
+    task = await _change_wait(session, before, entry, how, named=bool(task_id)) if before else None
     filed = await _file(session, message, how) if message else _Filed()
-    concerned = wait or message
+    concerned = task or message
     return Closed(
         message_id=message.id if message else None,
         task_id=concerned.task_id if concerned else None,
         outcome=how.outcome,
-        wait=await _state(session, wait),
-        status=ended.status if ended and ended.status is Status.CANCELLED else None,
-        warnings=ended.warnings if ended else [],
+        wait=task.state if task else None,
+        status=task.status if task and task.ending else None,
+        warnings=await _warnings(session, before, task) if before and task else [],
         result_id=filed.result_id,
         remaining=await _remaining(session),
         note=filed.remark,
@@ -128,45 +134,42 @@ async def _close_post(session: Session, post: Envelope) -> Closed:
     return Closed(message_id=post.id, outcome="read", remaining=len(await session.everything()))
 
 
-async def _wait_concerned(session: Session, entry: Entry | None, task_id: str | None, how: How) -> Wait | None:
-    names_own_delegation = entry is not None and entry.delegation and entry.task_id == task_id
-    if task_id and not names_own_delegation:
-        return await lookup.own_wait(session, task_id)
-    if entry and (entry.returning or (entry.status == Status.STALLED and how.outcome == "rearm")):
-        return await session.host.waits.find(entry.box, str(entry.task_id), ended=True)
+async def _task_concerned(session: Session, message: Envelope | None, task_id: str | None, how: How) -> Task | None:
+    host = session.host
+    if task_id:
+        return await lookup.own_task(session, task_id)
+    if message is None or not host.site.holds(message.to):
+        return None
+    if Entry.of(message).returning:
+        return await host.judge.hear(message)
+    if message.status == Status.STALLED and how.outcome == "rearm":
+        return await host.tasks.find(message.to, str(message.task_id))
     return None
 
 
-async def _move_wait(session: Session, wait: Wait, entry: Entry | None, how: How) -> cancelling.Cancellation | None:
-    """Rearm the wait, end it, or only note a sign of life. Gives the ending, if this was one."""
+async def _change_wait(session: Session, task: Task, entry: Entry | None, how: How, *, named: bool) -> Task:
+    """Rearm the wait, end it, or only note a sign of life. A wait that is not `named` is that of the entry."""
     host = session.host
     if how.outcome == "rearm":
-        mark = await host.mail.mark_of(entry) if entry else Mark()
-        if mark.outcome != "rearm":  # A repeat must not take back a result that has come since.
-            await cancelling.rearm(session, wait, entry)
-        return None
-    ends = how.outcome == "done" and not how.keep_wait and not (entry and entry.type == "question")
-    if not ends:
-        await ledger.change(host, wait, ledger.mailbox(session, wait))
-        await ledger.amend(host, wait, lambda old: old._replace(touched=time.time()))
-        return None
+        occasion = entry.id if entry and (entry.result or entry.alert) else ""
+        return await cancelling.change(host, task, Rearmed(occasion))
+    if how.outcome != "done" or how.keep_wait or (entry and entry.type == "question"):
+        return await cancelling.change(host, task, Touched(host.clock.now()))
     if entry is None or entry.alert:
-        return await cancelling.close_wait(session, lookup.Found(wait.task_id, wait, None), how.note)
-    return cancelling.Cancellation(await cancelling.accept(session, wait, entry, how.note), [])
+        return await cancelling.close_wait(session, lookup.Found(task, None, judged_here=True), how.note)
+    return await cancelling.accept(session, task, entry.answer_to, how.note, "" if named else entry.id)
 
 
 async def _file(session: Session, message: Envelope, how: How) -> _Filed:
     entry = Entry.of(message)
     owed = owes_result(session, message)
-    if owed:
-        mark = await session.host.mail.mark_of(entry)
-        if mark.outcome:
-            return _closed_before(session, mark, how)
+    if owed and (await session.host.mail.mark_of(entry)).outcome:
+        return await _closed_before(session, message, how)
     if owed and how.outcome == "done":
         try:
-            sent = await send_closing_result(session, message, Draft(how.note or "closed", "response", note=how.note))
-        except AlreadyEnded as ended:
-            return _closed_before(session, ended.mark, how)
+            sent = await send_closing_result(session, message, Draft(how.note or "closed", "response"))
+        except AlreadyEnded:
+            return await _closed_before(session, message, how)
         return _Filed(sent.id, " ".join(sent.warnings) or None)
     await executing.hear_answer(session, entry)
     await executing.file(session, entry, how.outcome, how.note)
@@ -177,17 +180,18 @@ async def _file(session: Session, message: Envelope, how: How) -> _Filed:
     return _Filed()
 
 
-def _closed_before(session: Session, mark: Mark, how: How) -> _Filed:
-    as_asked = (mark.finisher, mark.outcome) == (str(session.me), how.outcome)
-    if session.attempt.repeats and as_asked and mark.note == cut(how.note or mark.note, executing.NOTE):
-        return _Filed(mark.reply_id or None)  # An earlier attempt at this very call closed it.
+async def _closed_before(session: Session, delegation: Envelope, how: How) -> _Filed:
+    host = session.host
+    if session.attempt.repeats:  # An earlier attempt at this very call may have closed it.
+        result_id = new_id(session.me, delegation.answer_to, closing_key(delegation), delegation.thread_id)
+        result = await host.mail.find(result_id)
+        if result and result.summary == (how.note or "closed"):
+            return _Filed(result.id)
+    if task := await host.judge.record_of(delegation):  # Whoever has ended its round may still be at it.
+        await host.judge.effects.follow(task)
+    mark = await host.mail.mark_of(Entry.of(delegation))
     unsent = " The note was not sent; a reply would be." if how.note else ""
     return _Filed(remark=f"It was closed before, as {mark.outcome}.{unsent}")
-
-
-async def _state(session: Session, wait: Wait | None) -> str | None:
-    stored = await session.host.waits.current(wait) if wait else None
-    return stored.wait.state if stored else None
 
 
 async def _remaining(session: Session) -> int:

@@ -1,16 +1,15 @@
 """From what a sender typed to a message."""
 
-import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from natsbus.bus.session import Session
-from natsbus.bus.tasks.delegating import Plan
 from natsbus.errors import Refused
 from natsbus.model import ids, times
 from natsbus.model.address import Address
 from natsbus.model.message import Envelope, checked_choices, choose_kind, label, new_id, require_text
+from natsbus.model.task import Earlier
 from natsbus.model.terms import PRIORITIES, TYPES
 
 
@@ -42,11 +41,12 @@ class Draft(NamedTuple):
     """The recipient as it was typed. A key goes with that, since where a name leads can change."""
     status: str | None = None
     """How a result ends its task, if the sender said so."""
-    note: str = ""
-    """What the answered delegation's mark should say."""
-    stage: str = ""
-    """The status that the answered delegation should show in lists of mail and jobs."""
-    plan: Plan = Plan()
+    closes_as: str | None = None
+    """For the result that closing a delegation stands for, the outcome of that close."""
+    stops_runner: bool = False
+    """Whether this result may end a task that a runner has."""
+    after: tuple[Earlier, ...] = ()
+    gathered: tuple[str, ...] = ()
     expects_listener: bool = True
     """False if the recipient is known to fetch its mail by itself."""
     runs_as_job: bool | None = None
@@ -65,7 +65,7 @@ class Outgoing(NamedTuple):
 
 
 async def compose(session: Session, to: Address, draft: Draft, key: str, parent: Envelope | None) -> Envelope:
-    now = time.time()
+    now = session.host.clock.now()
     summary = require_text(draft.summary)
     delegation = draft.delegation
     if draft.details is not None and not isinstance(draft.details, Mapping):
@@ -98,6 +98,8 @@ async def compose(session: Session, to: Address, draft: Draft, key: str, parent:
         job=draft.job,
         from_person=session.person,
         keyed=key == label(draft.key, "key") and not draft.made_up_key,
+        closes_as=draft.closes_as,
+        gathered=draft.gathered,
         choices=checked_choices(draft.choices, TYPES.parse(draft.type)),
     )
 

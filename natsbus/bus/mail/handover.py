@@ -1,42 +1,43 @@
-"""Handing a task to another executor. It keeps its id and its thread, and its result still goes to the delegator."""
+"""Handing a task to another executor. It keeps its id and its thread, and its result still goes to the delegator.
 
-import time
-from collections.abc import Iterator
-from contextlib import suppress
+Whoever hands over sends the delegation of the next round. The judge takes it or not, as it would a result.
+"""
 
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.answering import open_to_caller
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import cancelling, executing, ledger, lookup
-from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.bus.tasks import cancelling, executing, lookup
+from natsbus.bus.tasks.executing import AlreadyEnded
+from natsbus.errors import Refused, Unreachable
 from natsbus.home.room import require_room
 from natsbus.model import times
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope, label, new_id, require_text
-from natsbus.model.task import Change, Event, NotNow, Task, refusal
-from natsbus.model.text import cut
+from natsbus.model.lifecycle import NotNow
+from natsbus.model.message import Envelope, new_id, require_text
+from natsbus.model.task import Round, Task
 from natsbus.model.views import Sent
-from natsbus.model.wait import Wait
 
 
-async def hand_over(session: Session, typed: str, to: str, note: str, key: str | None) -> Sent:
+async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
     """The executor passes its task on, or the delegator moves it. It is safe to repeat."""
     host = session.host
-    found = await lookup.find(session, typed)
+    task = (await lookup.find(session, typed)).task
     target = await host.directory.resolve(to, remedy=" `natsbus status` shows the sessions.")
     note = require_text(note)
-    doubts = [] if target.channel else await host.directory.ambiguity(Address.parse(to), target)
-    own = await _own_delegation(session, found)
-    if own is None and found.wait and lookup.speaks_for_delegator(session, found):
-        attempt = session.attempt
-        key = label(key, "key") or (attempt.key if attempt.repeats else None)
-        message, warnings = await _move(session, found.wait, target, note, key)
-    elif own:
-        message, warnings = await _pass_on(session, own, found.wait, target, note)
+    warnings = [] if target.channel else await host.directory.ambiguity(Address.parse(to), target)
+    given_up = _round_to_give_up(session, task)
+    delegation = await host.mail.find(given_up.id)
+    if delegation is None:
+        raise Refused("The task's delegation has yet to reach this host. Hand it over on its delegator's host.")
+    is_repeat = delegation.delegator and (delegation.sender, delegation.to) == (session.me, target)
+    if is_repeat:
+        message = delegation
     else:
-        raise Refused("Only its executor or its delegator can hand a task over. Write to one of them.")
+        message = _successor(session, delegation, target, note)
+        await _send(session, task, given_up, delegation, message)
+        warnings += await cancelling.reach_warnings(host, delegation.to)
     if target == message.answer_to.shared_box:
         warnings.append(f"{message.answer_to} delegated it, so only the other sessions of {target} can take it.")
     outlook = await sending.outlook(session, message, Draft(note))
@@ -46,20 +47,24 @@ async def hand_over(session: Session, typed: str, to: str, note: str, key: str |
         thread_id=message.thread_id,
         task_id=message.task_id,
         queued=outlook.queued,
-        warnings=list(dict.fromkeys([*warnings, *doubts, *outlook.warnings])),
+        warnings=list(dict.fromkeys([*warnings, *outlook.warnings])),
         note=f"Handed over. The result goes to {message.answer_to}. {outlook.note}".strip(),
     )
 
 
-async def _own_delegation(session: Session, found: lookup.Found) -> Envelope | None:
-    """The delegation of this task that was sent to the caller, if the caller is not its delegator too."""
-    delegation = found.delegation
-    if delegation is None or delegation.answer_to == session.me:
-        return None
-    for entry in await session.inbox.entries():
-        if entry.delegation and entry.task_id == found.task_id and entry.answer_to == delegation.answer_to:
-            return await session.host.mail.at(entry.seq)
-    return delegation if session.sees(Entry.of(delegation)) else None
+def _round_to_give_up(session: Session, task: Task) -> Round:
+    """An executor hands over its own round, and whoever speaks for the delegator the present one."""
+    own = None if session.me == task.owner else task.round_of(session.me)
+    speaks = lookup.speaks_for_delegator(session, task)
+    if not (own or speaks):
+        raise Refused("Only its executor or its delegator can hand a task over. Write to one of them.")
+    if not task.rounds:
+        raise Refused("That work was handed over outside the bus. Cancel its wait, and send it as a new task.")
+    if task.held:
+        raise NotNow("That task is held until earlier tasks are done. Wait for them, or cancel it.")
+    if own and not (speaks and own.ending):
+        return own
+    return task.rounds[-1]
 
 
 def _successor(session: Session, delegation: Envelope, target: Address, note: str) -> Envelope:
@@ -74,9 +79,9 @@ def _successor(session: Session, delegation: Envelope, target: Address, note: st
     if target == delegation.to and not target.shared:
         raise Refused(f"{target} has that task already. Name another session.")
     session.host.directory.check_route(me, target)
-    now = time.time()
+    now = session.host.clock.now()
     deadline_stands = bool(delegation.response_by) and times.unstamp(str(delegation.response_by)) > now
-    message = delegation._replace(
+    return delegation._replace(
         id=new_id(me, target, f"hand over {delegation.id}", delegation.thread_id),
         sender=me,
         to=target,
@@ -84,72 +89,31 @@ def _successor(session: Session, delegation: Envelope, target: Address, note: st
         ts=times.stamp(now),
         in_reply_to=delegation.id,
         response_by=delegation.response_by if deadline_stands else None,
-        from_person=session.person,
+        from_person=delegation.from_person and session.person,  # A person has to have written both parts.
         imported=False,
         keyed=False,
         delegator=str(delegation.answer_to),
         seq=0,
     )
-    size = len(message.encode())
-    if session.host.home.runs_server:
-        require_room(session.host.home, size)
-    return message
 
 
-async def _pass_on(
-    session: Session, delegation: Envelope, wait: Wait | None, target: Address, note: str
-) -> tuple[Envelope, list[str]]:
-    """The executor hands over. The closed mark names the new delegation, and the wait follows it from there."""
+async def _send(session: Session, task: Task, given_up: Round, delegation: Envelope, message: Envelope) -> None:
     host = session.host
-    entry = open_to_caller(session, delegation)
-    message = _successor(session, delegation, target, note)
-    remark = cut(f"handed over to {target}: {note}", executing.NOTE)
-    change = Change(Event.HANDED_OVER, str(session.me), note=remark, message_id=message.id, outcome="replied")
+    data = message.encode()
+    is_new = not await host.mail.find(message.id)
+    if is_new and (ending := task.ending_of(given_up)):
+        raise AlreadyEnded(ending)
+    if is_new and host.home.runs_server:
+        require_room(host.home, len(data))
+    if is_new and session.sees(Entry.of(delegation)) and not lookup.speaks_for_delegator(session, task):
+        await executing.require_right_to_end(session, open_to_caller(session, delegation))
     try:
-        await executing.announce(session, entry, change, message)
-        await host.mail.append(message)
+        seq = await host.mail.append(message, data)
     except Unreachable as error:
         advice = "It is safe to hand over again, to the same address."
         key = message.id if error.uncertain else None  # An error without a key would say that nothing was sent.
         raise Unreachable(f"{error} {advice}", uncertain=error.uncertain, key=key) from None
-    with suppress(BusError):  # The next reader finishes the close, and the node moves the wait.
-        await executing.finish(host, entry, change)
-        if wait:
-            await ledger.change(host, wait, ledger.mailbox(session, wait))
-    return message, []
-
-
-async def _move(
-    session: Session, wait: Wait, target: Address, note: str, key: str | None
-) -> tuple[Envelope, list[str]]:
-    """The delegator moves its task. The wait changes first, and owes the stop and the new delegation."""
-    host = session.host
-    mail = ledger.mailbox(session, wait)
-    task = await ledger.observe(host, wait, await mail())
-    wait = task.wait or wait
-    if not task.allows(Event.HANDED_OVER):
-        raise NotNow(refusal(task))
-    delegation = await host.mail.find(wait.message_id)
-    if delegation is None:
-        raise Refused("That work was handed over outside the bus. Cancel its wait, and send it as a new task.")
-    if key and delegation.delegator and (delegation.sender, delegation.to) == (session.me, target):
-        return delegation, []  # It is a repeat.
-    message = _successor(session, delegation, target, note)
-
-    def decide(task: Task) -> Iterator[Change]:
-        if task.wait and task.wait.message_id == message.id:
-            return
-        yield Change(Event.HANDED_OVER, str(session.me), session.person, message_id=message.id, to=str(target))
-
-    await host.mail.hold(message)
-    try:
-        await ledger.change(host, wait, mail, decide)
-    except NotNow:
-        await host.mail.discard_held(message.id)
-        raise
-    except Unreachable as error:
-        raise sending.failed(session.attempt, Unreachable(str(error), uncertain=True), key or message.id) from None
-    with suppress(Unreachable):  # The task has moved, which must not be reported as a failure.
-        await cancelling.clear_up(session, wait)
-        return message, await cancelling.reach_warnings(session, delegation)
-    return message, []
+    judged = await sending.judged(host, message._replace(seq=seq or 0))
+    new_round = judged.round(message.id) if judged else None
+    if is_new and new_round and new_round.ending:  # A result or another hand-over came first.
+        raise AlreadyEnded(new_round.ending)

@@ -24,7 +24,7 @@ async def inbox(
     entries: list[Entry] = []
 
     def of_my_agent(entry: Entry) -> bool:
-        if entry.box.shared or entry.order:
+        if entry.box.shared:
             return entry.visible_to(me)
         return entry.box.agent == me.agent
 
@@ -46,9 +46,8 @@ async def unread(host: Host, entries: list[Entry], viewer: Address) -> list[Entr
     live_claims = await host.presences.live_claims(entries)
 
     def is_new(entry: Entry) -> bool:
-        if entry.mark.claimed_by:  # When its claim lapses, it is new to everybody again.
-            return entry.id not in live_claims
-        return entry.unread(viewer.slug)
+        # When its claim lapses, it is new to everybody again.
+        return entry.id not in live_claims and bool(entry.mark.claimed_by or entry.unread(viewer.slug))
 
     return list(filter(is_new, entries))
 
@@ -103,7 +102,7 @@ async def follow_up(session: Session, sent: Sent, wait_sec: float) -> Sent:
             return True
         newer = [entry for entry in fresh if entry.seq > cursor]
         news = [one for one in newer if wakes(one, not to.channel) or Address.exact(one.sender).agent == to.agent]
-        return len(news) > len(await gathering.withheld(session, news, entries))
+        return len(news) > len(await gathering.withheld(session, news))
 
     answered = await session.block(look, session.subjects, wait_sec)
     newest_first = fresh[::-1]

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.bus.mail.rows import UNCLAIMED
+from natsbus.bus.mail.rows import UNCLAIMED, status_of, text_of
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
-from natsbus.bus.tasks.claims import Held, take
+from natsbus.bus.tasks.executing import Held, take
 from natsbus.errors import NotFound, StoreFull
 from natsbus.model import ids
 from natsbus.model.inbox import Entry, Mark
@@ -32,13 +32,15 @@ async def read(session: Session, message_id: str) -> Message:
     entry = Entry.of(message)
     if entry.post:
         await session.seats.mark_read(post for post in await session.seats.unread() if post.seq == entry.seq)
-        return view(host, message, Mark())
+        return await view(host, message, Mark())
+    if entry.result:
+        await host.judge.admit(entry, message)
     if not session.sees(entry):
-        return view(host, message, await host.mail.mark_of(entry))
+        return await view(host, message, await host.mail.mark_of(entry))
     try:
-        return view(host, message, await mark_read(session, entry))
+        return await view(host, message, await mark_read(session, entry))
     except (Held, StoreFull) as unmarked:
-        return view(host, message, await host.mail.mark_of(entry), str(unmarked))
+        return await view(host, message, await host.mail.mark_of(entry), str(unmarked))
 
 
 async def mark_read(session: Session, entry: Entry) -> Mark:
@@ -49,14 +51,16 @@ async def mark_read(session: Session, entry: Entry) -> Mark:
     return await take(session, entry)
 
 
-def view(host: Host, message: Envelope, mark: Mark, note: str | None = None) -> Message:
+async def view(host: Host, message: Envelope, mark: Mark, note: str | None = None) -> Message:
     reply_to = host.directory.spell(message.answer_to)
     from_the_mark = {
         "reply_to": reply_to,
         "_reply_to": reply_to,
         "_location": f"{_place(message, mark)}:{message.to}",
         "outcome": mark.outcome or None,
-        "status": message.status or (mark.state if mark.status else None),
+        "type": Entry.of(message).with_mark(mark).type,
+        "summary": text_of(message, mark),
+        "status": await status_of(host, message, mark),
         "claimed_by": Entry.of(message)._replace(mark=mark).holder,
         "note": note or mark.note or None,
     }
@@ -111,7 +115,7 @@ async def _thread_entry(session: Session, message: Envelope) -> Message:
     host = session.host
     entry = Entry.of(message)
     entry = entry._replace(mark=await host.mail.mark_of(entry))
-    shown = view(host, message, entry.mark).model_copy(update={"answer_to": None, "location": None})
+    shown = (await view(host, message, entry.mark)).model_copy(update={"answer_to": None, "location": None})
     claimable = entry.claimable and entry.visible_to(session.me) and not entry.mark.outcome
     if claimable and not await host.presences.live_claims([entry]):
         return shown.model_copy(update=_WITHHELD)

@@ -1,13 +1,12 @@
 """Messages as the rows of a list, and as the lines of a wake."""
 
-import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from natsbus.bus.host import Host
 from natsbus.model import times
 from natsbus.model.address import SYSTEM, Address
-from natsbus.model.inbox import Entry
+from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope
 from natsbus.model.text import cut, offer, one_line
 
@@ -24,6 +23,7 @@ def row(
     message: Envelope,
     viewer: Address | None,
     live_claims: Collection[str],
+    status: str | None,
 ) -> dict[str, Any]:
     """The fields of a `Row`, without the empty ones, from a message's preview.
 
@@ -44,18 +44,19 @@ def row(
         "from_person": message.from_person,
         "read": viewer.slug in mark.read if viewer and is_recipient else bool(mark.read),
         "claimed_by": holder,
-        "status": entry.status or (mark.state if mark.status or mark.outcome else None),
+        "status": status,
+        "progress": mark.status if entry.delegation and not mark.outcome and mark.status != status else None,
         "reason": message.reason,
     }
-    if is_recipient and entry.claimable and not (holder or mark.outcome):
+    if is_recipient and entry.claimable and not (entry.id in live_claims or mark.outcome):
         fields["note"] = UNCLAIMED
     else:
-        fields["summary"] = message.summary
+        fields["summary"] = text_of(message, mark)
         fields["cut"] = message.left_out.characters
         fields["choices"] = list(message.choices)
     fields = {key: value for key, value in fields.items() if value}
     if entry.delegation and not mark.outcome:
-        fields["age_sec"] = max(int(time.time() - times.unstamp(message.ts)), 0)
+        fields["age_sec"] = max(int(host.clock.now() - times.unstamp(message.ts)), 0)
         if message.response_by:
             fields["deadline"] = message.response_by
     return fields
@@ -64,18 +65,26 @@ def row(
 async def rows(host: Host, entries: Iterable[Entry], viewer: Address | None) -> list[dict[str, Any]]:
     loaded = await host.mail.previews(entries, PREVIEW)
     live_claims = await host.presences.live_claims(entry for entry, _ in loaded)
-    return [row(host, await _with_status(host, entry), message, viewer, live_claims) for entry, message in loaded]
+    shown = []
+    for entry, message in loaded:
+        status = await status_of(host, message, entry.mark)
+        shown.append(row(host, entry.with_mark(entry.mark), message, viewer, live_claims, status))
+    return shown
 
 
-async def _with_status(host: Host, entry: Entry) -> Entry:
-    """A result from the first release has no status of its own, and only its delegation's mark tells of a failure."""
-    if entry.status or not entry.result:
-        return entry
-    wait = await host.waits.find(entry.box, str(entry.task_id), ended=True)
-    if wait is None:
-        return entry
-    failed = bool(wait.message_id) and (await host.mail.peek_mark(wait.box, wait.message_id)).status == "failed"
-    return entry._replace(status="failed" if failed else "done")
+async def status_of(host: Host, message: Envelope, mark: Mark) -> str | None:
+    """The status that a message shows. A delegation has its task's, once it has been reported on or closed."""
+    if mark.overruled:
+        return None
+    if message.delegation:
+        return (await host.judge.task_of(message)).status if mark.status or mark.outcome else None
+    if Entry.of(message).result:
+        return message.status or mark.status or "done"
+    return message.status or (mark.state if mark.status else None)
+
+
+def text_of(message: Envelope, mark: Mark) -> str:
+    return f"{mark.overruled}\n\n{message.summary}" if mark.overruled else message.summary
 
 
 def wake_line(row: dict[str, Any], *, for_shell: bool = True) -> str:

@@ -1,25 +1,23 @@
-"""Sending: a notice, a delegation with its wait, or a reply with what it files."""
+"""Sending: load what a new message concerns, let `replies` decide what it does, store it, and have it judged."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.directory import Outlook, Urgency
 from natsbus.bus.host import Host
-from natsbus.bus.mail import filing, replies
 from natsbus.bus.mail.drafts import Draft, Outgoing, compose, former_ids
-from natsbus.bus.mail.replies import Relation
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import delegating
+from natsbus.bus.tasks import delegating, executing
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import BusError, NothingSent, Refused, Unreachable
+from natsbus.errors import BusError, NothingSent, Refused, StoreFull, Unreachable
 from natsbus.home.room import require_room
-from natsbus.model import times
-from natsbus.model.address import SYSTEM, Address
+from natsbus.model import replies, times
+from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope, label
-from natsbus.model.task import FILED, MOVED, Status, Task
+from natsbus.model.replies import Context, Relation
+from natsbus.model.task import Status, Task
 from natsbus.model.text import quoted
 from natsbus.model.views import Sent
 from natsbus.model.wake import interrupts, wakes
@@ -44,20 +42,19 @@ async def send(
     parent = await session.find(draft.in_reply_to) if draft.in_reply_to else None
     if after and draft.task_id:
         await delegating.refuse_cycle(session, draft.task_id.strip(), after)
-    plan = delegating.Plan(after=await delegating.earlier_tasks(session, after))
+    earlier = await delegating.earlier_tasks(session, after)
     if len(copies) == 1:
-        return [await deliver(session, copies[0].to, draft._replace(plan=plan), parent)]
+        return [await deliver(session, copies[0].to, draft._replace(after=earlier), parent)]
 
     given_key = label(draft.key, "key")
     key = given_key or session.attempt.new_key()
-    drafts = {to: copy._replace(key=key, made_up_key=not given_key, plan=plan) for to, copy in copies}
+    drafts = {to: copy._replace(key=key, made_up_key=not given_key, after=earlier) for to, copy in copies}
     trials = [await deliver(session, to, copy._replace(dry_run=True), parent) for to, copy in drafts.items()]
-    if gather:
-        plan = plan._replace(gathered=tuple(str(trial.task_id) for trial in trials))
+    gathered = tuple(str(trial.task_id) for trial in trials if gather)
     sent: list[Sent] = []
     for to, copy in drafts.items():
         try:
-            sent.append(await deliver(session, to, copy._replace(plan=plan), parent))
+            sent.append(await deliver(session, to, copy._replace(gathered=gathered), parent))
         except BusError as error:
             if not sent:
                 raise
@@ -73,47 +70,66 @@ def _partly_sent(error: BusError, sent: list[Sent], key: str) -> BusError:
     return BusError(f"The next recipient was refused: {error} {advice}")
 
 
-async def reply(session: Session, parent: Envelope, draft: Draft, outcome: str = "replied") -> Sent:
-    """Write to the message's sender, or for the caller's own message to its recipient."""
-    own = session.me in (parent.sender, parent.answer_to)
-    recipient = parent.to if parent.to.channel or own else parent.answer_to
-    if recipient.agent == SYSTEM.agent and recipient.shared:
-        raise Refused("That notice is from the bus itself, which reads no replies. Close it instead.")
-    if not parent.delegation:
-        held = await replies.held_delegation(session, parent.task_id, recipient)
-        if held:  # Whichever of its agent's sessions answered the question, the delegator gets the reply.
-            recipient = held.answer_to
-    on_task = parent.delegation or parent.task_id or draft.task_id
-    if draft.type == "response" and parent.type == "chat" and not on_task:
-        draft = draft._replace(type="chat")  # It then wakes, as the talk that it continues does.
-    return await deliver(session, recipient, draft, parent, outcome)
-
-
-async def deliver(
-    session: Session, to: Address, draft: Draft, parent: Envelope | None = None, outcome: str = "replied"
-) -> Sent:
-    """Check one message and store it. `outcome` is how it closes the mail that it answers."""
-    began = time.time()
+async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope | None = None) -> Sent:
+    """Check one message and store it."""
+    host = session.host
     key = label(draft.key, "key") or session.attempt.new_key()
     message = await compose(session, to, draft, key, parent)
-    relation = await replies.relate(session, message, parent, ends_task=bool(draft.status))
-    relation = relation._replace(message=_with_status(relation.message, draft))
+    relation = replies.relate(message, await _context(session, message, draft, parent))
+    message = relation.message
     await _check(session, relation, to)
+    # A sender that gave no key has asked once, however often its call was attempted.
+    asked_again = bool(draft.key) and not (draft.made_up_key and session.attempt.repeats)
+    if earlier := await _sent_before(session, message, draft):
+        if asked_again:
+            _require_same_kind(earlier, message, key)
+        if earlier.seq and not draft.dry_run:
+            await judged(host, earlier)
+        return await _receipt(session, relation._replace(message=earlier), draft, duplicate=asked_again)
+    if relation.too_late_for:
+        raise AlreadyEnded(relation.too_late_for)
+    if draft.after and await delegating.check_hold(host, message, draft.after):
+        return await _receipt(session, relation, draft, duplicate=asked_again)
+    data = message.encode()
+    if not draft.closes_as and host.home.runs_server:  # The result that a close sends may use the reserve.
+        require_room(host.home, len(data))
+    if draft.dry_run:
+        return await _receipt(session, relation, draft)
     try:
-        return await _store(session, relation, draft, key, outcome)
-    except AlreadyEnded as ended:
-        if outcome != "replied":
-            raise
-        late = _after_the_end(session, relation, draft, ended, began)
-        return await _store(session, late, draft, key, outcome)
+        if draft.after:
+            return await _receipt(session, relation, draft, status=await delegating.hold(host, message, draft.after))
+        # In this order, a crash at any point leaves either no reply and open mail, or a reply and closed mail.
+        await _mark_answered(session, relation, draft, parent)
+        seq = await host.mail.append(message, data)
+    except Unreachable as error:
+        raise failed(session.attempt, error, key) from None
+    receipt = await _receipt(session, relation, draft, duplicate=asked_again and not seq)
+    await _follow_up(session, relation._replace(message=message._replace(seq=seq or 0)))
+    return receipt
 
 
-def _with_status(message: Envelope, draft: Draft) -> Envelope:
-    if Entry.of(message).result:
-        return message._replace(status=draft.status or Status.DONE.value)
-    if draft.status not in (None, Status.DONE):
-        raise Refused(f"Only the result of a task can be {draft.status}. Reply to a task that you were given.")
-    return message
+async def _context(session: Session, message: Envelope, draft: Draft, parent: Envelope | None) -> Context:
+    host = session.host
+    to = message.to
+    task_id = message.task_id
+    context = Context(host.site, parent, bool(draft.task_id), draft.status)
+    if not task_id or message.type not in ("question", "response") or message.delegation or to.channel:
+        return context
+    delegation = parent if parent and parent.delegation and parent.task_id == task_id else None
+    if delegation is None:
+        own_mail = [entry for entry in await session.inbox.on_task(task_id) if entry.answer_to.owner == to.owner]
+        context = context._replace(own_mail=own_mail)
+        held = [entry for entry in own_mail if entry.delegation]
+        delegation = await host.mail.at(held[-1].seq) if held else None
+    if delegation and delegation.answer_to.owner == to.owner:
+        task: Task | None = await host.judge.task_of(delegation)
+    else:
+        task = await host.tasks.find(to, task_id) or await host.tasks.find(to.shared_box, task_id)
+        task = task and await host.judge.standing(task)
+    if task and replies.goes_to_delegator(message, task):
+        return context._replace(task=task)
+    own_task = await host.tasks.awaited(session.me.shared_box, task_id)
+    return context._replace(task=task, sender_waits=bool(own_task and not replies.goes_to_delegator(message, own_task)))
 
 
 async def _check(session: Session, relation: Relation, to: Address) -> None:
@@ -123,54 +139,65 @@ async def _check(session: Session, relation: Relation, to: Address) -> None:
     if to.channel and not session.person:
         await session.seats.require_seat(to)
     # Whoever was given a task may report on it.
-    reports = message.type in ("question", "response") and any(entry.task_id for entry in relation.answered)
-    if not reports:
+    answers_on_a_task = message.type in ("question", "response") and any(one.task_id for one in relation.answered)
+    if not (message.round or answers_on_a_task):
         session.host.directory.check_route(message.sender, to)
 
 
-def _after_the_end(session: Session, relation: Relation, draft: Draft, ended: AlreadyEnded, began: float) -> Relation:
-    """What becomes of a result for a delegation that is closed. A task has one result, so most are refused."""
-    mark = ended.mark
-    message = relation.message
-    rest = relation._replace(answered=[entry for entry in relation.answered if not entry.delegation])
-    if mark.verdict == FILED or not mark.verdict:  # Nobody has sent a result, or the first release has.
-        return rest
-    if mark.verdict in (Status.CANCELLED, MOVED):
-        if draft.status:
-            raise ended
-        what = "handed over" if mark.moved else "cancelled"
-        remark = message._replace(type="info", status=None)
-        return Relation(remark, [], (f"That task was {what}, so this went as a notice, and is no result.",))
-    more_from_its_executor = mark.finisher == str(session.me) and mark.closed_at < began
-    if more_from_its_executor and draft.status in (None, mark.verdict):
-        return rest._replace(message=message._replace(status=Task(mark).status.value))
-    raise ended
-
-
-async def _store(session: Session, relation: Relation, draft: Draft, key: str, outcome: str) -> Sent:
+async def _follow_up(session: Session, relation: Relation) -> None:
+    """Have a stored message judged, and close what it answers. After a crash, the next reader does both."""
     host = session.host
     message = relation.message
-    earlier = await _sent_before(session, message, draft)
-    # A sender that gave no key has asked once, however often its call was attempted.
-    asked_again = bool(draft.key) and not (draft.made_up_key and session.attempt.repeats)
-    if earlier:
-        if asked_again:
-            _require_same_kind(earlier, message, key)
-        return await _receipt(session, relation._replace(message=earlier), draft, duplicate=asked_again)
-    if draft.plan.after and await delegating.check_hold(host, message, draft.plan):
-        return await _receipt(session, relation, draft, duplicate=asked_again)
-    data = message.encode()
-    if outcome == "replied" and host.home.runs_server:  # The result that a close sends may use the reserve.
-        require_room(host.home, len(data))
-    if draft.dry_run:
-        return await _receipt(session, relation, draft)
-    try:
-        if draft.plan.after:
-            return await _receipt(session, relation, draft, status=await delegating.hold(session, message, draft.plan))
-        stored = await filing.store(session, relation, draft, data, outcome)
-    except Unreachable as error:
-        raise failed(session.attempt, error, key) from None
-    return await _receipt(session, relation, draft, duplicate=asked_again and not stored)
+    task = await judged(host, message)
+    with suppress(BusError):
+        for entry in relation.closed:
+            await host.mail.mark(entry, lambda mark: mark.with_close("replied", host.clock.now()))
+            await executing.note_closed(host, entry)
+        if message.type == "question" and not (message.task_id or message.to.channel):
+            await host.questions.add(message)  # Without this record, the asker is merely held at its next stop.
+    if task and message.seq and relation.ends_task:
+        await _require_accepted(host, task, message)
+
+
+async def _mark_answered(session: Session, relation: Relation, draft: Draft, parent: Envelope | None) -> None:
+    message = relation.message
+    closed = relation.closed
+    if parent and closed:  # A result that is answered leaves the inbox, so it must have counted by then.
+        await session.host.judge.hear(parent)
+    for entry in relation.answered:
+        if entry in closed or (entry.delegation and relation.ends_task):
+            session.may_finish(entry)
+    # The delegation goes first, since another session's claim on it refuses the message.
+    for entry in sorted(relation.answered, key=lambda entry: not entry.delegation):
+        if entry in closed:
+            await executing.take(session, entry, lambda mark: mark._replace(closing=(message.id, "replied")))
+        elif entry.delegation and relation.ends_task:
+            await executing.require_right_to_end(session, entry, stops_runner=draft.stops_runner)
+        elif entry.delegation and Entry.of(message).returning and entry.visible_to(session.me):
+            await executing.ask(session, entry)
+        else:
+            await executing.take(session, entry)
+
+
+async def judged(host: Host, message: Envelope) -> Task | None:
+    """Have a stored message count for its task at once. If that fails, the next reader of the mail sees to it."""
+    with suppress(Unreachable, StoreFull):
+        task = await host.judge.hear(message)
+        if task:  # A reader may have heard it first, and still be at it.
+            await host.judge.effects.follow(task)
+        return task
+    return None
+
+
+async def _require_accepted(host: Host, task: Task, result: Envelope) -> None:
+    """Take back a result that another ending has just beaten."""
+    own_round = task.round(result.round or "")
+    ending = task.ending_of(own_round) if own_round else task.ending
+    if ending and ending.result_id != result.id:
+        with suppress(BusError):  # It then stays in the inbox, as a notice.
+            await host.mail.close_unread(Entry.of(result))
+            await executing.note_closed(host, Entry.of(result))
+        raise AlreadyEnded(ending)
 
 
 async def _sent_before(session: Session, message: Envelope, draft: Draft) -> Envelope | None:
@@ -190,7 +217,7 @@ async def _sent_before(session: Session, message: Envelope, draft: Draft) -> Env
 
 
 def _require_same_kind(earlier: Envelope, message: Envelope, key: str) -> None:
-    went_as_notice = earlier.type == "info" and Entry.of(message).result  # Its task had been cancelled.
+    went_as_notice = earlier.type == "info" and earlier.remark  # Its task had ended.
     if (earlier.type, earlier.kind) != (message.type, message.kind) and not went_as_notice:
         raise Refused(f"The key {quoted(key)} was used for another message, {earlier.id}. Choose a new key.")
 
@@ -234,8 +261,7 @@ async def outlook(session: Session, message: Envelope, draft: Draft) -> Outlook:
 
 
 async def _goes_to_a_dispatcher(host: Host, message: Envelope) -> bool:
-    left_to_sessions = (message.job or {}).get("dispatch") is False
-    if left_to_sessions or not Entry.of(message).could_be_job:
+    if not Entry.of(message).could_be_job:
         return False
     return message.to.agent in await host.peers.job_projects(host.site.host_of(message.to))
 

@@ -1,7 +1,6 @@
 """Keeping an inbox caught up: from its last snapshot, by folding what the two logs have gained."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,9 +12,13 @@ from natsbus.model.address import EXTERNAL, Address
 from natsbus.model.inbox import Entry, Inbox, Mark
 from natsbus.model.message import Envelope
 from natsbus.model.presence import BEAT_SEC
+from natsbus.model.task import NOTE
 from natsbus.store.doorbell import TOO_MANY, Announcements
 from natsbus.store.store import Store
 from natsbus.store.stream import Stream
+
+Admit = Callable[[Entry, Envelope], Awaitable[Entry]]
+"""Has a new message judged, and gives its entry as it is to be shown."""
 
 WHOLE_HOST = "_host"
 _SNAPSHOT_WORK = 32
@@ -42,6 +45,7 @@ class InboxReader:
         self,
         store: Store,
         mail: Mail,
+        admit: Admit,
         retention_sec: float,
         session: Callable[[], Address] | None = None,
         sees: Callable[[Entry], bool] = lambda _: True,
@@ -49,6 +53,7 @@ class InboxReader:
         """With no session it reads every box of this host."""
         self._store = store
         self._mail = mail
+        self._admit = admit
         self._session = session
         self._sees = sees
         self._trusted_sec = retention_sec / 2  # after that, marks that it has not seen may be gone
@@ -75,7 +80,10 @@ class InboxReader:
 
     async def entries(self) -> list[Entry]:
         """The open messages, oldest first."""
-        return list((await self.catch_up()).open.values())
+        return (await self.catch_up()).entries()
+
+    async def on_task(self, task_id: str) -> list[Entry]:
+        return [entry for entry in (await self.catch_up()).notable.values() if entry.task_id == task_id]
 
     def knows_as_open(self, seq: int) -> bool:
         """Whether a message is open, as far as can be told without asking the server."""
@@ -119,7 +127,7 @@ class InboxReader:
 
     @property
     def _follows(self) -> bool:
-        is_recent = time.time() - self._read_at < min(BEAT_SEC, self._trusted_sec)
+        is_recent = self._mail.clock.now() - self._read_at < min(BEAT_SEC, self._trusted_sec)
         is_listening = self._has_heard_all and self._announcements.unbroken
         return is_listening and is_recent and self._store.mail.announces_in_time
 
@@ -158,7 +166,7 @@ class InboxReader:
         self._has_heard_all = False
         if self._listens:
             await self._announcements.arm([*map(wire.public_subject, self._boxes()), *self._mark_subjects()])
-        if self._generation != self._store.generation or time.time() - self._read_at > self._trusted_sec:
+        if self._generation != self._store.generation or self._mail.clock.now() - self._read_at > self._trusted_sec:
             await self._load(key)
             logs = _ALL
         self._forget_announcements(logs)
@@ -170,7 +178,7 @@ class InboxReader:
         self._has_heard_all = self._listens
         if logs != _ALL:
             return
-        self._read_at = time.time()
+        self._read_at = self._mail.clock.now()
         if save or self._snapshot_pays():
             self._count_from_here()
             with suppress(Refused):  # It is too large or there is no room, and it is only a shortcut.
@@ -216,8 +224,12 @@ class InboxReader:
                 message = self._mail.decode(stored)
                 entry = Entry.of(message, small=stored.small)
                 if not stored.small:  # Its body would stay in memory while the next is read.
-                    message = message.preview(0)
-                if self._belongs(entry, me):
+                    message = message.preview(NOTE + 1)
+                belongs = self._belongs(entry, me)
+                # A session's reader judges its own returns. The host's hears of all that any host does to a task.
+                if (entry.returning and belongs) or (not me and (entry.returning or entry.delegation)):
+                    entry = await self._admit(entry, message)
+                if belongs:
                     entries.append(await self._with_answer_flag(entry, message))
 
         async def scan_marks(pattern: str) -> None:
@@ -245,10 +257,9 @@ class InboxReader:
         return self._store.site.holds(entry.box) and wire.is_box(entry.box)
 
     async def _with_answer_flag(self, entry: Entry, message: Envelope) -> Entry:
-        """A plain client, or a host on the first release, does not say that its response answers a question."""
+        """A plain client does not say that its response answers a question."""
         unflagged = message.type == "response" and not (message.answer or message.task_id)
-        foreign = message.sender == EXTERNAL or not self._store.site.holds(message.sender)
-        if not (unflagged and foreign and message.in_reply_to):
+        if not (unflagged and message.sender == EXTERNAL and message.in_reply_to):
             return entry
         parent = await self._mail.find(message.in_reply_to)
         return entry._replace(answer=parent is not None and parent.type == "question")

@@ -1,6 +1,6 @@
 """What a process knows of each session's mail. Calls as the same session share it, so that few need the server."""
 
-from natsbus.bus.records.inboxes import InboxReader
+from natsbus.bus.records.inboxes import Admit, InboxReader
 from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.seats import Seats
 from natsbus.model import wire
@@ -20,13 +20,15 @@ _LATELY = 10_000
 class Mailbox:
     """One session's inbox and channels."""
 
-    def __init__(self, store: Store, mail: Mail, retention_sec: float, address: Address, job: str | None) -> None:
+    def __init__(
+        self, store: Store, mail: Mail, admit: Admit, retention_sec: float, address: Address, job: str | None
+    ) -> None:
         """`job` is the message that the session works on, if it is a job's agent."""
         self._store = store
         self._mail = mail
         self._address = address
         self._job = job
-        self.inbox = InboxReader(store, mail, retention_sec, lambda: self.me, self.sees)
+        self.inbox = InboxReader(store, mail, admit, retention_sec, lambda: self.me, self.sees)
         self.seats = Seats(store, mail, lambda: self.me)
         keep_sec = min(BEAT_SEC, retention_sec / 2)
         self._posts = Cached(store.connection, self.seats.unread, self._channel_subjects, lambda _: keep_sec)
@@ -48,12 +50,12 @@ class Mailbox:
     def _channel_subjects(self) -> list[str]:
         return [*map(wire.public_subject, self.seats.channels), self._store.members.changed(self.seats.key)]
 
-    async def everything(self) -> list[Entry]:
-        """The open mail and the unread posts, oldest first."""
-        entries = await self.inbox.entries()
+    async def everything(self, plain_after: float = 0) -> list[Entry]:
+        """The open mail and the unread posts, oldest first. `plain_after` is as for `Inbox.entries`."""
+        entries = (await self.inbox.catch_up()).entries(plain_after)
         return _merged(entries, await self.seats.unread(self.inbox.cursor))
 
-    async def glance(self, *, just_asked: bool = False) -> list[Entry]:
+    async def glance(self, plain_after: float = 0, *, just_asked: bool = False) -> list[Entry]:
         """`everything`, for which it asks the server only about what has been announced since the last glance.
 
         `just_asked` says that the caller has just had a reply from the server, which saves one round trip.
@@ -62,20 +64,20 @@ class Mailbox:
         if mail.announces_in_time and not just_asked and not self._posts.would_ask:
             await mail.touch()
         if not mail.announces_in_time:
-            return await self.everything()
+            return await self.everything(plain_after)
         posts = await self._posts.get()
-        entries = list((await self.inbox.current()).open.values())
+        entries = (await self.inbox.current()).entries(plain_after)
         if self.seats.channels and not self._posts.current:  # The posts would be older than the mail.
-            return await self.everything()
+            return await self.everything(plain_after)
         return _merged(entries, posts)
 
-    async def up_to_now(self) -> tuple[list[Entry], int]:
+    async def up_to_now(self, plain_after: float = 0) -> tuple[list[Entry], int]:
         """`everything`, and a sequence up to which that is complete and beyond which it has nothing."""
         if not self.seats.channels:
-            entries = await self.glance()
+            entries = await self.glance(plain_after)
             if not self.seats.channels:  # The glance may have found that the session has joined one.
                 return entries, self.inbox.cursor
-        mail = await self.inbox.entries()
+        mail = (await self.inbox.catch_up()).entries(plain_after)
         cursor = self.inbox.cursor
         posts = await self.seats.unread(cursor)
         return _merged(mail, [post for post in posts if post.seq <= cursor]), cursor
@@ -123,7 +125,8 @@ def _merged(entries: list[Entry], posts: list[Entry]) -> list[Entry]:
 class Mailboxes:
     """The mailboxes that were used last. One that is dropped goes on working for whoever still holds it."""
 
-    def __init__(self, store: Store, mail: Mail, retention_sec: float) -> None:
+    def __init__(self, store: Store, mail: Mail, admit: Admit, retention_sec: float) -> None:
+        self._admit = admit
         self._store = store
         self._mail = mail
         self._retention_sec = retention_sec
@@ -133,7 +136,9 @@ class Mailboxes:
         key = (address, job)
         # Taking it out and putting it back moves it to the end.
         mailbox = self._by_last_use.pop(key, None)
-        self._by_last_use[key] = mailbox or Mailbox(self._store, self._mail, self._retention_sec, address, job)
+        self._by_last_use[key] = mailbox or Mailbox(
+            self._store, self._mail, self._admit, self._retention_sec, address, job
+        )
         if len(self._by_last_use) > _KEPT:
             oldest = self._by_last_use.pop(next(iter(self._by_last_use)))
             self._store.connection.in_background(oldest.forget())

@@ -1,10 +1,10 @@
 """Finding stored messages, and the marks on them."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple
 
 from natsbus.bus.concurrency import each
+from natsbus.home.clock import Clock
 from natsbus.model import ids, records, wire
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry, Mark, furthest
@@ -33,8 +33,9 @@ class Copies(NamedTuple):
 
 
 class Mail:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
+        self.clock = clock
         self._recent: dict[tuple[int, int], Envelope] = {}
         self._seqs: dict[str, int] = {}
         """The sequences of the recent messages, by id."""
@@ -176,6 +177,16 @@ class Mail:
 
         return await self._store.marks.update(key, change_in_place, Mark(entry.seq), probably_absent=probably_first)
 
+    async def has_verdict(self, box: Address, message_id: str, verdict: str) -> bool:
+        known = self._store.marks.last_seen(self._store.shared_key(box, message_id))
+        if known and (known.value.verdict == verdict or not known.value.outcome):
+            return known.value.verdict == verdict  # At worst that costs the caller a write which the server refuses.
+        return (await self.peek_mark(box, message_id)).verdict == verdict
+
+    async def close_unread(self, entry: Entry) -> None:
+        """Close a notice that has lost its point, for no session in particular."""
+        await self.mark(entry, lambda mark: mark.with_close("read", self.clock.now()))
+
     async def settle(self, entry: Entry) -> Mark:
         """Finish the close of a process that stored its reply and then died."""
         if not entry.mark.closing:
@@ -183,7 +194,7 @@ class Mail:
         reply_id, outcome = entry.mark.closing
         if not await self.find(reply_id):
             return entry.mark
-        return await self.mark(entry, lambda mark: mark.with_close(outcome, time.time(), mark.verdict))
+        return await self.mark(entry, lambda mark: mark.with_close(outcome, self.clock.now()))
 
     async def hold(self, message: Envelope) -> None:
         """Keep a message that is to be delivered later."""

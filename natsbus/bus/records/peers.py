@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -33,7 +32,7 @@ class Peers:
         document = await self._store.state.get(CONTACTS_KEY)
         stored = records.load(Contacts, document or {}, hosts=Contact)
         watched = self._last_watched()
-        now = time.time()
+        now = self._mail.clock.now()
         return {one.name: one.as_of(now, watched) for one in stored.hosts}
 
     def _last_watched(self) -> float | None:
@@ -45,7 +44,7 @@ class Peers:
     async def keep_vouching(self) -> None:
         """Show, until cancelled, that the stored contacts are being kept true. A node that dies cannot say so."""
         while True:
-            now = time.time()
+            now = self._mail.clock.now()
             with suppress(OSError):  # A full disk must not stop the links.
                 self._watched_file.touch(0o600)
                 os.utime(self._watched_file, (now, now))  # The file system may have a clock of its own.
@@ -90,7 +89,7 @@ class Peers:
         origin = site.host_of(message.sender)
         contact = (await self.contacts()).get(origin, Contact(origin))
         sent = times.unstamp(message.ts) + contact.offset
-        return (arrived or time.time()) - sent > _LATE_SEC
+        return (arrived or self._mail.clock.now()) - sent > _LATE_SEC
 
     async def catching_up(self, host: str) -> bool:
         """Whether mail that had been queued on that host is still coming in."""
@@ -98,7 +97,7 @@ class Peers:
         if newest is None:
             return False
         arrived = times.unstamp(newest.time)
-        return time.time() - arrived < CALM_SEC and await self.came_late(self._mail.decode(newest), arrived)
+        return self._mail.clock.now() - arrived < CALM_SEC and await self.came_late(self._mail.decode(newest), arrived)
 
     async def queued(self, host: str) -> int:
         """How many messages from here wait to reach that host."""

@@ -1,8 +1,8 @@
 """Who has woken each session in the last hour, for the wake cap."""
 
-import time
 from collections.abc import Collection
 
+from natsbus.home.clock import Clock
 from natsbus.model import times
 from natsbus.model.address import Address
 from natsbus.model.wake import Wakes
@@ -10,7 +10,8 @@ from natsbus.store.store import Store
 
 
 class WakeCounts:
-    def __init__(self, store: Store, cap: int) -> None:
+    def __init__(self, store: Store, clock: Clock, cap: int) -> None:
+        self._clock = clock
         self._store = store
         self._cap = cap
 
@@ -25,7 +26,7 @@ class WakeCounts:
         if not self._store.site.holds(session):
             return None
         recent = await self.of(session)
-        until = recent.postponed_until(str(sender), self._cap, time.time())
+        until = recent.postponed_until(str(sender), self._cap, self._clock.now())
         if until is None:
             return None
         return f"{sender} reached the wake cap of {self._cap} an hour; the wake follows at {times.stamp(until)}"

@@ -1,171 +1,173 @@
-"""The executor's side of a task, which is the mark on its delegation."""
+"""Taking a message, and reporting on it. A shared delegation goes to the first session that reads it."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.bus.tasks.claims import stepped, take
-from natsbus.model import times
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.task import FILED, MOVED, Change, Event, NotNow, Task, refusal
+from natsbus.errors import Refused, StoreFull, Unreachable
+from natsbus.model import notices
+from natsbus.model.inbox import FILED, Entry, Mark
+from natsbus.model.lifecycle import DealtWith, NotNow, Reported
+from natsbus.model.presence import Presence
+from natsbus.model.task import NOTE, Ending
 from natsbus.model.text import cut
 
-NOTE = 2000
-"""How many characters of a note a mark or a wait keeps."""
+Change = Callable[[Mark], Mark]
 
-_FINISHING_SEC = 5
-"""A session that has announced its result and not stored it after this long is taken to have crashed."""
-_POLL_SEC = 0.02
+
+class Held(Refused):
+    """Another session has claimed the delegation, or a runner is going to."""
 
 
 class AlreadyEnded(NotNow):
-    """The delegation was closed first, by another result or in another way."""
+    """The round has ended, by another result or in another way."""
 
-    def __init__(self, mark: Mark) -> None:
-        super().__init__(refusal(Task(mark)))
-        self.mark = mark
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(notices.refusal(ending))
+        self.ending = ending
+
+    @classmethod
+    def as_marked(cls, mark: Mark) -> "AlreadyEnded":
+        return cls(Ending(mark.state, mark.finisher, outcome=mark.outcome, note=mark.note))
 
 
-class _BeingFinished(Exception):
-    """Somebody else is about to store the result."""
+async def take(session: Session, entry: Entry, then: Change = lambda mark: mark, *, ends_it: bool = False) -> Mark:
+    """Mark a message of this host as the caller's and apply `then`, in one write. A closed one stays as it is.
 
+    A caller that it was not sent to leaves no read mark, which would cost the recipient its wake.
+    """
+    host = session.host
+    me = session.me
+    mine = session.sees(entry)
+    before = entry._replace(mark=await host.mail.mark_of(entry)) if entry.claimable else entry
+    is_free = not await host.presences.live_claims([before], for_runner=bool(session.runner))
+    life = (await host.presences.get(me) or Presence()).life if mine and entry.claimable else 0
 
-async def note(host: Host, entry: Entry, event: Event) -> None:
-    """Record an event that needs no particulars and takes no claim, unless the delegation is closed."""
+    def held_by_another(mark: Mark) -> bool:
+        if not entry.claimable or entry._replace(mark=mark).holder == str(me):
+            return False
+        return not is_free or mark.claim != before.mark.claim
 
     def change(mark: Mark) -> Mark:
-        return stepped(mark, Change(event)) if Task(mark).allows(event) else mark
+        if mark.outcome:
+            return mark
+        if held_by_another(mark):
+            if mine or (ends_it and not _overrules(session, entry, mark)):
+                raise Held(_whose(entry._replace(mark=mark)))
+        elif mine:
+            if entry.claimable:
+                mark = mark.with_claim(me.slug, life, session.runner)
+            if entry.delegation:
+                mark = mark.with_sign_of_life(host.clock.now())
+            mark = mark.with_read(me.slug, host.clock.now())
+        return then(mark)
 
-    await host.mail.mark(entry, change)
+    return await _report(host, entry, change)
 
 
-async def report(session: Session, entry: Entry, stage: str, remark: str, *, queue_first: bool = False) -> None:
+async def require_right_to_end(session: Session, delegation: Entry, *, stops_runner: bool = False) -> None:
+    """Refuse if another session has claimed it. Only a caller that `stops_runner` may end what a runner has."""
+    if not delegation.claimable:
+        return
+    if stops_runner:
+        mark = await session.host.mail.mark_of(delegation)
+        if mark.runner or not mark.claimed_by:
+            return
+    await take(session, delegation, ends_it=True)
+
+
+def _whose(entry: Entry) -> str:
+    if entry.holder:
+        return f"{entry.holder} has claimed this delegation. Leave it to that session, or write to it."
+    return "The dispatcher has claimed this delegation, and runs it as a job. Leave it."
+
+
+def _overrules(session: Session, entry: Entry, mark: Mark) -> bool:
+    """The delegator and the owner may end a task that somebody has claimed, and anybody may stop a runner."""
+    return entry.answer_to == session.me or session.person or not mark.claimed_by or bool(mark.runner)
+
+
+async def _report(host: Host, entry: Entry, change: Change) -> Mark:
+    """Change a mark, and tell the task's judge at once if that is this host."""
+    mark = await host.mail.mark(entry, change, probably_first=True)
+    if entry.delegation and entry.task_id and not entry.answer_to.shared and not mark.has_ended:
+        with suppress(StoreFull, Unreachable):  # The task monitor follows the marks too.
+            await host.judge.apply(entry.answer_to, entry.task_id, Reported(entry.id, mark))
+    return mark
+
+
+async def report(session: Session, entry: Entry, step: str, remark: str, also: Change = lambda mark: mark) -> None:
     """Record progress, which ends nothing and wakes nobody."""
 
     def change(mark: Mark) -> Mark:
-        if queue_first:
-            mark = stepped(mark, Change(Event.QUEUED))
-        return stepped(mark, Change(Event.PROGRESS, stage=stage, note=cut(remark, NOTE)))
+        now = session.host.clock.now()
+        return also(mark).with_sign_of_life(now).with_status(step, cut(remark, NOTE), now)
 
     mark = await take(session, entry, change)
     if mark.outcome:
-        raise AlreadyEnded(mark)
+        raise AlreadyEnded.as_marked(mark)
 
 
 async def ask(session: Session, entry: Entry) -> None:
     """Record that the caller waits for the answer to a question about its task."""
-    await take(session, entry, lambda mark: stepped(mark, Change(Event.ASKED, by=str(session.me))))
+    await take(session, entry, lambda mark: mark._replace(asked_by=session.me.slug))
 
 
 async def hear_answer(session: Session, answer: Entry) -> None:
     """An executor that has seen the answer no longer waits for it."""
-    if not answer.task_id or not (answer.answer or answer.result):
+    if not (answer.task_id and answer.answer):
         return
-    for entry in await session.inbox.entries():
-        waits_for_it = entry.task_id == answer.task_id and entry.mark.asked_by == session.me.slug
-        if waits_for_it and not (await session.host.mail.mark_of(answer)).read:
-            await note(session.host, entry, Event.ANSWERED)
+    host = session.host
+
+    def answered(mark: Mark) -> Mark:
+        return mark.with_sign_of_life(host.clock.now())._replace(asked_by="") if mark.asked_by else mark
+
+    for entry in await session.inbox.on_task(answer.task_id):
+        if entry.mark.asked_by == session.me.slug and not (await host.mail.mark_of(answer)).read:
+            await _report(host, entry, answered)
 
 
-async def announce(session: Session, entry: Entry, ending: Change, reply: Envelope) -> None:
-    """Say which message is about to close this one. For a delegation, only one caller at a time may.
-
-    If the caller dies once that message is stored, the next reader sees the announcement and finishes the close.
-    """
-    # Webhooks order their events by time, and a status comes before the result that tells of it.
-    just_before_the_reply = times.unstamp(reply.ts) - 0.001
-
-    def intend(mark: Mark) -> Mark:
-        announced = mark._replace(closing=(ending.message_id, ending.outcome))
-        if not entry.delegation:
-            return announced
-        _make_way(mark, ending.message_id)
-        abandoned_failure = bool(mark.closing) and mark.status == "failed"
-        if stage := ending.stage or ("done" if abandoned_failure else ""):
-            announced = announced.with_status(stage, ending.note, just_before_the_reply)
-        return announced._replace(
-            verdict=MOVED if ending.event is Event.HANDED_OVER else ending.event.value,
-            finisher=ending.by,
-            finishing_at=time.time(),
-            reply_id=ending.message_id,
-            note=ending.note or announced.note,
-        )
-
-    mark = await _in_turn(session.host, entry, lambda: take(session, entry, intend))
-    if entry.delegation and mark.outcome and mark.reply_id != ending.message_id:
-        raise AlreadyEnded(mark)
+async def set_idle(host: Host, entry: Entry, idle: bool) -> None:
+    """Let the delegator's host see whether the executor has left its task lying."""
+    await host.mail.mark(entry, lambda mark: mark if mark.outcome else mark._replace(idle=idle))
 
 
-async def finish(host: Host, entry: Entry, ending: Change) -> Mark:
-    """Close a message whose announced reply is stored."""
-    return await host.mail.mark(entry, lambda mark: _ended(mark, entry, ending))
-
-
-async def overrule(host: Host, entry: Entry, ending: Change) -> Mark:
-    """End a delegation of this host whoever has claimed it, unless it has ended. Gives its mark either way."""
-
-    def end(mark: Mark) -> Mark:
-        _make_way(mark, ending.message_id)
-        return _ended(mark, entry, ending)
-
-    return await _in_turn(host, entry, lambda: host.mail.mark(entry, end))
-
-
-async def file(session: Session, entry: Entry, outcome: str, remark: str = "", stage: str = "") -> Mark:
+async def file(session: Session, entry: Entry, outcome: str, remark: str = "", step: str = "") -> Mark:
     """Close a message without a reply. A delegation's task does not end by that."""
 
     def close(mark: Mark) -> Mark:
-        now = time.time()
-        if stage:
-            mark = mark.with_status(stage, "", now)
-        mark = mark._replace(note=cut(remark, NOTE) or mark.note)
-        if entry.delegation:
-            _make_way(mark, "")
-            return mark._replace(finisher=str(session.me)).with_close(outcome, now, FILED)
-        return mark.with_close(outcome, now)
+        now = session.host.clock.now()
+        if step:
+            mark = mark.with_status(step, "", now)
+        mark = mark._replace(note=cut(remark, NOTE) or mark.note).with_close(outcome, now)
+        return mark._replace(verdict=FILED) if entry.delegation else mark
 
-    return await _in_turn(session.host, entry, lambda: take(session, entry, close))
-
-
-async def file_unread(host: Host, entry: Entry) -> None:
-    """Close a notice that has lost its point, for no session in particular."""
-    await host.mail.mark(entry, lambda mark: mark.with_close("read", time.time()))
+    mark = await take(session, entry, close, ends_it=True)
+    await note_closed(session.host, entry)
+    return mark
 
 
-async def adopt(host: Host, entry: Entry, stage: str, remark: str, outcome: str) -> None:
+async def note_closed(host: Host, entry: Entry) -> None:
+    """Tell a task that its question or its result has left the inbox."""
+    if not (entry.returning and entry.task_id):
+        return
+    known = host.tasks.last_seen(entry.box, entry.task_id)
+    if not (entry.result and known and entry.id in known.value.heard):
+        with suppress(StoreFull, Unreachable):  # The task monitor sees that too.
+            await host.judge.apply(entry.box, entry.task_id, DealtWith(entry.id))
+
+
+async def adopt(host: Host, entry: Entry, step: str, remark: str, outcome: str) -> None:
     """Give an imported message the status, the note and the outcome that it had in the older tool."""
 
     def as_filed(mark: Mark) -> Mark:
-        mark = mark._replace(status=mark.status or stage, note=mark.note or cut(remark, NOTE))
+        now = host.clock.now()
+        if entry.delegation and step not in ("", "pending") and not mark.status:
+            mark = mark.with_sign_of_life(now)
+        mark = mark._replace(status=mark.status or step, note=mark.note or cut(remark, NOTE))
         if not outcome or mark.outcome:
             return mark
-        return mark.with_close(outcome, time.time())._replace(imported_closed=True)
+        return mark.with_close(outcome, now)._replace(imported_closed=True)
 
-    await host.mail.mark(entry, as_filed)
-
-
-def _ended(mark: Mark, entry: Entry, ending: Change) -> Mark:
-    if mark.outcome:
-        return mark
-    if entry.delegation:
-        return stepped(mark, ending)
-    return mark.with_close(ending.outcome, time.time())
-
-
-def _make_way(mark: Mark, own_reply_id: str) -> None:
-    announced_by_another = bool(mark.closing) and mark.reply_id != own_reply_id
-    if announced_by_another and 0 <= time.time() - mark.finishing_at < _FINISHING_SEC:
-        raise _BeingFinished
-
-
-async def _in_turn(host: Host, entry: Entry, write: Callable[[], Awaitable[Mark]]) -> Mark:
-    """Write the mark once nobody else is in the middle of finishing the task."""
-    while True:
-        try:
-            return await write()
-        except _BeingFinished:
-            await asyncio.sleep(_POLL_SEC)
-            await host.mail.mark_of(entry)  # This finishes the close if that caller died after its reply.
+    await _report(host, entry, as_filed)

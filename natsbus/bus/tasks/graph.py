@@ -1,21 +1,20 @@
 """Who waits on whom: for a result, or for the answer to a question."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal, get_args
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.bus.tasks import ledger, views
+from natsbus.bus.tasks import views
 from natsbus.model import times
-from natsbus.model.address import SYSTEM, Address
+from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
 from natsbus.model.message import Envelope
-from natsbus.model.task import ENDED, Status, Task
+from natsbus.model.task import DESCRIPTION, ENDED, Status, Task
 from natsbus.model.text import cut, one_line
 from natsbus.model.views import View
-from natsbus.model.wait import DESCRIPTION, Wait
 
 SHOWN = 60
 _EXAMINED = 300
@@ -86,80 +85,57 @@ def circles(pairs: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
 async def picture(host: Host) -> Picture:
     """The edges, with those that need the owner first."""
     entries = await host.inboxes.entries()
-    waits = await host.waits.all_open()
-    # A wait is private to its host, so of another host's only the delegation shows here.
+    open_mail = {entry.id for entry in entries}
+    # An expired wait stays while its delegation or the notice of its expiry is open.
+    own = await host.tasks.unfinished()
+    tasks = [task for task in own if task.state == "open" or {task.message_id, task.alert} & open_mail]
     foreign = [one for one in entries if one.delegation and not host.site.holds(one.answer_to)]
     questions = [one for one in entries if one.type == "question" and not (one.task_id or one.delegation)]
-    unexamined = sum(max(len(group) - _EXAMINED, 0) for group in (waits, foreign + questions))
-    waits = waits[-_EXAMINED:] + await _expired(host, entries, waits)
-    mail = views.by_task(entries)
-
-    async def edge(wait: Wait) -> Edge:
-        return await _of_wait(host, wait, mail[wait.task_id])
-
-    edges = [one for one in await each(edge, waits) if not (one.overdue and one.progress in ("closed", "failed"))]
+    unexamined = sum(max(len(group) - _EXAMINED, 0) for group in (tasks, foreign + questions))
+    tasks = tasks[-_EXAMINED:]
+    edges = []
     for entry, message in await host.mail.previews((foreign + questions)[-_EXAMINED:], DESCRIPTION + 1):
-        edges.append(_of_message(entry, message))
+        if entry.delegation:
+            tasks.append(await host.judge.task_of(message))
+        else:
+            edges.append(_of_question(entry, message, host.clock.now()))
+    edges += await each(partial(_of_task, host), tasks)
     return _summary(edges, unexamined)
 
 
-async def _expired(host: Host, entries: list[Entry], waits: list[Wait]) -> list[Wait]:
-    """The node ends a wait at its deadline. It stays overdue here while its delegation or its notice is open."""
-    still_open = {wait.task_id for wait in waits}
-    owners = {}
-    for entry in entries:
-        if not entry.task_id or entry.task_id in still_open:
-            continue
-        if entry.delegation:
-            owners[entry.task_id] = entry.answer_to
-        elif entry.sender == str(SYSTEM):
-            owners[entry.task_id] = entry.box
-
-    async def find(task_id: str) -> Wait | None:
-        return await host.waits.find(owners[task_id], task_id, ended=True)
-
-    return [wait for wait in await each(find, list(owners)[-_EXAMINED:]) if wait and wait.state == "expired"]
-
-
-async def _of_wait(host: Host, wait: Wait, entries: list[Entry]) -> Edge:
-    task = await ledger.observe(host, wait, entries)
-    wait = task.wait or wait
-    progress = await views.progress_of(host, task, wait)
-    claimed = f"/{task.mark.claimed_by}" if task.mark.claimed_by and not task.lapsed else ""
-    late = wait.state == "expired" or wait.overdue(time.time())
+async def _of_task(host: Host, task: Task) -> Edge:
+    progress = await views.progress_of(host, task)
+    late = task.state == "expired" or task.overdue(host.clock.now())
     return Edge(
-        waiter=str(wait.owner(host.site)),
-        on=wait.delegated_to + claimed or _OUTSIDE,
-        text=_line(wait.description),
-        since=wait.created,
-        progress=progress or ("held" if wait.held else _OUTSIDE),
+        waiter=task.delegator,
+        on=task.executor or _OUTSIDE,
+        text=_line(task.description),
+        since=task.created,
+        progress=progress or ("held" if task.held else _OUTSIDE),
         status=task.status,
-        message_id="" if wait.held else wait.message_id,
-        task_id=wait.task_id,
-        local=True,
-        deadline=wait.deadline,
-        after=tuple(earlier.task_id for earlier in wait.after),
-        overdue=late and progress != "result",
-        question=task.question_open,
-        stalled=task.reason or "",
+        message_id="" if task.held else task.message_id,
+        task_id=task.task_id,
+        local=host.site.holds(task.owner),
+        deadline=task.deadline,
+        after=tuple(earlier.task_id for earlier in task.after),
+        overdue=late and not task.ending,
+        question=bool(task.questions),
+        stalled=task.reason,
     )
 
 
-def _of_message(entry: Entry, message: Envelope) -> Edge:
+def _of_question(entry: Entry, message: Envelope, now: float) -> Edge:
     deadline = times.unstamp(message.response_by) if message.response_by else 0
-    task = Task(entry.mark, question_open=bool(entry.mark.asked_by))
     return Edge(
         waiter=str(entry.answer_to),
-        on=entry.holder or entry.to,
+        on=entry.to,
         text=_line(message.summary),
         since=times.unstamp(message.ts),
         progress=entry.mark.progress,
-        status=task.status if entry.delegation else "",
         message_id=entry.id,
-        task_id=entry.task_id or "",
         deadline=deadline,
-        overdue=0 < deadline < time.time(),
-        question=not entry.delegation or task.question_open,
+        overdue=0 < deadline < now,
+        question=True,
     )
 
 
@@ -169,7 +145,7 @@ def _line(text: str) -> str:
 
 
 def _is_waiting(edge: Edge) -> bool:
-    return edge.progress not in ("result", "failed", "held") and edge.status not in ENDED
+    return edge.status not in (Status.HELD, *ENDED)
 
 
 def _possible_takers(edge: Edge, waiters: set[str]) -> list[str]:
@@ -198,7 +174,7 @@ def _with_circles(edges: list[Edge]) -> list[Edge]:
 
 
 def _standing(edge: Edge) -> Standing:
-    if edge.progress == "failed" or edge.status in (Status.FAILED, Status.DECLINED, Status.CANCELLED):
+    if edge.status in (Status.FAILED, Status.DECLINED, Status.CANCELLED):
         return "failed"
     if edge.status == Status.DONE:
         return "done"

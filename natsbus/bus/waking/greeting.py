@@ -8,13 +8,13 @@ from natsbus.bus.stranded import Stranded, stranded
 from natsbus.bus.waking.turns import Digest, Turns
 from natsbus.model.address import Address
 from natsbus.model.reservation import Reservation
-from natsbus.model.wait import Wait
+from natsbus.model.task import Task
 
 
 class Greeting(NamedTuple):
     me: Address
     pending: Digest
-    waits: list[Wait]
+    waits: list[Task]
     reservations: list[Reservation]
     channels: list[Address]
     stranded: list[Stranded]
@@ -24,7 +24,7 @@ class Greeting(NamedTuple):
 async def greeting(session: Session, turns: Turns) -> Greeting:
     host = session.host
     pending = await turns.pending()
-    waits = await host.waits.of(session.me)
+    waits = await host.tasks.of(session.me)
     reservations = await leases.held_by(host, session.me)
     left_behind = []
     if not session.job:

@@ -21,8 +21,7 @@ from natsbus.errors import Unreachable
 from natsbus.model import times, wire
 from natsbus.model.inbox import Entry
 from natsbus.model.presence import BEAT_SEC, Presence
-from natsbus.model.wait import ORPHAN_SEC
-from natsbus.model.wake import Wakes, due, starts_turn
+from natsbus.model.wake import Wakes, due, is_exempt, starts_turn
 from natsbus.model.wire import Stored
 from natsbus.store.consumer import Consumer
 from natsbus.store.doorbell import Doorbell
@@ -111,7 +110,7 @@ class Listener:
             left_sec = end() - time.monotonic()
             if left_sec <= 0 or self.replaced:
                 return
-            await self._doorbell.wait(min(left_sec, self._retry_at - time.time(), BEAT_SEC))
+            await self._doorbell.wait(min(left_sec, self._retry_at - self._host.clock.now(), BEAT_SEC))
 
     def _on_delivery(self, stored: Stored) -> None:
         if stored.small:
@@ -135,7 +134,10 @@ class Listener:
         return [
             store.presence.changed(store.shared_key(me._replace(slug="*"))),
             store.members.changed(self._session.seats.key),
-            store.waits.changed(f"ended.{me.key}.*"),
+            store.waits.changed(f"{store.site.host}.*.{me.key}.*"),
+            # A runner may leave a delegation in the shared box to the sessions, or stop.
+            store.marks.changed(store.shared_key(me.shared_box, "*")),
+            store.reports.changed(f"{store.site.host}.jobs"),
         ]
 
     async def _turn(self, client_id: str) -> None:
@@ -163,7 +165,8 @@ class Listener:
             await self._consumer.bind([wire.box_filter(box) for box in (me, me.shared_box, *session.seats.channels)])
             # Mail from before the binding is never delivered, and its announcement may not have come yet.
             session.mailbox.doubt()
-        entries = await session.glance(just_asked=True)
+        self._others_have_claims = True  # Set first, so that a claim which ends during the look rings.
+        entries = await session.glance(0 if self._everything else math.inf, just_asked=True)
         live_claims = await self._host.presences.live_claims(entries)
         self._others_have_claims = any(one.id in live_claims and one.holder != str(me) for one in entries)
         await self._wake(client_id, await self._without_gathered(entries), live_claims)
@@ -177,7 +180,7 @@ class Listener:
         delivered = self._delivered
         self._delivered = []
         session = self._session
-        oldest = time.time() - _FRESH_SEC
+        oldest = self._host.clock.now() - _FRESH_SEC
         entries = []
         for stored in delivered:
             entry = Entry.of(self._host.mail.decode(stored))
@@ -185,15 +188,18 @@ class Listener:
             if self._holding and times.unstamp(stored.time) > oldest:
                 entries.append(entry)
         news = [entry for entry in entries if session.sees(entry) and session.inbox.is_news(entry)]
-        return [entry for entry in news if not await gathering.gathering_wait(session, entry)]
+        # A report on a task has to be judged first, and a runner may come before the session.
+        if any(entry.returning or entry.could_be_job for entry in news):
+            return []
+        return news
 
     async def _without_gathered(self, entries: list[Entry]) -> list[Entry]:
         unwoken = [entry for entry in entries if entry.result and due(entry, self._session.me, ())]
         self._gathering = bool(unwoken)  # Set first, so that a task which ends during the look rings.
-        withheld = await gathering.withheld(self._session, unwoken, entries)
+        withheld = await gathering.withheld(self._session, unwoken)
         self._gathering = bool(withheld)
         if withheld:  # The group may wait for a task whose send crashed, and nothing announces that.
-            self._retry_at = min(self._retry_at, time.time() + ORPHAN_SEC)
+            self._retry_at = min(self._retry_at, self._host.clock.now() + gathering.SENDING_SEC)
         return [entry for entry in entries if entry.id not in withheld]
 
     async def _hold(self, client_id: str) -> bool:
@@ -248,7 +254,7 @@ class Listener:
         """Those that should start a client's turn now. During a turn, its hooks tell it of mail."""
         worth_a_turn = list(filter(starts_turn, entries))
         busy_until = midturn.busy_until(self._session) if worth_a_turn else 0
-        if busy_until > time.time():
+        if busy_until > self._host.clock.now():
             self._retry_at = min(self._retry_at, busy_until)
             return []
         return worth_a_turn
@@ -257,12 +263,12 @@ class Listener:
         """Apply the cap, and keep a return in the shared box for the session that waits for it."""
         until = None
         if not entry.alert and entry.sender not in self._senders:
-            until = self._wakes.postponed_until(entry.sender, self._host.home.settings.wake_cap, time.time())
+            until = self._wakes.postponed_until(entry.sender, self._host.home.settings.wake_cap, self._host.clock.now())
         if entry.returning and (until or entry.box.shared):
-            wait = await self._host.waits.find(entry.box, str(entry.task_id))
-            if wait and wait.slug != self._session.me.slug:
+            task = await self._host.tasks.awaited(entry.box, str(entry.task_id))
+            if task and task.owner != self._session.me:
                 return False
-            if wait and wait.exempts(entry):
+            if task and is_exempt(entry, task):
                 return True
         self._retry_at = min(self._retry_at, until or math.inf)
         return until is None
@@ -272,6 +278,6 @@ class Listener:
         shows_lines = self._kind in ("hook", "plugin")
         counted = await record_wakes(self._session, self._unrecorded, told=shows_lines) - self._senders
         if counted:
-            self._wakes = await self._host.wakes.count(self._session.me, counted, time.time())
+            self._wakes = await self._host.wakes.count(self._session.me, counted, self._host.clock.now())
             self._senders |= counted
         self._unrecorded = []

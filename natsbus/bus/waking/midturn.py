@@ -1,7 +1,6 @@
 """Mail in mid-turn. The look after each tool call usually finds nothing, and then takes one request and no write."""
 
 import asyncio
-import time
 
 from natsbus.bus.session import Session
 from natsbus.home import bookmarks
@@ -26,7 +25,7 @@ def mark_place(session: Session, cursor: int) -> None:
     # One filter covers the session's own box and the shared one. It lets through the other sessions' boxes too.
     boxes = (session.me._replace(slug="*"), *session.seats.channels)
     cursors = {wire.box_filter(box): cursor for box in boxes}
-    bookmarks.write(session.host.home, session.me, Bookmark(cursors, time.time()))
+    bookmarks.write(session.host.home, session.me, Bookmark(cursors, session.host.clock.now()))
 
 
 async def is_calm(session: Session) -> bool:
@@ -34,7 +33,7 @@ async def is_calm(session: Session) -> bool:
     home = session.host.home
     bookmark = bookmarks.read(home, session.me)
     bookmarks.touch(home, session.me)
-    if bookmark is None or not 0 <= time.time() - bookmark.made < _TRUSTED_SEC:
+    if bookmark is None or not 0 <= session.host.clock.now() - bookmark.made < _TRUSTED_SEC:
         return False
     cursors = dict(bookmark.cursors)
 

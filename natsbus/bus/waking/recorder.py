@@ -1,12 +1,11 @@
 """Recording that mail has woken a session, so that it does not do so again."""
 
-import time
 from collections.abc import Sequence
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import ledger
 from natsbus.model.inbox import Entry, Mark
+from natsbus.model.wake import is_exempt
 
 
 async def record_wakes(session: Session, entries: Sequence[Entry], *, told: bool = False) -> set[str]:
@@ -16,7 +15,7 @@ async def record_wakes(session: Session, entries: Sequence[Entry], *, told: bool
     """
     host = session.host
     me = session.me
-    now = time.time()
+    now = host.clock.now()
 
     def woken(mark: Mark) -> Mark:
         if told:
@@ -27,16 +26,8 @@ async def record_wakes(session: Session, entries: Sequence[Entry], *, told: bool
         if entry.post:
             return True
         await host.mail.mark(entry, woken, probably_first=entry.mark == Mark())
-        wait = await host.waits.find(me, str(entry.task_id)) if entry.result else None
-        if not (wait and wait.exempts(entry)):
-            return not entry.alert
-
-        async def just_this() -> list[Entry]:
-            return [entry]
-
-        if not wait.first_result:  # The wait has to know its first result, or every later one would pass for it.
-            await ledger.change(host, wait, just_this)
-        return False
+        task = await host.tasks.find(me, str(entry.task_id)) if entry.result else None
+        return not (entry.alert or (task and is_exempt(entry, task)))
 
     posts = [entry for entry in entries if entry.post]
     if posts:

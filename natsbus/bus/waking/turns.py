@@ -1,16 +1,16 @@
 """A session's mail in the course of a turn: what is pending, what is new, what interrupts, and what holds it open."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from natsbus.bus.mail.rows import rows
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import executing, gathering, ledger
+from natsbus.bus.tasks import executing, gathering
 from natsbus.bus.waking.recorder import record_wakes
 from natsbus.model import records
 from natsbus.model.address import Address
 from natsbus.model.inbox import Entry
-from natsbus.model.task import Event
 from natsbus.model.turn import Turn, holds
 from natsbus.model.wake import due, interrupts, wakes
 
@@ -66,9 +66,9 @@ class Turns:
 
     async def prompt(self, tell: Tell = _nobody, *, after_hold: bool = False) -> Digest:
         """The unread mail that the model has not been told of. `after_hold` is as for `Turn.prompted`."""
-        entries = await self._open()
-        await self._set_idle(entries, idle=False)
         turn = await self._change(lambda turn: turn.prompted(after_hold=after_hold))
+        entries = await self._open(plain_after=turn.told)
+        await self._set_idle(entries, idle=False)
         new = self._untold(entries, turn)
         digest = await self._tell(new, tell)
         if new:
@@ -78,7 +78,7 @@ class Turns:
 
     async def tool(self, tell: Tell = _nobody, results: str = "") -> Digest:
         """The untold mail that changes the work in hand. The model has just seen whatever `results` names."""
-        entries = [entry for entry in await self._open() if interrupts(entry) and await self._mine(entry)]
+        entries = [entry for entry in await self._open(math.inf) if interrupts(entry) and await self._mine(entry)]
         untold = self._untold(entries, await self._turn()) if entries else []
         listed = [entry for entry in untold if entry.id in results]
         new = [entry for entry in untold if entry not in listed]
@@ -88,10 +88,10 @@ class Turns:
 
     async def stop(self, tell: Tell = _nobody) -> Digest:
         """The mail that holds this stop. The hold is counted first, so that no failure can start a loop."""
-        entries = await self._open()
+        entries = await self._open(math.inf)
         candidates = [entry for entry in entries if holds(entry, self._session.me) and await self._mine(entry)]
         excused = await self._waiting_for_others(candidates, entries)
-        excused |= await gathering.withheld(self._session, candidates, entries)
+        excused |= await gathering.withheld(self._session, candidates)
         holding = [entry for entry in candidates if entry.id not in excused]
         turn = await self._change(lambda turn: turn.stopped([entry.seq for entry in holding]))
         await self._set_idle([entry for entry in entries if entry not in holding], idle=False)
@@ -104,9 +104,9 @@ class Turns:
         await self._record([entry for entry in shown if entry in unrecorded])
         return digest
 
-    async def _open(self) -> list[Entry]:
+    async def _open(self, plain_after: float = 0) -> list[Entry]:
         """The open mail and the unread posts, less what another session has claimed."""
-        entries, self.cursor = await self._session.mailbox.up_to_now()
+        entries, self.cursor = await self._session.mailbox.up_to_now(plain_after)
         self._live_claims = await self._host.presences.live_claims(entries)
         me = str(self._session.me)
         return [entry for entry in entries if entry.id not in self._live_claims or entry.holder == me]
@@ -115,8 +115,8 @@ class Turns:
         """A return in the shared box belongs to the session that waits for it."""
         if not (entry.returning and entry.box.shared):
             return True
-        wait = await self._host.waits.find(entry.box, str(entry.task_id))
-        return wait is None or wait.slug == self._session.me.slug
+        task = await self._host.tasks.awaited(entry.box, str(entry.task_id))
+        return task is None or task.owner == self._session.me
 
     def _executes(self, entry: Entry) -> bool:
         return entry.delegation and (not entry.claimable or entry.id in self._live_claims)
@@ -128,19 +128,14 @@ class Turns:
         if not started:
             return set()
         asked_on_a_task = any(entry.mark.asked_by == me.slug for entry in inbox)
-        if asked_on_a_task or await self._has_unfinished_wait(inbox):
+        if asked_on_a_task or await self._has_unfinished_wait():
             return {entry.id for entry in started}
         asked_at = await self._last_open_question()
         return {entry.id for entry in started if entry.mark.read_at <= asked_at}
 
-    async def _has_unfinished_wait(self, inbox: list[Entry]) -> bool:
+    async def _has_unfinished_wait(self) -> bool:
         me = self._session.me
-        for wait in await self._host.waits.of(me):
-            has_result = wait.verdict or wait.first_result or ledger.new_result(wait, ledger.about(wait, me, inbox))
-            delegated_to_itself = wait.message_id and wait.box == me
-            if not has_result and not delegated_to_itself:
-                return True
-        return False
+        return any(not task.ending and task.delegated_to != str(me) for task in await self._host.tasks.of(me))
 
     async def _last_open_question(self) -> float:
         """When the session last asked a question that is still open, or zero."""
@@ -154,7 +149,7 @@ class Turns:
         """Let the delegators' hosts see whether the session has left their tasks lying."""
         for entry in entries:
             if self._executes(entry) and entry.mark.idle != idle:
-                await executing.note(self._host, entry, Event.IDLED if idle else Event.RESUMED)
+                await executing.set_idle(self._host, entry, idle)
 
     async def _turn(self) -> Turn:
         return records.load(Turn, await self._host.store.state.get(self._key) or {})

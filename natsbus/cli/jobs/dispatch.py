@@ -19,8 +19,9 @@ from natsbus.home.surroundings import own_home
 from natsbus.jobs import config, control, edits, overview
 from natsbus.jobs.config import Allowance
 from natsbus.jobs.files import DispatchFiles
-from natsbus.jobs.job import Job
+from natsbus.jobs.job import STEPS
 from natsbus.model.address import name
+from natsbus.model.views import TaskRow
 
 commands = typer.Typer(help="Hand bugs and requests to headless agents.", no_args_is_help=True)
 
@@ -77,6 +78,11 @@ def stop(as_json: Json = False) -> None:
         say("the dispatcher is stopped" if stopped else "the dispatcher was not running")
 
 
+async def _open_jobs(host: Host) -> list[TaskRow]:
+    rows = await overview.every_task(host, only_jobs=True)
+    return [row for row in rows if row.host == host.site.host and row.step in STEPS and not row.ended]
+
+
 @commands.command()
 def status(as_json: Json = False) -> None:
     """Show whether the dispatcher runs, what it may run, and this host's open jobs."""
@@ -84,11 +90,10 @@ def status(as_json: Json = False) -> None:
     settings = config.load(home)
     pid = DispatchFiles(home).dispatcher.pid()
     try:
-        jobs = on_host(lambda host: overview.every_job(host, f"{host.site.host}.*.*"))
+        open_jobs = on_host(_open_jobs)
     except Unreachable as error:
         state = "waits for it" if pid else "is not running"
         raise Unreachable(f"{error} The dispatcher {state}.") from None
-    open_jobs = [job for job in jobs if not job.ended]
 
     if as_json:
         print_json(
@@ -115,7 +120,7 @@ def status(as_json: Json = False) -> None:
 def log(job_id: Annotated[str, typer.Argument(metavar="ID", help="A job's id.")], as_json: Json = False) -> None:
     """Print what a job's agent and its test wrote."""
 
-    async def find(host: Host) -> Job:
+    async def find(host: Host) -> TaskRow:
         job = await overview.find(host, job_id)
         if job.host != host.site.host:
             raise NotFound(f"That job is {job.status} on {job.host}, which keeps its log. Run this command there.")

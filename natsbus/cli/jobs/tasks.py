@@ -1,8 +1,9 @@
-"""`natsbus tasks`: the jobs of all hosts."""
+"""`natsbus tasks`: the tasks of all hosts."""
 
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,119 +13,138 @@ from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.output import print_json, remark, say
 from natsbus.home.surroundings import own_home
 from natsbus.jobs import following, overview
-from natsbus.jobs.job import Job
 from natsbus.model.address import name
-from natsbus.model.text import cut, one_line
+from natsbus.model.text import counted, cut, one_line
 from natsbus.model.times import age
+from natsbus.model.views import TaskRow
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_EMPTY = 'No jobs. Send one: natsbus send --to PROJECT --type bug "what is wrong"'
-_COLOURS = {"done": "green", "failed": "red", "refused": "red", "pending": "bright_black"}
+_EMPTY = 'No tasks. Send one: natsbus send --to PROJECT --type bug "what is wrong"'
+_COLOURS = {"done": "green", "failed": "red", "declined": "red", "stalled": "yellow"}
+_COLOURS |= dict.fromkeys(("held", "sent", "cancelled"), "bright_black")
+
+Listing = Callable[[Host], Awaitable[list[TaskRow]]]
 
 
 def tasks(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing progress as it happens.")] = False,
-    project: Annotated[str | None, typer.Option("--project", "-p", help="Only this project's jobs.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many ended jobs to show.")] = 10,
+    jobs: Annotated[bool, typer.Option("--jobs", help="Only jobs.")] = False,
+    project: Annotated[str | None, typer.Option("--project", "-p", help="Only what was sent to this project.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many ended tasks to show.")] = 10,
     as_json: Json = False,
 ) -> None:
-    """Show the progress of jobs on all hosts."""
-    wanted = name(project, "project") if project else "*"
-    pattern = f"*.{wanted}.*"
+    """Show the tasks of all hosts, with jobs among them."""
+    listing = partial(overview.every_task, only_jobs=jobs, project=project and name(project, "project"))
     if follow:
-        until_stopped(_follow(pattern, limit, as_json))
+        until_stopped(_follow(listing, limit, as_json))
         return
-    jobs = following.recent(on_host(lambda host: overview.every_job(host, pattern)), limit)
+    recent = overview.recent(on_host(listing), limit)
     if as_json:
-        print_json({"count": len(jobs), "tasks": [job.model_dump() for job in jobs]})
-    else:
-        show(jobs, _EMPTY)
+        print_json(recent.model_dump())
+        return
+    if recent.tasks or not recent.left_out:
+        show(recent.tasks, _EMPTY)
+    if recent.left_out:
+        remark(_left_out(recent.left_out))
 
 
-def show(jobs: list[Job], empty: str) -> None:
-    """Show jobs as bars at a terminal, and as lines in a pipe."""
-    if not jobs:
+def _left_out(count: int) -> str:
+    return f"Not shown: {counted(count, 'task')} that ended earlier. Raise --limit."
+
+
+def show(rows: list[TaskRow], empty: str) -> None:
+    """Show tasks as bars at a terminal, and as lines in a pipe."""
+    if not rows:
         remark(empty)
     elif sys.stdout.isatty():
         from rich.console import Console
 
-        Console().print(_bars(jobs))
+        Console().print(_bars(rows))
     else:
-        say("\n".join(map(_line, jobs)))
+        say("\n".join(map(_line, rows)))
 
 
-def _line(job: Job) -> str:
-    cells = (job.id, f"{job.project}@{job.host}", job.status, f"{job.progress}%", job.summary, _headline(job))
-    return "\t".join(map(one_line, cells))
+def _line(row: TaskRow) -> str:
+    cells = (row.id or row.task_id, _place(row), row.status, f"{row.progress}%", row.summary, _headline(row))
+    return "\t".join(map(one_line, (*cells, row.step or "")))
 
 
-def _headline(job: Job) -> str:
-    first_line = job.note.partition("\n")[0]
+def _place(row: TaskRow) -> str:
+    return f"{row.project}@{row.host}" if row.job else row.executor
+
+
+def _headline(row: TaskRow) -> str:
+    first_line = row.note.partition("\n")[0]
     return cut(first_line, 300)
 
 
-def _bars(jobs: list[Job]) -> "RenderableType":
+def _state(row: TaskRow) -> str:
+    detail = row.reason or row.step
+    return f"{row.status} ({detail})" if detail and detail != row.status else row.status
+
+
+def _bars(rows: list[TaskRow], left_out: int = 0) -> "RenderableType":
     from rich.console import Group
     from rich.text import Text
 
-    if not jobs:
-        return Text(_EMPTY, "dim")
-    return Group(*map(_bar, jobs))
+    if left_out:
+        return Group(*map(_bar, rows), Text(_left_out(left_out), "dim"))
+    return Group(*map(_bar, rows)) if rows else Text(_EMPTY, "dim")
 
 
-def _bar(job: Job) -> "RenderableType":
+def _bar(row: TaskRow) -> "RenderableType":
     from rich.console import Group
     from rich.progress_bar import ProgressBar
     from rich.table import Table
     from rich.text import Text
 
-    colour = _COLOURS.get(job.status, "cyan")
-    until = job.updated if job.ended else time.time()
+    colour = _COLOURS.get(row.status, "cyan")
+    until = row.updated if row.ended else time.time()
     grid = Table.grid(padding=(0, 1))
     grid.add_row(
-        Text(job.id, "bold"),
-        ProgressBar(100, job.progress, 16, complete_style=colour, finished_style=colour),
-        Text(one_line(f"{job.progress:3}% {job.status:18}"), colour),
-        Text(one_line(f"{job.project}@{job.host}  {job.model}  {age(until - job.created)}")),
+        Text(one_line(row.id or row.task_id), "bold"),
+        ProgressBar(100, row.progress, 16, complete_style=colour, finished_style=colour),
+        Text(one_line(f"{row.progress:3}% {_state(row):18}"), colour),
+        Text(one_line("  ".join(filter(None, (_place(row), row.model, age(until - row.created)))))),
     )
-    lines = [Text(f"  {one_line(job.summary)}", no_wrap=True, overflow="ellipsis")]
-    if job.note:
-        lines.append(Text(f"  {one_line(_headline(job))}", "dim"))
+    lines = [Text(f"  {one_line(row.summary)}", no_wrap=True, overflow="ellipsis")]
+    if row.note:
+        lines.append(Text(f"  {one_line(_headline(row))}", "dim"))
     return Group(grid, *lines)
 
 
-async def _follow(pattern: str, limit: int, as_json: bool) -> None:
+async def _follow(listing: Listing, limit: int, as_json: bool) -> None:
     async with Host.open(own_home()) as host:
-        changes = following.changes(host, pattern)
+        changes = following.changes(host, partial(listing, host))
         if sys.stdout.isatty() and not as_json:
             await _redraw_bars(changes, limit)
         else:
             await _print_changes(changes, limit, as_json)
 
 
-async def _redraw_bars(changes: AsyncIterator[list[Job]], limit: int) -> None:
+async def _redraw_bars(changes: AsyncIterator[list[TaskRow]], limit: int) -> None:
     from rich.live import Live
 
     with Live(auto_refresh=False) as live:
-        async for jobs in changes:
-            recent = following.recent(jobs, limit)
-            running_first = sorted(recent, key=lambda job: (job.ended, job.status == "pending"))
-            live.update(_bars(running_first), refresh=True)
+        async for rows in changes:
+            recent = overview.recent(rows, limit)
+            running_first = sorted(recent.tasks, key=lambda row: (row.ended, not row.progress))
+            live.update(_bars(running_first, recent.left_out), refresh=True)
 
 
-async def _print_changes(changes: AsyncIterator[list[Job]], limit: int, as_json: bool) -> None:
-    """Print the recent jobs, and from then on each job whose line changes."""
-    known_lines: dict[str, str] | None = None
-    async for jobs in changes:
+async def _print_changes(changes: AsyncIterator[list[TaskRow]], limit: int, as_json: bool) -> None:
+    """Print the recent tasks, and from then on each one whose line changes."""
+    known_lines: dict[object, str] | None = None
+    async for rows in changes:
         if known_lines is None:
-            changed = following.recent(jobs, limit)
+            changed = overview.recent(rows, limit).tasks
         else:
-            changed = [job for job in jobs if known_lines.get(job.key) != _line(job)]
-        for job in changed:
+            changed = [row for row in rows if known_lines.get(row.key) != _line(row)]
+        for row in changed:
             if as_json:
-                print_json(job.model_dump())
+                print_json(row.model_dump())
             else:
-                say(_line(job))
-        known_lines = {job.key: _line(job) for job in jobs}
+                say(_line(row))
+        known_lines = {row.key: _line(row) for row in rows}

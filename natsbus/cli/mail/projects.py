@@ -10,7 +10,8 @@ from natsbus.cli import render
 from natsbus.cli.common import As, Id, Json, Limit, acting, on_host, text_of
 from natsbus.cli.output import print_json, say
 from natsbus.home.identity import identify
-from natsbus.model.terms import REPORTS, STATUSES
+from natsbus.model.task import ENDED
+from natsbus.model.terms import LISTED, REPORTS
 from natsbus.model.views import Listing
 
 Project = Annotated[str | None, typer.Option("--project", "-p", help="The project or agent.")]
@@ -51,14 +52,14 @@ def check(
 def list_(
     project: Project = None,
     status: Annotated[
-        str, typer.Option(help=f"{', '.join(STATUSES.words)}.", autocompletion=lambda: STATUSES.words)
+        str, typer.Option(help=f"{', '.join(LISTED.words)}.", autocompletion=lambda: LISTED.words)
     ] = "pending",
     limit: Limit = None,
     as_: As = None,
     as_json: Json = False,
 ) -> None:
     """List messages by status, in one project or in all."""
-    closed = STATUSES.parse(status) in ("done", "failed")
+    closed = LISTED.parse(status) in ENDED
     if closed and not limit:
         limit = _HISTORY
     found = _listing(as_, project, everyone=True, status=status, limit=limit)

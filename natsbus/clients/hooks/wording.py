@@ -8,9 +8,9 @@ from natsbus.bus.waking.greeting import Greeting
 from natsbus.bus.waking.turns import SHOWN, Digest
 from natsbus.model.client_registry import ClientRecord
 from natsbus.model.reservation import Reservation
+from natsbus.model.task import Task
 from natsbus.model.text import counted, cut, one_line
 from natsbus.model.times import age
-from natsbus.model.wait import Wait
 
 _STRANDED = 3
 _RESERVED = 5
@@ -95,7 +95,7 @@ def _mail(heading: str, digest: Digest) -> list[str]:
     return lines
 
 
-def _wait_line(wait: Wait) -> str:
+def _wait_line(wait: Task) -> str:
     if wait.held:
         return one_line(f"- {wait.task_id}, held until earlier tasks are done: {cut(wait.description, 80)}")
     executor = f" from {cut(wait.delegated_to, 60)}" if wait.delegated_to else ""

@@ -14,7 +14,8 @@ from natsbus.jobs.running import agent, memory, prompt
 from natsbus.jobs.running.agent import Launch, Lend, Place
 from natsbus.jobs.running.checkpoint import Checkpoint, Ending
 from natsbus.jobs.running.program import Program, output_of, running
-from natsbus.jobs.running.progress import NOTE, Progress
+from natsbus.jobs.running.progress import Progress
+from natsbus.model.task import NOTE
 from natsbus.model.text import counted
 
 _RECALL_SEC = 15
@@ -64,7 +65,7 @@ class Attempts:
                     ending = await self._attempt(place)
                 return ending
         except TimeoutError:
-            during = "test" if self._job.status == "needs_verification" else "agent"
+            during = "test" if self._job.step == "needs_verification" else "agent"
             return Ending("failed", f"timed out after {self._job.timeout_min:g} minutes, while the {during} ran")
         finally:
             self._clock = None
@@ -123,7 +124,7 @@ class Attempts:
                 except Unreadable as error:
                     if self._job.note != held:
                         self._log.say(f"held: {error}")
-                        await progress.move(self._job.status, held)
+                        await progress.move(self._job.step, held)
                     self.is_held = True
                     await asyncio.sleep(intake.HOLD_SEC)
                     self.is_held = False

@@ -25,14 +25,14 @@ async def solved_before(host: Host, message: Envelope) -> list[tuple[Envelope, s
     where = Filter.of(to=message.to.agent, kind="delegation")
     for other in await Index(host).similar(message.summary, where, _CANDIDATES, _PREVIEW):
         mark = await host.mail.peek_mark(other.to, other.id)
-        if other.sender != EXTERNAL and mark.note and _ended_well(other, mark):
+        if other.sender != EXTERNAL and mark.note and _ended_well(mark):
             solved.append((other, mark.note))
         if len(solved) == RECALLED:
             break
     return solved
 
 
-def _ended_well(message: Envelope, mark: Mark) -> bool:
+def _ended_well(mark: Mark) -> bool:
     """A job that somebody closed while its agent was still at work does not count."""
-    cut_short = mark.claimed_by == ids.job_slug(message.id) and mark.status != "done"
+    cut_short = bool(mark.runner) and not mark.finisher.endswith(f"/{mark.claimed_by}")
     return mark.outcome == "done" and mark.state == "done" and not cut_short

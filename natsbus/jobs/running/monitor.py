@@ -29,7 +29,7 @@ class Monitor:
 
     def report(self, job: Job) -> None:
         """Queue a job's new state for the monitor. It never waits, and never fails."""
-        if not self._url or job.status == "refused":
+        if not self._url or job.step == "refused":
             return
         with suppress(OSError):
             write_file(self._files.state_file(job.id), json.dumps(_state(job)))
@@ -46,7 +46,7 @@ class Monitor:
                     await self._post(poster, job)
                 except DeliveryFailed as error:
                     self._registered.discard(job.id)  # The monitor may restart, and forget the task.
-                    log.warning("monitor missed %s of %s: %s", job.status, job.id, error)
+                    log.warning("monitor missed %s of %s: %s", job.step, job.id, error)
                 self._backlog.task_done()
 
     async def flush(self) -> None:
@@ -83,7 +83,7 @@ def _state(job: Job) -> dict[str, Any]:
     return {
         "completed": job.progress * LAST_STEP // 100,
         "total": LAST_STEP,
-        "status": job.status,
+        "status": job.step,
         "current_item": cut(job.note or job.summary, 200),
         "stats": {"id": job.id, "project": job.project, "model": job.model, "attempt": job.attempt},
     }

@@ -4,7 +4,6 @@ The agent works on while the bus is down, so every write here waits for the bus 
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -16,24 +15,26 @@ from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
 from natsbus.errors import BusError
-from natsbus.jobs.job import Job
-from natsbus.jobs.running.checkpoint import Ending
+from natsbus.jobs import job as jobs
+from natsbus.jobs.job import RUNNER, Job
 from natsbus.model import ids
 from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
+from natsbus.model.inbox import Entry, Mark
 from natsbus.model.message import Envelope
 from natsbus.model.presence import Presence
+from natsbus.model.task import NOTE
 from natsbus.model.text import cut
 
 T = TypeVar("T")
-Publish = Callable[[Job], Awaitable[None]]
-"""Stores a job's record."""
+Report = Callable[[Job], None]
+"""Hears of each step of a job."""
 
-NOTE = 2000
 _HAND_BACK_SEC = 2
 
 
 class _JobSession(Session):
+    runner = RUNNER
+
     async def arrive(self) -> None:
         def arrived(presence: Presence) -> Presence:
             # After an upgrade, the entry of this process's earlier program would never leave.
@@ -46,16 +47,13 @@ class _JobSession(Session):
 
 
 class Progress:
-    def __init__(self, host: Host, job: Job, message: Envelope, publish: Publish) -> None:
+    def __init__(self, host: Host, job: Job, message: Envelope, report: Report) -> None:
         self.job = job
         self.message = message
         self.session = _JobSession(host, Address(job.project, ids.job_slug(job.id)))
         self._host = host
         self._site = host.site
-        self._publish = publish
-        self._unpublished: list[Job] = []
-        if not job.updated:  # It started so soon that it was never recorded as pending.
-            self._unpublished.append(job)
+        self._report = report
 
     async def catch_up(self) -> None:
         """Wait for the bus. A host that has joined a hub has rewritten its mail, so the message is then read again."""
@@ -75,37 +73,31 @@ class Progress:
 
         return await persist(attempt)
 
-    async def move(self, status: str, note: str = "", *, publish: bool = True) -> None:
-        """Give the job a new status: first on its message's mark, then in its record.
+    async def follow_its_task(self) -> None:
+        """The node closes the delegation of a task that has ended too, but a job must not start while it has yet to."""
+        judge = self._host.judge
+        if task := await self._persist(lambda: judge.record_of(self.message)):
+            await self._persist(lambda: judge.effects.follow(task))
 
-        Without `publish`, the record waits for the next publication.
-        """
-        note = cut(note, NOTE)
-        await self._persist(
-            lambda: executing.report(self.session, Entry.of(self.message), status, note, queue_first=True)
-        )
-        self.job = self.job.at(status, note).changed(updated=time.time())
-        self._unpublished.append(self.job)
-        if publish:
-            await self._publish_moves()
+    async def move(self, step: str, note: str = "") -> None:
+        """Claim the job if need be, and report its new step."""
+        now = self._host.clock.now()
+        queued = self.job.changed(updated=now)
+        moved = queued.at(step, cut(note, NOTE))
 
-    async def _publish_moves(self) -> None:
-        while self._unpublished:
-            await self._persist(lambda: self._publish(self._unpublished[0]))
-            del self._unpublished[0]
+        def with_job(mark: Mark) -> Mark:
+            return moved.onto(queued.onto(mark))  # It may have started so soon that it was never shown as pending.
+
+        await self._persist(lambda: executing.report(self.session, Entry.of(self.message), step, note, with_job))
+        if not self.job.updated:
+            self._report(queued)
+        self.job = moved
+        self._report(moved)
 
     async def hand_back(self) -> None:
         """Show the job as queued again, unless it has ended or somebody else has taken it."""
         with suppress(BusError, TimeoutError):
             await asyncio.wait_for(self.move("pending", "the dispatcher was stopped"), _HAND_BACK_SEC)
-
-    async def marked_ending(self) -> Ending | None:
-        """The ending that an earlier dispatcher wrote on the mark, if it died before it sent the result."""
-        mark = await self._persist(lambda: self._host.mail.peek_mark(self.message.to, self.job.id))
-        if mark.claimed_by != ids.job_slug(self.job.id) or mark.status not in ("done", "failed"):
-            return None
-        headline, _, report = mark.note.partition("\n\n")
-        return Ending(mark.status, headline.removesuffix("."), report)
 
     async def conclude(self, status: str, note: str, more_details: dict[str, Any]) -> None:
         """Answer the job's message and close it. A repeat stores nothing new."""
@@ -118,13 +110,14 @@ class Progress:
             **more_details,
         }
         draft = Draft(f"{status}: {note}", "response", details=details, status=status)
-        # The record ends last. Until the result is stored, a restart must take the job up again.
-        await self.move(status, note, publish=False)
         await self._persist(lambda: answering.send_closing_result(self.session, self.message, draft))
-        await self._publish_moves()
+        # This comes last. Until the result is stored, a restart must take the job up again.
+        self.job = job.at(status, cut(note, NOTE)).changed(updated=self._host.clock.now())
+        await self._persist(lambda: jobs.save(self._host, self.job, self.message))
+        self._report(self.job)
 
     async def empty_box(self) -> None:
         """Close the notices in the job's own box, where nobody will look again."""
         for entry in await self._host.inboxes.entries():
             if entry.box == self.session.me and not entry.delegation:
-                await executing.file_unread(self._host, entry)
+                await self._host.mail.close_unread(entry)

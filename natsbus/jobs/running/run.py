@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from natsbus.bus.host import Host
-from natsbus.bus.tasks.claims import Held
-from natsbus.bus.tasks.executing import AlreadyEnded
+from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.jobs import config
 from natsbus.jobs.branches import Branches
@@ -17,7 +16,7 @@ from natsbus.jobs.running.agent import Lend, Place
 from natsbus.jobs.running.attempts import Attempts
 from natsbus.jobs.running.checkpoint import Ending
 from natsbus.jobs.running.program import CannotStart, Program, State
-from natsbus.jobs.running.progress import Progress, Publish
+from natsbus.jobs.running.progress import Progress, Report
 from natsbus.model.message import Envelope
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ class Means(NamedTuple):
     """What all the runs of one dispatcher share."""
 
     host: Host
-    publish: Publish
+    report: Report
     branches: Branches
     lend: Lend
 
@@ -49,7 +48,7 @@ class Run:
         self._branches = means.branches
         self._files = DispatchFiles(self._home)
         self._log = self._files.job_log(job.id)
-        self._progress = Progress(means.host, job, message, means.publish)
+        self._progress = Progress(means.host, job, message, means.report)
         self._attempts = Attempts(means.host, self._progress, means.lend, self.launched, inherited)
 
     @property
@@ -75,7 +74,8 @@ class Run:
         try:
             with suppress(Held, AlreadyEnded, Unreachable, Unreadable):
                 async with self._progress.session.attached("job"):
-                    ending = await self._earlier_ending() or await self._claim_and_work()
+                    await self._progress.follow_its_task()
+                    ending = self._earlier_ending() or await self._claim_and_work()
                     self.launched.set()
                     await self._end_inherited()
                     await self._conclude(ending)
@@ -90,19 +90,16 @@ class Run:
         if program:
             await program.end(self._files.job_group(self.job.id))
 
-    async def _earlier_ending(self) -> Ending | None:
+    def _earlier_ending(self) -> Ending | None:
         """How the job ended under a dispatcher that could not send the result."""
         checkpoint = self._attempts.checkpoint
         if checkpoint.ending:
             self._progress.job = self.job.changed(attempt=max(checkpoint.attempt, self.job.attempt))
-            return checkpoint.ending
-        if self.job.interruptions:
-            return await self._progress.marked_ending()
-        return None
+        return checkpoint.ending
 
     async def _claim_and_work(self) -> Ending:
         try:
-            await self._progress.move("dispatched", publish=False)
+            await self._progress.move("dispatched")
             self.working = True
             ending = await self._work()
         except asyncio.CancelledError:

@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import NamedTuple
 
 from natsbus.bus.records.inboxes import WHOLE_HOST
 from natsbus.bus.records.messages import Mail
 from natsbus.model import times, wire
-from natsbus.model.inbox import Entry, Inbox, Mark
+from natsbus.model.inbox import Inbox, Mark
 from natsbus.model.message import Envelope
 from natsbus.store.store import Store
 
@@ -24,14 +25,17 @@ class _Snapshot(NamedTuple):
 
 async def close_again(store: Store) -> int:
     """Close the mail that is open by its mark and closed by other records. Give the number of messages."""
-    mail = Mail(store)
     closed = {found.key for found in await store.marks.since(f"{store.site.host}.>", 0) if found.value.outcome}
     count = 0
     async for message in _known_to_be_closed(store):
         if store.shared_key(message.to, message.id) not in closed:
-            await mail.mark(Entry.of(message), lambda mark: mark.with_close("done", time.time()))
+            await store.marks.update(store.shared_key(message.to, message.id), partial(_closed, message.seq), Mark())
             count += 1
     return count
+
+
+def _closed(seq: int, mark: Mark) -> Mark:
+    return mark._replace(seq=seq, awaited="").with_close("done", time.time())
 
 
 async def _known_to_be_closed(store: Store) -> AsyncIterator[Envelope]:
@@ -43,7 +47,7 @@ async def _known_to_be_closed(store: Store) -> AsyncIterator[Envelope]:
             continue
         message = wire.decode(stored, store.site)
         keys = [WHOLE_HOST]
-        if not box.shared and not message.order:  # A session's snapshot has all of its own box, apart from orders.
+        if not box.shared:  # A session's snapshot has all of its own box.
             keys.append(box.key)
         stored_at = times.unstamp(stored.time)
         by_snapshot = any(snapshots[key].shows_closed(stored.seq, stored_at) for key in keys if key in snapshots)
@@ -62,26 +66,24 @@ async def _snapshots(store: Store) -> dict[str, _Snapshot]:
 
 
 async def _closed_by_waits(store: Store) -> set[str]:
-    """A task with a verdict has no open delegation, and one that its delegator has closed has no open result."""
-    message_ids = set()
+    """A round that has ended has no open delegation, and a wait that is closed has no open result."""
+    message_ids: set[str] = set()
     for document in await store.waits.all():
-        wait = document.value
-        if wait.verdict:
-            message_ids.add(wait.message_id)
-        if wait.state == "closed":
-            message_ids.add(wait.first_result)
+        task = document.value
+        message_ids.update(one.id for one in task.rounds if task.ending_of(one))
+        if task.state == "closed":
+            message_ids.add(task.result_id)
     return message_ids
 
 
 async def await_lost_mail(store: Store) -> None:
     """A message that was lost may be fetched again under a new sequence. Its mark then finds it by its id."""
-    mail = Mail(store)
     present = {(stored.seq, wire.decode(stored, store.site).id) async for stored in store.mail.scan("mail.>")}
+    seqs = {message_id: seq for seq, message_id in sorted(present)}
     for document in await store.marks.since(f"{store.site.host}.>", 0):
         mark = document.value
         if mark.seq and (mark.seq, _message_id(document.key)) not in present:
-            message = await mail.find(_message_id(document.key))
-            await store.marks.put(document.key, placed(mark, document.key, message.seq if message else 0))
+            await store.marks.put(document.key, placed(mark, document.key, seqs.get(_message_id(document.key), 0)))
 
 
 def placed(mark: Mark, key: str, seq: int) -> Mark:

@@ -20,7 +20,6 @@ _CONSEQUENCES = {
     "waits": "waits that were opened or changed then may be missing or out of date",
     "state": "reservations, held tasks and the positions of webhooks from then may be missing",
     "channels": "joins, topics, pins and read posts from then may be forgotten",
-    "jobs": "records of jobs from then may be missing or out of date",
 }
 
 

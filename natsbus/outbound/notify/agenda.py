@@ -2,12 +2,9 @@
 
 import asyncio
 import math
-import time
 
 from natsbus.bus import attention
 from natsbus.bus.host import Host
-from natsbus.bus.oversight.clock import AwakeClock
-from natsbus.home import sleep
 from natsbus.model import times
 from natsbus.model.views import Need
 from natsbus.node import needs
@@ -22,10 +19,10 @@ _CATCH_UP_SEC = 5
 
 
 class Agenda:
-    def __init__(self, host: Host, record: Record, clock: AwakeClock) -> None:
+    def __init__(self, host: Host, record: Record) -> None:
         self._host = host
         self._record = record
-        self._clock = clock
+        self._clock = host.clock
         self._due: list[Need] = []
         """What this host is to tell, or has told."""
         self._first_seen: dict[str, float] = {}
@@ -48,7 +45,7 @@ class Agenda:
     def _catch_up_sec(self) -> float:
         if not self._host.site.linked:
             return 0
-        now = self._clock.now()
+        now = self._clock.awake()
         in_touch_since = max(self._clock.woke_at, self._link_came_at)
         return max(in_touch_since + _CATCH_UP_SEC - now, 0)
 
@@ -61,7 +58,7 @@ class Agenda:
                     alarm.cancel()
                 next_due = await self.look()
                 if next_due < math.inf:
-                    alarm = loop.call_later(next_due - time.time(), doorbell.ring)
+                    alarm = loop.call_later(next_due - self._clock.now(), doorbell.ring)
 
     async def look(self) -> float:
         """Find what is due, and give the time at which the next item will be."""
@@ -70,10 +67,10 @@ class Agenda:
             listed = await attention.everything(host, needs.of_store(host))
             others = await Others.read(host)
             if others.reachable - self._others.reachable:
-                self._link_came_at = self._clock.now()
+                self._link_came_at = self._clock.awake()
             self._others = others
 
-            now = time.time()
+            now = self._clock.now()
             news = [need for need in listed if need.notifies]
             self._first_seen = {need.id: self._first_seen.get(need.id, now) for need in news}
             # Once one target has had an item, the others get it from this host too.
@@ -93,7 +90,7 @@ class Agenda:
             since = times.unstamp(str(need.since))
             due_at = since + home.settings.blocked_sec
             if need.host == self._host.site.host:
-                due_at += sleep.asleep_since(home, since)
+                due_at += self._clock.asleep_since(since)
         elif need.kind in ("stall", "failure", "circle"):
             due_at = self._first_seen[need.id] + _LASTING_SEC
         if need.host != self._host.site.host:

@@ -8,7 +8,6 @@ from functools import partial
 from typing import IO
 
 from natsbus.bus.host import Host
-from natsbus.bus.oversight.clock import AwakeClock
 from natsbus.errors import BusError
 from natsbus.node.node import Duty, every
 from natsbus.outbound.http import DeliveryFailed
@@ -35,8 +34,7 @@ class Notifier:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._record = Record(host)
-        self._clock = AwakeClock()
-        self._agenda = Agenda(host, self._record, self._clock)
+        self._agenda = Agenda(host, self._record)
         self._tasks: dict[object, asyncio.Task[None]] = {}
         self._tests: set[asyncio.Task[None]] = set()
 
@@ -50,7 +48,6 @@ class Notifier:
 
     async def _follow_targets(self) -> None:
         """Keep the tasks that the targets need. Each target has its own, so that a slow one delays no other."""
-        self._clock.now()  # It takes a long gap between two readings for a sleep.
         wanted: dict[object, Duty] = {}
         for target in targets.load(self._host.home):
             self._start_tests(target)

@@ -9,15 +9,21 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from natsbus.model import records
-from natsbus.store.migration import aliases, bypass, links
+from natsbus.store.migration import aliases, bypass, links, tasks
 from natsbus.store.store import FORMAT, META_KEY, Store
 
 log = logging.getLogger(__name__)
 
 Step = Callable[[Store], Awaitable[None]]
 
-STEPS: list[Step] = [links.stop_copying, aliases.add_other_copies]
+STEPS: list[Step] = [links.stop_copying, aliases.add_other_copies, tasks.rewrite]
 """They run in this order. Each must be safe to repeat, also on records that it has rewritten already."""
+
+
+async def make_room(store: Store, written_in: int) -> None:
+    """Let an empty store take the records of an older backup, until they are migrated."""
+    if written_in < FORMAT:
+        await tasks.create_jobs_bucket(store)
 
 
 async def begin(store: Store) -> None:

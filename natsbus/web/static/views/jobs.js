@@ -32,6 +32,7 @@ function row(job, log, overview) {
       party(job.project),
       `on ${job.host}`,
       chip(job.status),
+      job.step && job.step !== job.status && chip(job.step),
       h("time", null, `${span(overview.now - job.created)} ago`),
     ),
     h("p", null, withCode(job.summary)),
@@ -66,7 +67,7 @@ export async function jobs(place, overview) {
     about: counted(count, "job"),
     content: [
       jobs.map((job) => row(job, job.id === place.log ? log : null, overview)),
-      count > jobs.length && h("p.paging", null, "natsbus tasks lists the older ones."),
+      count > jobs.length && h("p.paging", null, "natsbus tasks --jobs lists the older ones."),
     ],
   };
 }

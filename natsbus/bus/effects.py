@@ -1,0 +1,118 @@
+"""Doing what follows from a task's record. Each message has a fixed id, so a repeat stores nothing."""
+
+from natsbus.bus.records.messages import Mail
+from natsbus.bus.records.tasks import Tasks
+from natsbus.home.clock import Clock
+from natsbus.model import rounds, times
+from natsbus.model.address import SYSTEM, Address
+from natsbus.model.inbox import Entry, Mark
+from natsbus.model.message import Envelope
+from natsbus.model.task import Duty, Earlier, Effect, Ending, Task
+from natsbus.store.store import Store
+
+RESULT_QUOTE = 4000
+"""How many characters of each earlier task's result travel with a task that comes after it."""
+
+
+class Effects:
+    def __init__(self, store: Store, mail: Mail, tasks: Tasks, clock: Clock) -> None:
+        self._store = store
+        self._mail = mail
+        self._tasks = tasks
+        self._clock = clock
+
+    async def carry_out(self, task: Task, effect: Effect) -> None:
+        match effect.duty:
+            case Duty.DELIVER:
+                await self._deliver(task, effect.message_id)
+            case Duty.DISCARD:
+                await self._mail.discard_held(effect.message_id)
+            case Duty.TELL:
+                await self._tell(task, effect)
+            case Duty.CLOSE:
+                if message := await self._mail.find(effect.message_id):
+                    await self._mail.close_unread(Entry.of(message))
+            case Duty.OVERRULE:
+                if message := await self._mail.find(effect.message_id):
+                    await self._mail.mark(Entry.of(message), lambda mark: mark._replace(overruled=effect.text))
+
+    async def follow(self, task: Task) -> None:
+        """Close this host's delegations whose rounds have ended, as the judge says that they have."""
+        for one in task.rounds:
+            ending = task.ending_of(one)
+            if ending is None or not self._store.site.keeps(one.box):
+                continue
+            if await self._mail.has_verdict(one.box, one.id, ending.status):
+                continue
+            if delegation := await self._own_delegation(task.owner, one.id):
+                await self._withdraw(delegation, ending, overrules=True)
+
+    async def end_round(self, delegator: Address, round_id: str, ending: Ending) -> None:
+        """Close a delegation of this host ahead of its judge, unless its round has ended."""
+        if delegation := await self._own_delegation(delegator, round_id):
+            await self._withdraw(delegation, ending, overrules=False)
+
+    async def _own_delegation(self, delegator: Address, message_id: str) -> Envelope | None:
+        message = self._mail.remembered(message_id) or await self._mail.find(message_id)
+        if message and message.delegation and message.answer_to == delegator and self._store.site.keeps(message.to):
+            return message
+        return None
+
+    async def _withdraw(self, delegation: Envelope, ending: Ending, *, overrules: bool) -> None:
+        """The executor is told first, so that a crash in between leaves the delegation open and repeats this."""
+        now = self._clock.now()
+        has_told = False
+
+        def notice(mark: Mark) -> Envelope | None:
+            return None if has_told else rounds.stop_notice(delegation, mark, ending, self._store.site, now)
+
+        def close(mark: Mark) -> Mark:
+            if notice(mark) or (mark.has_ended and not overrules):
+                return mark
+            return rounds.ended(mark, ending, now)
+
+        entry = Entry.of(delegation)
+        if stop := notice(await self._mail.mark(entry, close, probably_first=True)):
+            await self._mail.append(stop)
+            has_told = True
+            await self._mail.mark(entry, close)
+
+    async def _deliver(self, task: Task, message_id: str) -> None:
+        held_round = task.round(message_id)
+        message = await self._mail.held(message_id, held_round.box) if held_round else None
+        if message:
+            earlier_tasks = () if message.delegator else task.after  # A hand-over has their results already.
+            results = [await self._quote_result(task, earlier) for earlier in earlier_tasks]
+            summary = "\n\n".join([message.summary, *results])
+            await self._mail.append(message._replace(summary=summary, ts=times.stamp(self._clock.now())))
+        await self._mail.discard_held(message_id)
+
+    async def _quote_result(self, task: Task, earlier: Earlier) -> str:
+        done = await self._tasks.find(task.owner._replace(slug=earlier.slug), earlier.task_id)
+        result = await self._mail.find(done.result_id) if done else None
+        if result is None:
+            remark = done.note if done else ""
+            return f"Task {earlier.task_id} is done. {remark}".strip()
+        quote = f"Result of {earlier.task_id}, from {result.sender}:\n{result.summary[:RESULT_QUOTE]}"
+        if len(result.summary) > RESULT_QUOTE or result.details or result.files:
+            quote += f"\n(The whole result is the message {result.id}.)"
+        return quote
+
+    async def _tell(self, task: Task, effect: Effect) -> None:
+        """A notice from the bus is an event. One in the name of whoever cancelled the task is its result."""
+        delegation = await self._mail.find(task.message_id)
+        notice = Envelope(
+            id=effect.message_id,
+            sender=Address.exact(effect.by) if effect.by else SYSTEM,
+            to=task.owner,
+            summary=effect.text,
+            ts=times.stamp(self._clock.now()),
+            thread_id=task.thread_id or effect.message_id,
+            type="response" if effect.by else "event",
+            in_reply_to=delegation.id if delegation else None,
+            task_id=task.task_id,
+            from_person=effect.person,
+            status=effect.status or None,
+            reason=effect.reason or None,
+        )
+        await self._mail.append(notice)

@@ -1,0 +1,1 @@
+"""The task monitor: what the node does for tasks although nobody asks."""

@@ -1,0 +1,81 @@
+"""What this host knows of the executors of its tasks: who is there, on which host, and in what state."""
+
+from collections import defaultdict
+
+from natsbus.bus.host import Host
+from natsbus.home import workers
+from natsbus.model.address import Address
+from natsbus.model.inbox import Mark
+from natsbus.model.presence import BLOCKED, WORKING, Presence
+from natsbus.model.stall import Whereabouts
+from natsbus.model.task import Task
+
+
+class Executors:
+    def __init__(self, host: Host) -> None:
+        self.reachable: set[str] = set()
+        self._host = host
+        self._presences: dict[Address, Presence] = {}
+        self._live_in: dict[Address, set[Address]] = {}
+        self._dispatching: dict[str, bool] = {}
+        self._workers: dict[Address, workers.Worker] = {}
+        """This host's spawned clients."""
+        self._running: list[workers.Worker] = []
+
+    async def refresh(self) -> None:
+        host = self._host
+        self._presences = await host.presences.all()
+        contacts = await host.peers.contacts()
+        self.reachable = {host.site.host, *(name for name, contact in contacts.items() if contact.reachable)}
+        self._dispatching = {name: report.dispatching for name, report in (await host.peers.reports()).items()}
+        self._dispatching[host.site.host] = host.home.dispatcher.held()
+        self._live_in = defaultdict(set)
+        for session, presence in self._presences.items():
+            if host.presences.live(presence) and presence.app != "job":
+                self._live_in[session.shared_box].add(session)
+        spawned = workers.recorded(host.home)
+        self._workers = {host.site.here(one.session): one for one in spawned}
+        self._running = [one for one in spawned if workers.lives(host.home, one)]
+
+    def one_has_died(self) -> bool:
+        """Nothing announces that a process was killed, and a worker that has not started is in no presence."""
+        host = self._host
+        if not all(workers.lives(host.home, worker) for worker in self._running):
+            return True
+        local = (seen for session, seen in self._presences.items() if host.site.holds(session))
+        return any(host.presences.dead(client) for presence in local for client in presence.clients)
+
+    def has_lapsed(self, task: Task, mark: Mark) -> bool:
+        if not mark.claimed_by or mark.outcome:
+            return False
+        holder = self._presences.get(task.box._replace(slug=mark.claimed_by))
+        return not self._host.presences.upholds(mark, holder)
+
+    def whereabouts(self, task: Task, mark: Mark) -> Whereabouts:
+        box = task.box
+        name = self._host.site.host_of(box)
+        reachable = name in self.reachable
+        if box.shared and (task.lapsed or not mark.claimed_by):
+            nobody_left = not self._live_in.get(box, set()) - {task.owner}
+            queued = bool(mark.run) and not (mark.refused or mark.outcome) and self._dispatching.get(name, False)
+            return Whereabouts(reachable, gone=task.lapsed and nobody_left, queued=queued)
+        presence = self._presences.get(box._replace(slug=mark.claimed_by) if box.shared else box)
+        if box in self._workers:
+            return self._of_worker(task, mark, presence or Presence())
+        if presence is None:
+            return Whereabouts(reachable)
+        gone = not self._host.presences.live(presence)
+        return Whereabouts(reachable, gone=gone, blocked=presence.activity == BLOCKED)
+
+    def _of_worker(self, task: Task, mark: Mark, presence: Presence) -> Whereabouts:
+        """A worker's process tells what its presence cannot, before its hooks have run or if they never do."""
+        worker = self._workers[task.box]
+        live = self._host.presences.live(presence)
+        # The user may have opened another client in its place.
+        ended = worker not in self._running and not (live and presence.clients)
+        in_a_turn = live and not ended and presence.activity in (WORKING, BLOCKED)
+        has_started = in_a_turn or task.begun or mark.idle or mark.outcome
+        if worker.window and task.task_id == worker.task_id and not has_started:
+            return Whereabouts(gone=ended, unstarted=worker.window.attach)
+        has_left = bool(presence.seen) and not live
+        return Whereabouts(gone=ended or has_left, blocked=presence.activity == BLOCKED)

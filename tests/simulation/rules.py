@@ -1,0 +1,154 @@
+"""The promises that every history must keep. They judge by what was stored and by what the faces show."""
+
+import json
+import re
+from collections import Counter
+
+from natsbus import Bus
+from natsbus.bus.session import Session
+from natsbus.jobs import overview
+from natsbus.model import records
+from natsbus.model.address import Address
+from natsbus.model.inbox import Mark
+from natsbus.model.task import ENDED, Task
+from tests.simulation.world import HUB
+
+
+class Broken(Exception):
+    def __init__(self, rule, detail):
+        super().__init__(rule, detail)
+        self.rule = rule
+
+
+def require(holds, rule, detail=""):
+    if not holds:
+        raise Broken(rule, detail)
+
+
+class Rules:
+    def __init__(self, world, commands):
+        self.tasks = {}
+        """Each task as its judge last wrote it."""
+        self._delivered = set()
+        self._results = set()
+        self._world = world
+        self._commands = commands
+        for machine in world.machines.values():
+            machine.logs["bus_waits"].on_write = self._watching(machine, self._on_task)
+            machine.logs["bus_marks"].on_write = self._watching(machine, self._on_mark)
+
+    def _watching(self, machine, check):
+        def on_write(stored):
+            if stored.subject.split(".")[2] == machine.name:
+                self._world.tell(lambda: f"    {stored.subject[8:]} {stored.data.decode()}")
+                check(machine, stored)
+
+        return on_write
+
+    def _on_mark(self, machine, stored):
+        mark = json.loads(stored.data)
+        if ".shop._all." in stored.subject and machine.dispatches and "claimed_by" in mark:
+            require(mark.get("runner"), "a job belongs to its dispatcher", f"{mark['claimed_by']} has claimed it")
+
+    def _on_task(self, machine, stored):
+        after = Task.load(json.loads(stored.data))
+        before = self.tasks.get(after.task_id, after)
+        self.tasks[after.task_id] = after
+        require(after.state != "closed" or after.ending, "a closed wait has an ending", after.task_id)
+        require(not before.ending or after.ending in (None, before.ending), "a task has one result", after.task_id)
+        if after.status == "cancelled":
+            require(after.message_id not in self._delivered, "delivered work is never cancelled", after.task_id)
+        if before.held and not after.held and not after.ending:
+            were_done = all(one.task_id in self._delivered for one in after.after)
+            require(were_done, "a held task waits for the earlier ones", after.task_id)
+        if after.result_id and not before.ending and before.delivered != after.ending:
+            self._on_result(machine, before, after)
+        if after.status == "done":
+            self._delivered |= {after.message_id, after.task_id}
+
+    def _on_result(self, machine, before, after):
+        self._results.add(after.result_id)
+        result = machine.logs["mail"].last(f"mail.*.*.*.*.{after.result_id}")
+        require(result, "a task that is done has its result", after.task_id)
+        text = json.loads(result.data)["summary"]
+        said = self._commands.said[re.findall(r"<\d+>", text)[-1]]
+        require(said.ends_task, "a task ends only by an act that is meant to end it", text)
+        require(said.round in ("", before.message_id), "a replaced executor changes nothing", text)
+
+    def at_rest(self):
+        """With all links up, every call ended and nothing left to do."""
+        for _, sent in self._commands.sent:
+            require(sent.task_id in self.tasks, "a task that was sent has a record", sent.task_id)
+        for machine in self._world.machines.values():
+            self._world.run(self._faces_agree(machine))
+            self._mail_is_true(machine)
+            left = [Task.load(json.loads(one.data)) for one in machine.logs["bus_waits"].matching("$KV.*.*.open.>")]
+            require(not any(self.tasks[one.task_id].finished for one in left), "finished tasks are shelved", left)
+        for task in self.tasks.values():
+            require(not task.owed, "every effect is carried out", task.task_id)
+            if not task.ending:
+                self._somebody_can_act(task)
+
+    async def _faces_agree(self, machine):
+        _, host = machine.process("node")
+        true = {task_id: task.status for task_id, task in self.tasks.items()}
+        listed = {row.task_id: row.status for row in await overview.every_task(host)}
+        require(listed == true, "every face shows the same status", f"`tasks` on {machine.name}: {listed}, not {true}")
+        if any(host.site.holds(task.owner) for task in self.tasks.values()):
+            waits = await Bus(Session(host, Address("alita", "lead"))).waits(include_closed=True)
+            require(all(wait.status == true[wait.task_id] for wait in waits.waits), "every face shows the same status")
+
+    def _mark(self, box, message_id):
+        host = box.host or HUB
+        stored = self._world.machines[host].logs["bus_marks"].last(f"$KV.bus_marks.{host}.{box.key}.{message_id}")
+        return records.load(Mark, json.loads(stored.data)) if stored else Mark()
+
+    def _mail_is_true(self, machine):
+        mail = [message for message in machine.mail if machine.site.holds(message.to)]
+        stops = Counter(message.in_reply_to for message in mail if message.summary.startswith("Stop work"))
+        for message in mail:
+            task = self.tasks.get(message.task_id)
+            mark = self._mark(message.to, message.id)
+            if message.delegation:
+                self._delegation_is_true(message, mark, task, stops[message.id])
+            elif task and message.to == task.owner and not mark.outcome:
+                self._news_is_true(message, mark, task)
+
+    def _delegation_is_true(self, delegation, mark, task, stops):
+        require(task and task.round(delegation.id), "a task knows all its rounds", delegation.id)
+        is_present = delegation.id == task.message_id
+        require(mark.outcome or (is_present and not task.ending), "a task has one executor", delegation.id)
+        if is_present and task.ending:
+            require(mark.state == task.status, "every face shows the same status", f"`list` has {mark.state}")
+        require(stops <= 1, "an executor is stopped once", delegation.id)
+        if delegation.sender.is_the_owner:
+            require(not delegation.from_person, "an agent's text is not labelled as a person's", delegation.id)
+            mail = self._world.machines[task.owner.host or HUB].logs["mail"].matching("mail.>")
+            news = f"handed over to {delegation.to} by the owner".encode()
+            was_told = any(news in stored.data for stored in mail)
+            require(was_told or not is_present, "the delegator hears of a hand-over", delegation.id)
+
+    def _news_is_true(self, message, mark, task):
+        rule = "what is no longer true leaves the inbox"
+        if message.status == "stalled":
+            is_true = message.id == task.alert and (task.status in ("stalled", "held") or task.state == "expired")
+            require(is_true, rule, f"the stall {message.id}")
+        elif message.type == "question" and message.round:
+            require(not task.ending and message.round == task.message_id, rule, f"the question {message.id}")
+            require(task.status in ("asked", "stalled"), "every face shows the same status", message.id)
+        elif message.status in ENDED and not mark.overruled and message.id not in self._results:
+            require(message.status == task.status, "every face shows the same status", f"the result {message.id}")
+
+    def _somebody_can_act(self, task):
+        """Long enough has passed for any stall. So somebody works on it, or its delegator has been told."""
+        rule = "every task ends or wakes somebody"
+        delegators_mail = self._world.machines[task.owner.host or HUB].logs["mail"]
+        if task.held:
+            require(any(not self.tasks[one.task_id].ending for one in task.after), rule, f"{task.task_id} is held")
+        elif task.status == "stalled":
+            require(delegators_mail.last(f"mail.*.*.*.*.{task.alert}"), rule, f"{task.task_id} has no notice")
+        elif task.status == "in_progress" and task.state == "open" and not task.delivered:
+            require(not self._mark(task.box, task.message_id).outcome, rule, f"nobody has {task.task_id}")
+        elif task.state == "open" and not task.delivered:
+            is_queued = self._mark(task.box, task.message_id).run
+            require(task.status == "asked" or is_queued, rule, f"{task.task_id} is {task.status}")
