@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.harness import running_rig, timed
 from natsbus.bus import reservations
+from natsbus.core.globs import MAX_GLOBS
 from natsbus.home.repository import Repository
-from natsbus.model.globs import MAX_GLOBS
 from tests import bulk
 from tests.rig import finished
 

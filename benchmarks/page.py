@@ -8,10 +8,10 @@ import httpx2
 
 from benchmarks.harness import TEXT, medians, running_rig, timed
 from natsbus.bus.concurrency import each
-from natsbus.model import ids, times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Mark
-from natsbus.model.message import Envelope
+from natsbus.core import ids, times
+from natsbus.core.address import Address
+from natsbus.core.inbox import Mark
+from natsbus.core.message import Envelope
 from natsbus.search import Index
 from natsbus.web import access
 from natsbus.web.queries import ROWS

@@ -9,11 +9,11 @@ from natsbus import Bus
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
+from natsbus.core import ids, records, times, wire
+from natsbus.core.address import Address, Site
+from natsbus.core.inbox import Mark
+from natsbus.core.message import Envelope
 from natsbus.home.surroundings import this_process
-from natsbus.model import ids, records, times, wire
-from natsbus.model.address import Address, Site
-from natsbus.model.inbox import Mark
-from natsbus.model.message import Envelope
 from natsbus.node import archive
 from natsbus.server.binary import find_server
 

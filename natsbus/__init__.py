@@ -1,13 +1,13 @@
 """A message bus for coding agents, on NATS JetStream."""
 
-from natsbus.errors import BusError, NotFound, Refused, StoreFull, Unreachable
+from natsbus.core.errors import BusError, NotFound, Refused, StoreFull, Unreachable
 
 TYPE_CHECKING = False  # Every command imports this file, and `typing` would cost more than most of them do.
 if TYPE_CHECKING:
     from typing import Any
 
     from natsbus.api import Bus
-    from natsbus.model.views import (
+    from natsbus.core.views import (
         Attachment,
         Attention,
         Closed,
@@ -71,4 +71,4 @@ def __getattr__(name: str) -> "Any":
         raise AttributeError(f"module 'natsbus' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("natsbus.api" if name == "Bus" else "natsbus.model.views"), name)
+    return getattr(import_module("natsbus.api" if name == "Bus" else "natsbus.core.views"), name)

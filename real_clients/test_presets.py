@@ -2,8 +2,8 @@
 
 import pytest
 
-from natsbus.jobs.config import PRESETS
-from natsbus.model import ids
+from natsbus.core import ids
+from natsbus.runners.jobs.config import PRESETS
 from real_clients.desk import SCRIPT
 from tests.repositories import commit, git
 from tests.rig import PATIENCE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from natsbus.model.turn import MAX_HOLDS
+from natsbus.core.turn import MAX_HOLDS
 from real_clients.bus import SHOP, shows, task_is
 from real_clients.makes import MAKES
 

@@ -13,8 +13,8 @@ import tarfile
 from pathlib import Path
 
 from natsbus.home import projects
-from natsbus.jobs import config
 from natsbus.links.certificates import issue
+from natsbus.runners.jobs import config
 from tests.hosts import another_host, link
 from tests.repositories import git, repository
 from tests.rig import Rig, free_port, until

@@ -7,7 +7,7 @@ from natsbus import Bus
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.waking.turns import Turns
-from natsbus.model.address import Address
+from natsbus.core.address import Address
 from tests.rig import PATIENCE, line, until
 
 _CLIENT = """

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus import Refused
-from natsbus.model.address import Address
-from natsbus.model.channel import Span, mentions
+from natsbus.core.address import Address
+from natsbus.core.channel import Span, mentions
 from tests.rig import PATIENCE, finished, texts, until, woken
 
 

@@ -79,7 +79,7 @@ async def test_help_and_completion_know_every_command(cold):
 
 
 async def test_short_commands_do_not_import_the_heavy_libraries(rig):
-    for command, unwanted in [(["inbox"], "fastmcp"), (["watch", "--wait", "0"], "natsbus.model.views")]:
+    for command, unwanted in [(["inbox"], "fastmcp"), (["watch", "--wait", "0"], "natsbus.core.views")]:
         done = await rig.cli(*command, program=[sys.executable, "-X", "importtime", "-m", "natsbus"], env=DIRECT)
         assert "natsbus.bus.host" in done.stderr
         assert unwanted not in done.stderr

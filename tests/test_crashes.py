@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from natsbus.model import wire
+from natsbus.core import wire
 from tests import workers
 from tests.rig import PATIENCE, finished, until
 from tests.workers import insist

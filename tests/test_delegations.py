@@ -7,9 +7,9 @@ import time
 import pytest
 
 from natsbus import NotFound, Refused
-from natsbus.model.inbox import Entry
-from natsbus.model.lifecycle import Opened
-from natsbus.model.task import Task
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import Opened
+from natsbus.core.task import Task
 from tests.rig import PATIENCE, session_of, texts, until, woken
 
 pytestmark = pytest.mark.any_server

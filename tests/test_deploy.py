@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from natsbus.core.link_state import Tuning
 from natsbus.home.links import Link, Links
 from natsbus.home.settings import Settings
-from natsbus.model.link_state import Tuning
 from natsbus.node import login_unit
 from natsbus.server.config import server_config
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from natsbus import Unreachable
-from natsbus.errors import NothingSent
+from natsbus.core.errors import NothingSent
 from natsbus.node.backup import backup
 from natsbus.store import plain as plain_stream
 from natsbus.store.stream import api

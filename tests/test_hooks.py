@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus.bus.waking.turns import Turns
+from natsbus.core.turn import MAX_HOLDS, Turn
 from natsbus.home import client_registry
-from natsbus.model.turn import MAX_HOLDS, Turn
 from tests.clients import StandIn, context, woken_by
 from tests.rig import DIRECT, finished, frozen, line, session_of, until, woken
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.importing.files import stamp
 from natsbus.importing.importer import Importer
 from natsbus.importing.source import format_of, read_contents, renumbered

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import natsbus
-from natsbus.jobs import intake, overview
-from natsbus.jobs import job as jobs
-from natsbus.model import ids
-from natsbus.model.address import Address
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.runners.jobs import intake, overview
+from natsbus.runners.jobs import job as jobs
 from tests.hosts import another_host, link
 from tests.rig import freeze, until
 from tests.yard import CLIENTS_OWN, Yard
@@ -190,7 +190,7 @@ async def test_an_upgraded_dispatcher_runs_the_new_code_and_its_jobs_go_on(cold,
     await until((cold.cwd / "docs/runs").exists)
     pid = yard.files.dispatcher.pid()
 
-    with (package / "jobs/config.py").open("a") as module:
+    with (package / "runners/jobs/config.py").open("a") as module:
         module.write('\nConfig.command = lambda *_: ["echo", "new code"]\n')
     (package / "__init__.py").touch()
 

@@ -13,15 +13,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus.clients.setup.per_run import configure_job
-from natsbus.errors import Refused, Unreadable
+from natsbus.core.address import Address, Site
+from natsbus.core.errors import Refused, Unreadable
 from natsbus.home.pidfile import PidFile
 from natsbus.home.surroundings import own_home, this_process
-from natsbus.jobs import admission, config, intake, words
-from natsbus.jobs.admission import Options
-from natsbus.jobs.config import Config
-from natsbus.jobs.logs import BoundedLog
-from natsbus.jobs.running.program import CannotStart, end_survivors, output_of, running
-from natsbus.model.address import Address, Site
+from natsbus.runners.jobs import admission, config, intake, words
+from natsbus.runners.jobs.admission import JobOptions
+from natsbus.runners.jobs.config import Config
+from natsbus.runners.jobs.logs import BoundedLog
+from natsbus.runners.jobs.running.program import CannotStart, end_survivors, output_of, running
 from tests.rig import SAMPLES, until
 
 MINI = Site("mini", "laptop", linked=True)
@@ -69,7 +69,7 @@ def test_a_prefix_matches_just_the_commands_that_start_with_its_words(prefix, co
 )
 def test_bad_wishes_are_refused(job):
     with pytest.raises(Refused):
-        Options.parse(job)
+        JobOptions.parse(job)
 
 
 def test_no_preset_switches_off_permission_checks():

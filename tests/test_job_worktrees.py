@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from natsbus.home import projects
-from natsbus.jobs import overview
-from natsbus.jobs.branches import Branches
+from natsbus.runners.jobs import overview
+from natsbus.runners.jobs.branches import Branches
 from tests.repositories import add_submodule, branches, commit, git, repository, worktree_count
 from tests.rig import until
 

@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 
 from natsbus import Attachment, Refused
+from natsbus.core import ids
+from natsbus.core.inbox import Mark
 from natsbus.home import projects
-from natsbus.jobs import control, overview
-from natsbus.jobs.dispatcher import KEPT_JOBS
-from natsbus.jobs.files import JOB_LOG_BYTES, DispatchFiles
-from natsbus.model import ids
-from natsbus.model.inbox import Mark
+from natsbus.runners.jobs import control, overview
+from natsbus.runners.jobs.dispatcher import KEPT_JOBS
+from natsbus.runners.jobs.files import JOB_LOG_BYTES, DispatchFiles
 from tests.rig import NATSBUS, line, until
 from tests.warm import without_warm_starts
 from tests.yard import CLIENTS_OWN

@@ -2,7 +2,7 @@
 
 from hypothesis import given, strategies
 
-from natsbus.model.link_state import (
+from natsbus.core.link_state import (
     FIRST_GRACE_SEC,
     LINGER_SEC,
     LONGEST_GRACE_SEC,

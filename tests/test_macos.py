@@ -22,12 +22,12 @@ import pytest
 import natsbus
 from natsbus.bus.host import Host
 from natsbus.cli.clients import doctor_checks as doctor
+from natsbus.core.address import Address
+from natsbus.core.presence import Client
 from natsbus.home.folder import write_file
 from natsbus.home.machine import this_machine
 from natsbus.ipc.protocol import ShortPath
 from natsbus.links.certificates import issue
-from natsbus.model.address import Address
-from natsbus.model.presence import Client
 from natsbus.node import login_unit
 from natsbus.server import binary
 from tests.mac import Mac

@@ -10,9 +10,9 @@ import pytest
 
 import natsbus
 from natsbus.bus.host import Host
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.home.folder import write_file
-from natsbus.jobs.files import DispatchFiles
+from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.store import layout
 from natsbus.store.migration import home_files
 from natsbus.store.store import FORMAT

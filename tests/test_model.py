@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from natsbus import Message, Refused
-from natsbus.model import ids, times, wire
-from natsbus.model.address import EXTERNAL, Address, Site, fold
-from natsbus.model.inbox import Entry, Inbox, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.presence import Client, Presence
-from natsbus.model.text import one_line
-from natsbus.model.wake import Wakes, due
+from natsbus.core import ids, times, wire
+from natsbus.core.address import EXTERNAL, Address, Site, fold
+from natsbus.core.inbox import Entry, Inbox, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.presence import Client, Presence
+from natsbus.core.text import one_line
+from natsbus.core.wake import Wakes, due
 
 SITE = Site("laptop", "laptop")
 NOW = datetime(2030, 6, 1, 12, tzinfo=UTC).timestamp()

@@ -11,7 +11,7 @@ import pytest
 
 from natsbus import Bus, Refused
 from natsbus.bus.waking.activity import Activity
-from natsbus.model.views import Need
+from natsbus.core.views import Need
 from natsbus.outbound.notify import notes, targets
 from natsbus.outbound.notify.notifications import Notifications
 from tests.hosts import another_host, link
@@ -154,11 +154,11 @@ async def test_an_agents_text_mentions_nobody(rig, kai):
     await until(lambda: chat.taken)
     await webhook.hears(MENTIONS)
 
-    # These two have fixed addresses, so only a courier that is started by hand can reach a stand-in.
+    # These two have fixed addresses, so only a sender that is started by hand can reach a stand-in.
     for url in (f"discord://{'1' * 18}/{'t' * 64}", "slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ"):
-        errand = json.dumps({"url": url, "title": "natsbus", "body": MENTIONS, "receipt": ""})
+        delivery = json.dumps({"url": url, "title": "natsbus", "body": MENTIONS, "receipt": ""})
         program = [sys.executable, "-c", ON_LOOPBACK, f"http://127.0.0.1:{chat.port}"]
-        await rig.cli("courier", program=program, stdin=errand.encode(), code=None)
+        await rig.cli("sender", program=program, stdin=delivery.encode(), code=None)
     assert len(chat.taken) == 3
     for request in chat.taken:
         assert not re.search(r"@(everyone|here|123|&|\\?\*)|<(!|at|users)", request), request
@@ -290,8 +290,8 @@ async def test_of_two_hosts_only_one_tells(pair, alita):
     await on_hub.hears("far away")
 
     async def hub_knows_that_mini_tells():
-        bulletin = await alita.session.host.store.bulletins.get("mini.told")
-        return bulletin and bulletin["tells"]
+        report = await alita.session.host.store.host_reports.get("mini.told")
+        return report and report["tells"]
 
     async def has_crossed(sent):
         return sent.id in [need.message_id for need in (await alita.attention()).items]

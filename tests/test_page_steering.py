@@ -17,7 +17,7 @@ from playwright.async_api import expect
 from natsbus import Attachment, Bus
 from natsbus.bus.waking.activity import Activity
 from natsbus.home import projects
-from natsbus.jobs import config, control
+from natsbus.runners.jobs import config, control
 from natsbus.web.queries import ROWS
 from tests.browser import CHROMIUM, SCREENS, browser, enter, message, press, press_by_key, visit, watched_page
 from tests.rig import texts, until, woken

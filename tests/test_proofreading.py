@@ -6,9 +6,9 @@ from natsbus.cli.host.proofreading import proofread
 from natsbus.home import spelling
 from natsbus.home.folder import write_file
 from natsbus.home.surroundings import own_home
-from natsbus.jobs.config import Allowance, Config
 from natsbus.node.retention import remove_old
 from natsbus.outbound.settings import Webhook
+from natsbus.runners.jobs.config import Allowance, Config
 from tests.rig import SAMPLES, until
 from tests.test_upkeep import stored
 

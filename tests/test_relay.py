@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
+from natsbus.core.message import too_deep
 from natsbus.ipc import protocol
-from natsbus.model.message import too_deep
 from tests.clients import recording
 from tests.rig import PATIENCE, finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer

@@ -8,7 +8,7 @@ import os
 import signal
 import time
 
-from natsbus.model import times
+from natsbus.core import times
 from natsbus.store import sources
 from natsbus.store.store import ROUTES_KEY
 from tests.rig import freeze, texts, until

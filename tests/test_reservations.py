@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from natsbus import Bus, Refused
 from natsbus.bus import reservations
+from natsbus.core import globs
+from natsbus.core.reservation import Conflict
 from natsbus.home.repository import Repository
 from natsbus.home.surroundings import this_process
-from natsbus.model import globs
-from natsbus.model.reservation import Conflict
 from tests.rig import texts, until
 
 NAMES = ["a", "b", "aa", "ab", "ba", "bb"]

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from natsbus import Refused
-from natsbus.jobs.files import DispatchFiles
-from natsbus.jobs.triage import decisions
+from natsbus.runners.jobs.files import DispatchFiles
+from natsbus.runners.jobs.triage import decisions
 from natsbus.search import Index
 from tests.rig import SAMPLES, texts, until
 from tests.test_import import bring

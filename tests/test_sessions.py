@@ -7,12 +7,12 @@ from itertools import islice
 import pytest
 
 from natsbus import NotFound, Refused
+from natsbus.core.address import Address
+from natsbus.core.client_registry import Arrival, ClientRegistry, DefaultAddress, Process, later_names
 from natsbus.home import processes, workspaces
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 from natsbus.home.surroundings import own_home
-from natsbus.model.address import Address
-from natsbus.model.client_registry import Arrival, ClientRegistry, DefaultAddress, Process, later_names
 from tests.parents import Parent
 from tests.rig import session_of, until
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from natsbus.model.sleep import Checkpoint, time_asleep
+from natsbus.core.sleep import Checkpoint, time_asleep
 from tests.hosts import another_host, link
 from tests.mac import Mac
 from tests.rig import finished, frozen, line, session_of, until

@@ -12,7 +12,7 @@ IMPORT_EACH_FIRST = """
 import importlib, pkgutil, sys
 import natsbus.cli
 
-BELOW = ("natsbus.model", "natsbus.errors")  # They are slow to import, and can import nothing above them.
+BELOW = ("natsbus.core", "natsbus.core.errors")  # They are slow to import, and can import nothing above them.
 for entry in [module.name for module in pkgutil.walk_packages(natsbus.cli.__path__, "natsbus.cli.")]:
     for name in [name for name in sys.modules if name.startswith("natsbus") and not name.startswith(BELOW)]:
         del sys.modules[name]

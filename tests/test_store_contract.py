@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from natsbus.model.task import Task
+from natsbus.core.task import Task
 from tests.simulation.memory import Log, MemoryStore
 
 A = "mail.kai.one.laptop.t.a"

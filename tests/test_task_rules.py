@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from natsbus.core import lifecycle, notices, records
+from natsbus.core.inbox import NO_RESULT, Mark
+from natsbus.core.lifecycle import NotNow, step
+from natsbus.core.stall import Timeouts, Whereabouts, suspicions
+from natsbus.core.task import ENDED, MOVED, UNDER_WAY, Ending, Kind, Reason, Round, Status, Task
 from natsbus.home.clock import Clock
 from natsbus.home.surroundings import own_home
-from natsbus.model import lifecycle, notices, records
-from natsbus.model.inbox import FILED, Mark
-from natsbus.model.lifecycle import NotNow, step
-from natsbus.model.stall import Timeouts, Whereabouts, suspicions
-from natsbus.model.task import ENDED, MOVED, UNDER_WAY, Duty, Ending, Reason, Round, Status, Task
 
 ROOT = Path(__file__).parents[1]
 TASK = Task("t-1", "alita/hub", "work", 1, 1, "thread", (Round("a", "kai/a"),), heard=("a",))
@@ -108,7 +108,7 @@ def test_only_the_present_round_counts_and_a_message_counts_once(history):
 @given(HISTORIES)
 def test_what_is_no_longer_true_is_closed_and_a_task_is_stored_whole(history):
     for before, event, after in steps(history):
-        closed = {effect.message_id for effect in after.owed if effect.duty == Duty.CLOSE}
+        closed = {effect.message_id for effect in after.owed if effect.kind == Kind.CLOSE}
         answered = {event.message_id} if isinstance(event, lifecycle.DealtWith) else set()
         assert {before.alert, *before.questions} - {after.alert, *after.questions, ""} <= closed | answered
         assert not (after.ending and (after.alert or after.questions))
@@ -134,7 +134,7 @@ BEGUN = TASK._replace(last_sign=2)
         (BEGUN, READ._replace(idle=True), Whereabouts(), {Reason.IDLE: 0}),
         (BEGUN._replace(questions=("q",)), READ._replace(asked_by="one"), Whereabouts(), {}),
         (BEGUN, READ._replace(asked_by="one"), Whereabouts(), {Reason.IDLE: 900}),
-        (BEGUN, READ._replace(outcome="read", verdict=FILED), Whereabouts(), {Reason.IDLE: 900}),
+        (BEGUN, READ._replace(outcome="read", verdict=NO_RESULT), Whereabouts(), {Reason.IDLE: 900}),
         (BEGUN._replace(lapsed=True), READ._replace(claimed_by="one"), Whereabouts(), {Reason.UNREAD: 900}),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from natsbus import NotFound, Refused
 from natsbus.bus.session import Session
 from natsbus.bus.waking.turns import Turns
-from natsbus.model.address import Address
+from natsbus.core.address import Address
 from tests.rig import PATIENCE, texts, woken
 from tests.tasks import (
     arrived,

@@ -4,7 +4,7 @@ import asyncio
 
 from natsbus.bus.tasks import graph
 from natsbus.home import projects
-from natsbus.jobs import config, control, overview
+from natsbus.runners.jobs import config, control, overview
 from tests.hosts import another_host, link
 from tests.rig import texts, until
 from tests.tasks import (

@@ -13,8 +13,8 @@ import pytest
 from natsbus.clients.makes import DEFAULT_CLIENT
 from natsbus.clients.waking.route import LINE
 from natsbus.clients.waking.tmux import Tmux
+from natsbus.core.client_registry import StoredRoute
 from natsbus.home import processes
-from natsbus.model.client_registry import StoredRoute
 from tests.clients import woken_by
 from tests.rig import until, woken
 

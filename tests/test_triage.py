@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from natsbus.errors import NotFound, Refused
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.roster import Rule
 from natsbus.home.surroundings import own_home, this_process
-from natsbus.jobs import config
-from natsbus.jobs.triage import decisions
-from natsbus.jobs.triage.routing import route
-from natsbus.jobs.triage.severity import LEVELS, rate
-from natsbus.model.roster import Rule
+from natsbus.runners.jobs import config
+from natsbus.runners.jobs.triage import decisions
+from natsbus.runners.jobs.triage.routing import route
+from natsbus.runners.jobs.triage.severity import LEVELS, rate
 from tests.rig import DIRECT, SAMPLES
 
 REPORTS = [line.split(" ", 2) for line in (SAMPLES / "reports.txt").read_text("utf-8").splitlines()[1:]]
@@ -110,4 +110,4 @@ async def test_send_routes_rates_and_logs_and_what_the_sender_set_wins(rig, kai,
 async def test_a_notice_imports_nothing_of_jobs(rig):
     program = [sys.executable, "-X", "importtime", "-m", "natsbus"]
     imports = (await rig.cli("send", "--to", "kai", "hello", program=program, env=DIRECT)).stderr
-    assert "natsbus.bus.mail.sending" in imports and "natsbus.jobs" not in imports
+    assert "natsbus.bus.mail.sending" in imports and "natsbus.runners.jobs" not in imports

@@ -14,11 +14,11 @@ from natsbus.clients.hooks.answers import Answer
 from natsbus.clients.hooks.call import Call
 from natsbus.clients.makes import CLIENTS
 from natsbus.clients.setup.skill import MARK, skill
+from natsbus.core.wake import WAKING
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity
 from natsbus.home.repository import Repository
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
-from natsbus.model.wake import WAKING
 from tests.rig import SAMPLES, session_of, woken
 
 KAI = "kai/noi-calendar"

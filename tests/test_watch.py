@@ -13,7 +13,7 @@ import pytest
 
 from natsbus.bus.waking.listener import Listener
 from natsbus.clients.waking.command import WakeCommand
-from natsbus.model.wake import Wakes, Woke
+from natsbus.core.wake import Wakes, Woke
 from tests.rig import DIRECT, PATIENCE, finished, freeze, frozen, line, session_of, texts, until, woken
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from natsbus.bus.channels import membership
 from natsbus.bus.tasks.graph import circles
+from natsbus.core.channel import parse_channel
 from natsbus.home.surroundings import own_home
-from natsbus.model.channel import parse_channel
 from natsbus.web import access, actions, markup, queries
 from tests import page_types
 from tests.hosts import another_host, link

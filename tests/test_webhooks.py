@@ -11,9 +11,9 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from natsbus.home import projects
-from natsbus.jobs import config
-from natsbus.jobs.files import DispatchFiles
 from natsbus.outbound import signing
+from natsbus.runners.jobs import config
+from natsbus.runners.jobs.files import DispatchFiles
 from tests.rig import SAMPLES, free_port, until
 
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from natsbus.core import ids
 from natsbus.home import workspaces
 from natsbus.home.identity import identify
 from natsbus.home.surroundings import own_home
-from natsbus.model import ids
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 
+from natsbus.core import ids
 from natsbus.home import projects
 from natsbus.home.folder import Home
 from natsbus.home.pidfile import PidFile
-from natsbus.jobs import config, control, overview
-from natsbus.jobs import job as jobs
-from natsbus.jobs.files import DispatchFiles
-from natsbus.model import ids
+from natsbus.runners.jobs import config, control, overview
+from natsbus.runners.jobs import job as jobs
+from natsbus.runners.jobs.files import DispatchFiles
 from tests.rig import until
 
 CLIENTS_OWN = {"CLAUDE_CODE_MESSAGING_SOCKET": "/gone.sock", "CLAUDE_CODE_MESSAGING_TOKEN": "secret"}

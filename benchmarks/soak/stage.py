@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.soak import cast
 from benchmarks.soak.plan import GONE_SEC, STALL_SEC
 from benchmarks.soak.stores import is_attached
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.links import pairing
 from natsbus.links.relay import Relay
 from natsbus.node import control

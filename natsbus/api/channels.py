@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from natsbus.api.part import Part
 from natsbus.bus.channels import membership
-from natsbus.model.address import name
-from natsbus.model.channel import NO_SWARM, parse_channels
-from natsbus.model.views import Joined
+from natsbus.core.address import name
+from natsbus.core.channel import NO_SWARM, parse_channels
+from natsbus.core.views import Joined
 
 
 class Channels(Part):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from natsbus.api.part import Part
-from natsbus.model.views import Attention
+from natsbus.core.views import Attention
 
 if TYPE_CHECKING:
     from natsbus.outbound.notify.notifications import Notifications

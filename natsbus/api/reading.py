@@ -7,8 +7,8 @@ from natsbus.api.part import Part, several
 from natsbus.bus.mail import awaiting, closing, listing, reading, tracing
 from natsbus.bus.session import check_wait
 from natsbus.bus.waking.listener import Listener
-from natsbus.errors import Refused
-from natsbus.model.views import Closed, Listing, Message, Row, Thread, Trace
+from natsbus.core.errors import Refused
+from natsbus.core.views import Closed, Listing, Message, Row, Thread, Trace
 
 if TYPE_CHECKING:
     from natsbus.search.results import Found

@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from natsbus.api.part import Part, several
+from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.mail import answering, handover, listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session, check_wait
-from natsbus.errors import Refused, Unreachable
-from natsbus.model.views import Attachment, Sent
-from natsbus.submission import Options, submit
+from natsbus.core.errors import Refused, Unreachable
+from natsbus.core.views import Attachment, Sent
 
 
 class Sending(Part):
@@ -64,7 +64,7 @@ class Sending(Part):
             task_id: For a delegation, a name for its task. For a question or a response, the task that it is about.
             requires_response: Tells the recipient that an answer is expected.
             response_by: The deadline: a `datetime`, a duration such as `2h`, or a date.
-            job: Options for the dispatcher: `model`, `test`, `timeout_min`, `dispatch` and `triage`.
+            job: SendOptions for the dispatcher: `model`, `test`, `timeout_min`, `dispatch` and `triage`.
             key: Sends with the same key and recipient are stored once.
             allow_unknown: Send although the agent or the host is unknown.
             dry_run: Check everything, and store nothing.
@@ -110,7 +110,7 @@ class Sending(Part):
             allow_unknown=allow_unknown,
             dry_run=dry_run,
         )
-        options = Options(after=several(after), gather=gather, pin=pin, triage=triage)
+        options = SendOptions(after=several(after), gather=gather, pin=pin, triage=triage)
         return await self._send(lambda session: submit(session, to, draft, options), key, wait_sec)
 
     async def reply(

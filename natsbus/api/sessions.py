@@ -4,7 +4,7 @@ from datetime import datetime
 
 from natsbus.api.part import Part
 from natsbus.bus import forgetting, overview
-from natsbus.model.views import Dismissed, Forgotten, Spawned, Status, WorkerView
+from natsbus.core.views import Dismissed, Forgotten, Spawned, Status, WorkerView
 
 
 class Sessions(Part):
@@ -64,7 +64,7 @@ class Sessions(Part):
             Refused: The client or tmux is missing, the name or the branch is taken, there is no commit to start a
                 worktree from, or `max_spawned` workers are running. Nothing is left behind.
         """
-        from natsbus.workers import spawning
+        from natsbus.runners.workers import spawning
 
         return await spawning.spawn(await self._ready(), client, text, name, worktree, response_by)
 
@@ -74,7 +74,7 @@ class Sessions(Part):
         Returns:
             The workers of every agent, by address.
         """
-        from natsbus.workers import dismissing
+        from natsbus.runners.workers import dismissing
 
         return await dismissing.listing((await self._ready()).host)
 
@@ -92,6 +92,6 @@ class Sessions(Part):
             NotFound: There is no such worker.
             Refused: The session was not spawned, is on another host, or is the caller itself.
         """
-        from natsbus.workers import dismissing
+        from natsbus.runners.workers import dismissing
 
         return await dismissing.dismiss(await self._ready(), address, leave_worktree=leave_worktree)

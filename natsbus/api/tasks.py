@@ -6,8 +6,8 @@ from datetime import datetime
 from natsbus.api.part import Part, several
 from natsbus.bus.mail import answering, awaiting, closing
 from natsbus.bus.tasks import delegating, lookup, views
-from natsbus.model.address import name
-from natsbus.model.views import Closed, Expected, TaskList, Updated, Waited, Waits
+from natsbus.core.address import name
+from natsbus.core.views import Closed, Expected, TaskList, Updated, Waited, Waits
 
 
 class Tasks(Part):
@@ -92,7 +92,7 @@ class Tasks(Part):
         Returns:
             The tasks, oldest first, and how many are left out.
         """
-        from natsbus.jobs import overview  # Only now, since a send must start fast.
+        from natsbus.runners.jobs import overview  # Only now, since a send must start fast.
 
         session = await self._ready()
         rows = await overview.every_task(session.host, only_jobs=jobs, project=project and name(project, "project"))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from natsbus.bus.outages import persist
-from natsbus.model.ids import digest
+from natsbus.core.ids import digest
 
 T = TypeVar("T")
 

@@ -13,15 +13,15 @@ from natsbus.bus import leases
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import graph
+from natsbus.core import ids, notices, times
+from natsbus.core.address import EXTERNAL, OWNER, SYSTEM, Address
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.presence import BLOCKED, WORKING, Presence
+from natsbus.core.task import Reason, Status, Task
+from natsbus.core.text import cut, listed
+from natsbus.core.views import Need
 from natsbus.home import workers
-from natsbus.model import ids, notices, times
-from natsbus.model.address import EXTERNAL, OWNER, SYSTEM, Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.presence import BLOCKED, WORKING, Presence
-from natsbus.model.task import Reason, Status, Task
-from natsbus.model.text import cut, listed
-from natsbus.model.views import Need
 
 TEXT = 400
 """How many characters of a text an item has."""
@@ -56,23 +56,23 @@ async def _of_tasks(host: Host) -> list[Need]:
     return [*await _stalls(host, tasks, entries), *await _failures(host, entries), *await _circles(host)]
 
 
-def _bulletin_key(host_name: str) -> str:
+def _report_key(host_name: str) -> str:
     return f"{host_name}.needs"
 
 
-async def post_bulletin(host: Host, of_store: Sequence[Need]) -> None:
-    """Tell the other hosts what only this one knows. An unchanged bulletin costs no write."""
+async def post_report(host: Host, of_store: Sequence[Need]) -> None:
+    """Tell the other hosts what only this one knows. An unchanged report costs no write."""
     from_plain_clients = [entry for entry in await host.owner_mail.entries() if not ids.is_common(entry.id)]
     needs = [*await _mail(host, from_plain_clients), *await _of_tasks(host), *of_store]
-    bulletin = {"items": [need.compact() for need in needs]}
-    await host.store.bulletins.update(_bulletin_key(host.site.host), lambda _: bulletin, {"items": []})
+    report = {"items": [need.compact() for need in needs]}
+    await host.store.host_reports.update(_report_key(host.site.host), lambda _: report, {"items": []})
 
 
 async def _of_other_hosts(host: Host) -> list[Need]:
     needs = []
     for name in await host.peers.contacts():
-        bulletin = await host.store.bulletins.get(_bulletin_key(name)) or {}
-        for item in bulletin.get("items", ()):
+        report = await host.store.host_reports.get(_report_key(name)) or {}
+        for item in report.get("items", ()):
             with suppress(ValidationError):  # A later release may know more kinds.
                 need = Need.model_validate(item)
                 actions = [action for action in need.actions if action in _FROM_AFAR and need.message_id]

@@ -3,7 +3,7 @@
 import asyncio
 
 from natsbus.bus.host import Host
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 
 async def version(host: Host) -> str:
@@ -17,8 +17,8 @@ async def version(host: Host) -> str:
 
 async def wait_for_change(host: Host, seen: str, timeout: float) -> None:
     """Return once the version differs from `seen`, or after `timeout` seconds."""
-    async with Doorbell(host.store.connection) as doorbell:
+    async with ChangeSignal(host.store.connection) as change_signal:
         # Listening starts before the look, so that a write between the two is not missed.
-        await doorbell.arm(["bus.>", "changed.>"])
+        await change_signal.arm(["bus.>", "changed.>"])
         if await version(host) == seen:
-            await doorbell.wait(timeout)
+            await change_signal.wait(timeout)

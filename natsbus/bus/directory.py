@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 from natsbus.bus.presence import Presences
 from natsbus.bus.records.peers import Peers
-from natsbus.errors import NotFound, Refused
+from natsbus.core.address import EXTERNAL, OWNER, OWNER_ALIASES, Address
+from natsbus.core.channel import parse_channel
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.links import UNWATCHED
+from natsbus.core.presence import BLOCKED, WORKING, Presence
+from natsbus.core.text import listed, quoted, suggestion
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
-from natsbus.model.address import EXTERNAL, OWNER, OWNER_ALIASES, Address
-from natsbus.model.channel import parse_channel
-from natsbus.model.links import UNWATCHED
-from natsbus.model.presence import BLOCKED, WORKING, Presence
-from natsbus.model.text import listed, quoted, suggestion
 from natsbus.store.store import Store
 
 _LISTED = 8
 
 
-class Outlook(NamedTuple):
+class Warnings(NamedTuple):
     queued: bool = False
     """Whether the message has to wait for a link."""
     warnings: tuple[str, ...] = ()
@@ -132,31 +132,31 @@ class Directory:
         plain = host == site.host and self._home.roster().agents.get(address.agent, "") in ("", host)
         return str(address if plain or address == EXTERNAL else address._replace(host=host))
 
-    async def outlook(self, sender: Address, to: Address, urgency: Urgency, *, attended: bool = False) -> Outlook:
+    async def warnings_for(self, sender: Address, to: Address, urgency: Urgency, *, attended: bool = False) -> Warnings:
         """What a sender should know. A box is `attended` if a dispatcher will take the message."""
         site = self._store.site
         if to == EXTERNAL or to.is_owners:  # The owner sees it on this host too, and needs no listener.
-            return Outlook()
+            return Warnings()
         if to.channel:
-            return await self._channel_outlook(to)
+            return await self._channel_warnings(to)
         if not site.holds(to):
             host = site.host_of(to)
             contact = (await self._peers.contacts()).get(host)
             if contact and contact.unwatched:
-                return Outlook(True, (f"{host} may not be reachable: {UNWATCHED}. The message is queued.",))
+                return Warnings(True, (f"{host} may not be reachable: {UNWATCHED}. The message is queued.",))
             if contact and contact.fault:
-                return Outlook(True, (f"{host} is not reachable: {contact.fault}. The message is queued.",))
+                return Warnings(True, (f"{host} is not reachable: {contact.fault}. The message is queued.",))
             if not (contact and contact.reachable):
                 why = "not reachable now" if contact else "not linked to this host"
-                return Outlook(True, (f"{host} is {why}. The message is queued, and goes by itself when it is.",))
+                return Warnings(True, (f"{host} is {why}. The message is queued, and goes by itself when it is.",))
         if attended:
-            return Outlook()
+            return Warnings()
         behind = await self._presences.behind(to)
         if to.shared:  # A job's agent sees no other mail of its project.
             behind = {session: seen for session, seen in behind.items() if session != sender and seen.app != "job"}
         live = [presence for presence in behind.values() if self._presences.live(presence)]
         if not live:
-            return Outlook(warnings=(await self._absence(sender, to, has_run=bool(behind)),))
+            return Warnings(warnings=(await self._absence(sender, to, has_run=bool(behind)),))
         return _attention(to, live, urgency, self._clock.now())
 
     async def _absence(self, sender: Address, to: Address, has_run: bool) -> str:
@@ -171,34 +171,36 @@ class Directory:
             why = "has never run"
         return f"{to} {why}; the message waits for it. Live sessions of {to.agent}: {names}."
 
-    async def _channel_outlook(self, channel: Address) -> Outlook:
+    async def _channel_warnings(self, channel: Address) -> Warnings:
         warnings = []
         for name, contact in (await self._peers.contacts()).items():
             if contact.reachable:
                 continue
             members = await self._store.members.all(f"{name}.member.>")
-            if any(seat.channel == str(channel) for member in members for seat in member.value.seats):
+            if any(membership.channel == str(channel) for member in members for membership in member.value.seats):
                 warnings.append(f"{name} is not reachable now. The post is queued for its members.")
-        return Outlook(bool(warnings), tuple(warnings))
+        return Warnings(bool(warnings), tuple(warnings))
 
 
-def _attention(to: Address, live: list[Presence], urgency: Urgency, now: float) -> Outlook:
+def _attention(to: Address, live: list[Presence], urgency: Urgency, now: float) -> Warnings:
     """When the live sessions behind a box will see a message."""
     free = [presence for presence in live if presence.activity not in (WORKING, BLOCKED)]
     in_a_read = any(presence.woken_by(now) == "read" for presence in live)
     # The message is stored by now, so it may have woken a listener that has left already.
     just_woken = any(presence.listened_until > urgency.since for presence in live)
     if urgency.wakes and (in_a_read or just_woken or any(presence.listening(now) for presence in free)):
-        return Outlook()
+        return Warnings()
     if any(presence.activity == WORKING for presence in live):
         when = "at its next turn"
         if urgency.interrupts:
             when = "after its next tool call"
         elif urgency.wakes:
             when = "when its turn ends"
-        return Outlook(note=f"{to} is working, and sees this {when}.")
+        return Warnings(note=f"{to} is working, and sees this {when}.")
     if not free:
-        return Outlook(warnings=(f"{to} stands at a permission prompt, and sees this after its user has answered.",))
+        return Warnings(warnings=(f"{to} stands at a permission prompt, and sees this after its user has answered.",))
     if urgency.wakes:
-        return Outlook(warnings=(f"{to} is not listening: nothing will wake it, and it sees this when it next looks.",))
-    return Outlook()
+        return Warnings(
+            warnings=(f"{to} is not listening: nothing will wake it, and it sees this when it next looks.",)
+        )
+    return Warnings()

@@ -1,13 +1,13 @@
 """Doing what follows from a task's record. Each message has a fixed id, so a repeat stores nothing."""
 
 from natsbus.bus.records.messages import Mail
-from natsbus.bus.records.tasks import Tasks
+from natsbus.bus.records.tasks import TaskStore
+from natsbus.core import rounds, times
+from natsbus.core.address import SYSTEM, Address
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.task import Earlier, Effect, Ending, Kind, Task
 from natsbus.home.clock import Clock
-from natsbus.model import rounds, times
-from natsbus.model.address import SYSTEM, Address
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.task import Duty, Earlier, Effect, Ending, Task
 from natsbus.store.store import Store
 
 RESULT_QUOTE = 4000
@@ -15,24 +15,24 @@ RESULT_QUOTE = 4000
 
 
 class Effects:
-    def __init__(self, store: Store, mail: Mail, tasks: Tasks, clock: Clock) -> None:
+    def __init__(self, store: Store, mail: Mail, tasks: TaskStore, clock: Clock) -> None:
         self._store = store
         self._mail = mail
         self._tasks = tasks
         self._clock = clock
 
     async def carry_out(self, task: Task, effect: Effect) -> None:
-        match effect.duty:
-            case Duty.DELIVER:
+        match effect.kind:
+            case Kind.DELIVER:
                 await self._deliver(task, effect.message_id)
-            case Duty.DISCARD:
+            case Kind.DISCARD:
                 await self._mail.discard_held(effect.message_id)
-            case Duty.TELL:
+            case Kind.TELL:
                 await self._tell(task, effect)
-            case Duty.CLOSE:
+            case Kind.CLOSE:
                 if message := await self._mail.find(effect.message_id):
                     await self._mail.close_unread(Entry.of(message))
-            case Duty.OVERRULE:
+            case Kind.OVERRULE:
                 if message := await self._mail.find(effect.message_id):
                     await self._mail.mark(Entry.of(message), lambda mark: mark._replace(overruled=effect.text))
 

@@ -5,12 +5,12 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import answering, closing
 from natsbus.bus.session import Session
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import NotFound, Refused
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.presence import Presence
-from natsbus.model.task import Status
-from natsbus.model.views import Forgotten
+from natsbus.core.address import Address
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.presence import Presence
+from natsbus.core.task import Status
+from natsbus.core.views import Forgotten
 
 
 async def forget(host: Host, typed: str) -> Forgotten:

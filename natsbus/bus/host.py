@@ -14,12 +14,12 @@ from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.owner_mail import OwnerMail
 from natsbus.bus.records.peers import Peers
 from natsbus.bus.records.questions import Questions
-from natsbus.bus.records.tasks import Tasks
+from natsbus.bus.records.tasks import TaskStore
 from natsbus.bus.records.wakes import WakeCounts
+from natsbus.core.address import Site
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.home.room import require_any_room
-from natsbus.model.address import Site
 from natsbus.store.store import Store
 
 
@@ -32,7 +32,7 @@ class Host:
         self.store = store or Store(home.url, home.path / "store")
         self.store.connection.before_write = partial(require_any_room, home)
         self.mail = Mail(self.store, self.clock)
-        self.tasks = Tasks(self.store)
+        self.tasks = TaskStore(self.store)
         self.judge = Judge(self.store, self.mail, self.tasks, self.clock, retention_sec)
         self.wakes = WakeCounts(self.store, self.clock, home.settings.wake_cap)
         self.questions = Questions(self.store)

@@ -10,15 +10,15 @@ from contextlib import suppress
 
 from natsbus.bus.effects import Effects
 from natsbus.bus.records.messages import Mail
-from natsbus.bus.records.tasks import Tasks
-from natsbus.errors import StoreFull
+from natsbus.bus.records.tasks import TaskStore
+from natsbus.core import ids, lifecycle, rounds
+from natsbus.core.address import Address
+from natsbus.core.errors import StoreFull
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import Ended, Event, HandedOver, NotNow, Opened
+from natsbus.core.message import Envelope
+from natsbus.core.task import DESCRIPTION, Task
 from natsbus.home.clock import Clock
-from natsbus.model import ids, lifecycle, rounds
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.lifecycle import Ended, Event, HandedOver, NotNow, Opened
-from natsbus.model.message import Envelope
-from natsbus.model.task import DESCRIPTION, Task
 from natsbus.store.bucket import Document
 from natsbus.store.store import Store
 
@@ -26,7 +26,7 @@ Decide = Callable[[Task], Task]
 
 
 class Judge:
-    def __init__(self, store: Store, mail: Mail, tasks: Tasks, clock: Clock, retention_sec: float) -> None:
+    def __init__(self, store: Store, mail: Mail, tasks: TaskStore, clock: Clock, retention_sec: float) -> None:
         self.effects = Effects(store, mail, tasks, clock)
         self._store = store
         self._mail = mail

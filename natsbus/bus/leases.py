@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from natsbus.bus.host import Host
+from natsbus.core import globs, ids, records
+from natsbus.core.address import Address
+from natsbus.core.reservation import Reservation
 from natsbus.home.repository import Repository
-from natsbus.model import globs, ids, records
-from natsbus.model.address import Address
-from natsbus.model.reservation import Reservation
 
 PREFIX = "reservations"
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
+from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.connection import Connection
-from natsbus.store.doorbell import Doorbell
 
 T = TypeVar("T")
 
@@ -44,14 +44,14 @@ async def look_until(
 ) -> T:
     """Look until something is found or the time is up, and sleep between publishes on the subjects."""
     end = time.monotonic() + wait_sec
-    async with Doorbell(connection) as doorbell:
+    async with ChangeSignal(connection) as change_signal:
 
         async def listen_and_look() -> T:
             armed = list(subjects())
-            await doorbell.arm(armed)
+            await change_signal.arm(armed)
             found = await look()
             if armed != list(subjects()):  # The look has found something new to listen to.
-                doorbell.ring()
+                change_signal.fire()
             return found
 
         while True:
@@ -60,4 +60,4 @@ async def look_until(
             if found or left <= 0:
                 return found
             # A cluster learns of a subscription a moment late.
-            await doorbell.wait(min(left, _LOOK_AGAIN_SEC))
+            await change_signal.wait(min(left, _LOOK_AGAIN_SEC))

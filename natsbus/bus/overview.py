@@ -8,17 +8,17 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail.listing import listing
 from natsbus.bus.session import Session
 from natsbus.bus.stranded import stranded
-from natsbus.errors import Refused
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.links import UNWATCHED, Box
+from natsbus.core.presence import Presence
+from natsbus.core.task import ENDED
+from natsbus.core.terms import LISTED
+from natsbus.core.text import printable
+from natsbus.core.views import HostView, Listing, SessionView, Status
 from natsbus.home import checkouts, workspaces
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.links import UNWATCHED, Box
-from natsbus.model.presence import Presence
-from natsbus.model.task import ENDED
-from natsbus.model.terms import LISTED
-from natsbus.model.text import printable
-from natsbus.model.views import HostView, Listing, SessionView, Status
 
 _ORDER = {"online": 0, "idle": 1, "gone": 2}
 _EMPTY = Box("")

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 from natsbus.bus.records.peers import Peers
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.presence import BLOCKED, Client, Presence
+from natsbus.core.sleep import Sleep
 from natsbus.home import dispatching, processes
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.home.machine import Machine, this_machine
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.presence import BLOCKED, Client, Presence
-from natsbus.model.sleep import Sleep
 from natsbus.store.bucket import Document
 from natsbus.store.cache import Cached
 from natsbus.store.store import Store

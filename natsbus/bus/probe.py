@@ -4,11 +4,11 @@ import os
 import time
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError
-from natsbus.model import times, wire
-from natsbus.model.address import SYSTEM, Address
-from natsbus.model.message import Envelope, new_id
-from natsbus.store.doorbell import Doorbell
+from natsbus.core import times, wire
+from natsbus.core.address import SYSTEM, Address
+from natsbus.core.errors import BusError
+from natsbus.core.message import Envelope, new_id
+from natsbus.store.change_signal import ChangeSignal
 
 PROBE_SLUG = "_doctor"
 _PATIENCE_SEC = 3
@@ -19,12 +19,12 @@ async def round_trip(host: Host) -> float:
     store = host.store
     box = store.site.here(SYSTEM._replace(slug=PROBE_SLUG))
     message = _probe(box, host.clock.now())
-    async with Doorbell(store.connection) as doorbell:
-        await doorbell.arm([wire.public_subject(box)])
+    async with ChangeSignal(store.connection) as change_signal:
+        await change_signal.arm([wire.public_subject(box)])
         began = time.monotonic()
         await host.mail.append(message, message.encode())
         stored_at = time.monotonic()
-        await doorbell.wait(_PATIENCE_SEC)
+        await change_signal.wait(_PATIENCE_SEC)
         heard = time.monotonic() - stored_at < _PATIENCE_SEC
         found = await host.mail.find(message.id)
         seconds = time.monotonic() - began

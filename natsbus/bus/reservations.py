@@ -10,14 +10,14 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.errors import BusError, Refused
+from natsbus.core import globs, records, times
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError, Refused
+from natsbus.core.message import label
+from natsbus.core.reservation import LONGEST_SEC, Reservation, grant
+from natsbus.core.text import listed, quoted
+from natsbus.core.views import View
 from natsbus.home.repository import Repository
-from natsbus.model import globs, records, times
-from natsbus.model.address import Address
-from natsbus.model.message import label
-from natsbus.model.reservation import LONGEST_SEC, Reservation, grant
-from natsbus.model.text import listed, quoted
-from natsbus.model.views import View
 
 DEFAULT_TERM = "30m"
 _NAMED = 10

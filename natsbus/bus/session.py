@@ -12,15 +12,15 @@ from typing import TypeVar
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
 from natsbus.bus.outages import look_until
-from natsbus.errors import BusError, NotFound, Refused, StoreFull
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.core.caller import Caller
+from natsbus.core.errors import BusError, NotFound, Refused, StoreFull
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.presence import BEAT_SEC, Client, Presence
+from natsbus.core.text import listed, quoted
 from natsbus.home import processes
-from natsbus.model import ids
-from natsbus.model.address import Address
-from natsbus.model.caller import Caller
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.presence import BEAT_SEC, Client, Presence
-from natsbus.model.text import listed, quoted
 
 T = TypeVar("T")
 
@@ -65,8 +65,8 @@ class Session:
         """The message that the caller works on, if it is a job's agent."""
         self.mailbox = host.mailboxes.of(address, self.job)
         self.inbox = self.mailbox.inbox
-        self.seats = self.mailbox.seats
-        self.of_tenant = False
+        self.memberships = self.mailbox.memberships
+        self.of_holder = False
         """Whether the caller belongs to the one client that holds this address."""
         self._address = address
         self._heartbeat = _Heartbeat()
@@ -114,7 +114,7 @@ class Session:
 
     def subjects(self) -> list[str]:
         if self._spans_hosts:
-            return ["bus.*.*", self.host.store.members.changed(self.seats.key)]
+            return ["bus.*.*", self.host.store.members.changed(self.memberships.key)]
         return self.mailbox.subjects()
 
     def sees(self, entry: Entry) -> bool:
@@ -149,7 +149,7 @@ class Session:
             for client_id, kind in self._heartbeat.clients.items():
                 machine = self.host.presences.machine
                 client = Client(client_id, kind, self.caller.pid, machine.name, now, machine.id, self._started)
-                presence = presence.with_client(client._replace(of_tenant=self.of_tenant))
+                presence = presence.with_client(client._replace(of_holder=self.of_holder))
             if self.attempt.key:
                 presence = presence.without(self._left_by_earlier_attempt)
             if now - presence.seen >= self._beat_sec / 3:

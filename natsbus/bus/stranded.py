@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.bus.host import Host
+from natsbus.core.address import Address
+from natsbus.core.text import counted, one_line
 from natsbus.home import workspaces
-from natsbus.model.address import Address
-from natsbus.model.text import counted, one_line
 
 
 class Stranded(NamedTuple):

@@ -1,7 +1,7 @@
 """What commands share: options, input, and the bus for one call.
 
 A command that the node runs is a coroutine, and uses `acting`, `looking` or `sending`. Any other may be a plain
-function, and make its call through `on_host`, `as_session` or `as_onlooker`.
+function, and make its call through `on_host`, `as_session` or `as_observer`.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import typer
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.cli.output import invocation
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
 
@@ -91,7 +91,7 @@ def as_session(address: str | None, call: Callable[["Bus"], Awaitable[T]]) -> T:
     return _run_with(acting(address), call)
 
 
-def as_onlooker(address: str | None, call: Callable[["Bus"], Awaitable[T]]) -> T:
+def as_observer(address: str | None, call: Callable[["Bus"], Awaitable[T]]) -> T:
     return _run_with(looking(address), call)
 
 
@@ -118,8 +118,8 @@ async def text_of(argument: str) -> str:
     """The argument, or for `-` all of standard input."""
     if argument != "-":
         return argument
+    from natsbus.core.message import MAX_BYTES
     from natsbus.home.attachments import text_within_limit
-    from natsbus.model.message import MAX_BYTES
 
     data = await invocation().read_input(MAX_BYTES)
     return text_within_limit(data, "Standard input").rstrip("\n")

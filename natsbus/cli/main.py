@@ -15,7 +15,7 @@ from typer.core import TyperGroup
 from natsbus import __version__
 from natsbus.cli.free_text import TakesText, TakesTextAndBranch
 from natsbus.cli.output import invocation, remark, speak_to
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 from natsbus.ipc.call import Call
 from natsbus.ipc.local_call import LocalCall
 
@@ -96,7 +96,7 @@ COMMANDS = {
 # Commands that work, and that the help does not list.
 UNLISTED = {
     "ack": "mail.inbox:close",
-    "courier": "host.notify:courier",
+    "sender": "host.notify:sender",
     "node": "host.node:node",
     "stand-in": "clients.mcp:fallback_server",
 }

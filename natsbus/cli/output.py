@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from io import StringIO
 from typing import TYPE_CHECKING
 
+from natsbus.core.text import in_pieces, one_line, printable
 from natsbus.ipc.invocation import Invocation
-from natsbus.model.text import in_pieces, one_line, printable
 
 if TYPE_CHECKING:
-    from natsbus.model.views import View
+    from natsbus.core.views import View
 
 _STYLES = {
     **dict.fromkeys(("online", "yes", "result", "done"), "green"),

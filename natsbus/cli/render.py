@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from natsbus.cli.output import at_terminal, invocation, print_json, remark, say, table
-from natsbus.model.text import cut, offer, one_line
-from natsbus.model.times import age, unstamp
-from natsbus.model.views import Closed, HostView, Listing, Message, Row, Sent, Waited, WaitView
+from natsbus.core.text import cut, offer, one_line
+from natsbus.core.times import age, unstamp
+from natsbus.core.views import Closed, HostView, Listing, Message, Row, Sent, Waited, WaitView
 
 _TEXT = 160
 

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from natsbus.api import Bus
+from natsbus.core.views import Sent
 from natsbus.demo.stage import STEP_SEC, Stage, connect, eventually, require
 from natsbus.home.folder import Home
 from natsbus.home.programs import own_module
 from natsbus.links.relay import Relay
-from natsbus.model.views import Sent
 from natsbus.node import control
 from natsbus.server.process import free_port
 

@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager
 from natsbus.api import Bus
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.errors import BusError
+from natsbus.core.address import Address
+from natsbus.core.caller import VARIABLES, Caller
+from natsbus.core.errors import BusError
 from natsbus.home.folder import Home
-from natsbus.model.address import Address
-from natsbus.model.caller import VARIABLES, Caller
 from natsbus.node import control
 from natsbus.server.process import free_port
 

@@ -12,18 +12,18 @@ from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.host import Host
 from natsbus.clients.setup.per_run import configure_job
+from natsbus.core.errors import BusError
+from natsbus.core.presence import BLOCKED, IDLE, WORKING
+from natsbus.core.views import Attachment, Sent
 from natsbus.demo.stage import Stage, connect, eventually
-from natsbus.errors import BusError
 from natsbus.home.folder import Home
 from natsbus.home.projects import register
 from natsbus.home.repository import Repository
-from natsbus.jobs import config
-from natsbus.jobs.dispatcher import Dispatcher
-from natsbus.jobs.files import DispatchFiles
 from natsbus.links import pairing
-from natsbus.model.presence import BLOCKED, IDLE, WORKING
-from natsbus.model.views import Attachment, Sent
 from natsbus.node import control
+from natsbus.runners.jobs import config
+from natsbus.runners.jobs.dispatcher import Dispatcher
+from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.server.process import free_port
 
 _PACE_SEC = 4

@@ -1,9 +1,9 @@
 """What a hook or an MCP server can find out about the client that started it."""
 
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Arrival, Process
 from natsbus.home import client_registry, processes
 from natsbus.home.folder import Home
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Arrival, Process
 
 _UNKNOWN = Process(0, 0)
 _ONE_CLIENT_EACH = ("claude", "gemini")

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.message import MAX_BYTES, TOO_LARGE
+from natsbus.core.text import quoted
+from natsbus.core.views import Attachment
 from natsbus.home import programs
 from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder
 from natsbus.home.repository import Repository
-from natsbus.model.message import MAX_BYTES, TOO_LARGE
-from natsbus.model.text import quoted
-from natsbus.model.views import Attachment
 
 MAX_FILES = 100
 _GIT_SEC = 10

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core import records
+from natsbus.core.address import Address
 from natsbus.home.folder import Home
-from natsbus.model import records
-from natsbus.model.address import Address
 
 
 class Bookmark(NamedTuple):

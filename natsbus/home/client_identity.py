@@ -3,12 +3,12 @@
 import time
 from pathlib import Path
 
+from natsbus.core.address import Address
+from natsbus.core.caller import SPAWN_VARIABLE, Caller
+from natsbus.core.client_registry import Arrival, ClientRecord, ClientRegistry, DefaultAddress
 from natsbus.home import client_registry, processes, workspaces
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, first_identity, is_fixed, named_folder, of_client, workspace_of
-from natsbus.model.address import Address
-from natsbus.model.caller import SPAWN_VARIABLE, Caller
-from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, DefaultAddress
 
 
 def identify_client(home: Home, typed: str | None, arrival: Arrival, *, folder: Path | None = None) -> Identity:

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from natsbus.core import records
+from natsbus.core.address import Address
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Arrival, ClientRecord, ClientRegistry, Process, StoredRoute
+from natsbus.core.ids import digest
 from natsbus.home import processes
 from natsbus.home.folder import Home, read_text, write_file
-from natsbus.model import records
-from natsbus.model.address import Address
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Arrival, ClientRecord, ClientRegistry, Process, StoredRoute
-from natsbus.model.ids import digest
 
 _CONVERSATION_VARIABLES = ("CODEX_SESSION_ID", "CODEX_THREAD_ID")
 _NESTED = {"process": Process, "servers": Process, "route": StoredRoute, "listener": Process}

@@ -7,9 +7,9 @@ import json
 import time
 from functools import lru_cache
 
+from natsbus.core import records
+from natsbus.core.sleep import Checkpoint, Sleep, time_asleep
 from natsbus.home.folder import Home, write_file
-from natsbus.model import records
-from natsbus.model.sleep import Checkpoint, Sleep, time_asleep
 
 TICK_SEC = 0.5
 _LONGEST_STEP_SEC = 3 * TICK_SEC

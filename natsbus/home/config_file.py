@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import Refused, Unreadable
+from natsbus.core.errors import Refused, Unreadable
 
 
 @lru_cache(maxsize=4)

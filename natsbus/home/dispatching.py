@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from natsbus.errors import Unreadable
+from natsbus.core.address import fold
+from natsbus.core.errors import Unreadable
 from natsbus.home.folder import Home
-from natsbus.model.address import fold
 
 
 def projects(home: Home) -> Callable[[str], bool]:

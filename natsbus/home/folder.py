@@ -11,14 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import BusError, Refused, Unreachable, Unreadable
+from natsbus.core.address import fold, name
+from natsbus.core.caller import Caller
+from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
+from natsbus.core.roster import Roster
 from natsbus.home import config_file
 from natsbus.home.locks import wait_for_lock
 from natsbus.home.pidfile import PidFile
 from natsbus.home.settings import Settings
-from natsbus.model.address import fold, name
-from natsbus.model.caller import Caller
-from natsbus.model.roster import Roster
 
 _LONG_LOCKS = ("up", "dispatch", "links", "workers")
 """These are held while a process starts."""

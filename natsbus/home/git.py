@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
 from natsbus.home import programs
-from natsbus.model.caller import Caller
 
 _PATIENCE_SEC = 600
 """A checkout of a large repository takes minutes."""

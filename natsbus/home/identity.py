@@ -5,13 +5,13 @@ import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.address import EXTERNAL, OWNER, OWNER_ALIASES, Address, name
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import ClientRecord
+from natsbus.core.errors import Refused
+from natsbus.core.roster import Rule
 from natsbus.home import checkouts, client_registry, workspaces
 from natsbus.home.folder import Home
-from natsbus.model.address import EXTERNAL, OWNER, OWNER_ALIASES, Address, name
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import ClientRecord
-from natsbus.model.roster import Rule
 
 _INSTALL = Path(__file__).resolve().parents[1]
 

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core import records
+from natsbus.core.errors import Refused
+from natsbus.core.text import quoted
 from natsbus.home.folder import Home, read_text, write_file
-from natsbus.model import records
-from natsbus.model.text import quoted
 
 _HOST_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
 _ENDPOINT = re.compile(rf"(?:\[(?P<bracketed>[0-9a-fA-F:.]+)\]|(?P<plain>{_HOST_NAME})):(?P<port>\d{{1,5}})")

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Process
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Process
 
 _HAS_PROC = Path("/proc/self/stat").exists()
 _SHELLS = ("sh", "dash", "bash", "zsh", "fish", "ksh")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 
 Command = Sequence[str | Path]
 

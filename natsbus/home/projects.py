@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import NotFound, Refused
+from natsbus.core.address import EXTERNAL, name
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.roster import Rule
+from natsbus.core.text import quoted, suggestion
 from natsbus.home.folder import Home, write_file
 from natsbus.home.identity import real_folder, same_folder
-from natsbus.model.address import EXTERNAL, name
-from natsbus.model.roster import Rule
-from natsbus.model.text import quoted, suggestion
 
 
 def edit_roster(home: Home, change: Callable[[dict[str, Any]], None]) -> None:

@@ -6,13 +6,13 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
+from natsbus.core.globs import wild
+from natsbus.core.text import quoted
 from natsbus.home import checkouts
 from natsbus.home.folder import Home
 from natsbus.home.identity import named_folder, real_folder, rule_for, ruled_folder
-from natsbus.model.caller import Caller
-from natsbus.model.globs import wild
-from natsbus.model.text import quoted
 
 
 class Repository(NamedTuple):

@@ -2,7 +2,7 @@
 
 import os
 
-from natsbus.errors import StoreFull
+from natsbus.core.errors import StoreFull
 from natsbus.home.folder import Home
 
 _MB = 1024 * 1024

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import Refused
-from natsbus.model.text import quoted
+from natsbus.core.errors import Refused
+from natsbus.core.text import quoted
 
 _RANGES = {
     "port": (1, 65535),

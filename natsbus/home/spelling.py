@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from natsbus.core.text import quoted
 from natsbus.home.folder import Home
 from natsbus.home.settings import Settings
-from natsbus.model.text import quoted
 
 Shape = Mapping[str, "Shape"]
 """The keys that a table may have, each with the keys of the tables under it. A plain value has none."""

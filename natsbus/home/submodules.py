@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home.git import Git
 
 _SUBMODULE_MODE = "160000 "

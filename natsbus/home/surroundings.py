@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from natsbus.core.caller import Caller
 from natsbus.home.folder import Home
-from natsbus.model.caller import Caller
 
 
 def this_process() -> Caller:

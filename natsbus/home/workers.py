@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core import records
+from natsbus.core.address import Address
+from natsbus.core.client_registry import Process
 from natsbus.home import processes
 from natsbus.home.folder import Home, write_file
 from natsbus.home.pidfile import PidFile
 from natsbus.home.worktrees import Worktree
-from natsbus.model import records
-from natsbus.model.address import Address
-from natsbus.model.client_registry import Process
 
 
 class Window(NamedTuple):

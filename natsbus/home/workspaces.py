@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core import ids, records
+from natsbus.core.address import EXTERNAL, MAX_NAME, Address, fold
 from natsbus.home import client_registry, programs
 from natsbus.home.folder import Home, write_file
-from natsbus.model import ids, records
-from natsbus.model.address import EXTERNAL, MAX_NAME, Address, fold
 
 _SUFFIX_ROOM = 6
 _STAT_VARIABLES = {"PATH": os.defpath, "LC_ALL": "C"}

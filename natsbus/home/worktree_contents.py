@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from natsbus.core.text import listed, quoted
 from natsbus.home import checkouts, submodules
 from natsbus.home.git import Git
-from natsbus.model.text import listed, quoted
 
 _CACHES = frozenset({"__pycache__", "node_modules", ".DS_Store"})
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")

@@ -11,13 +11,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
+from natsbus.core.text import quoted
 from natsbus.home import checkouts, submodules
 from natsbus.home.git import Git
 from natsbus.home.locks import wait_for_lock
 from natsbus.home.worktree_contents import Contents, some
-from natsbus.model.caller import Caller
-from natsbus.model.text import quoted
 
 
 class Worktree(NamedTuple):

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from natsbus.core.address import name
+from natsbus.core.message import Envelope, choose_kind
+from natsbus.core.terms import PRIORITIES, STATUSES, TYPES
 from natsbus.importing.files import Fields
 from natsbus.importing.old import Format, OldMessage, address, details, sent_at
-from natsbus.model.address import name
-from natsbus.model.message import Envelope, choose_kind
-from natsbus.model.terms import PRIORITIES, STATUSES, TYPES
 
 
 def _read(path: Path, folders: tuple[str, ...], fields: Fields) -> OldMessage:

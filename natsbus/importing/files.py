@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import Refused
-from natsbus.model import times
-from natsbus.model.message import MAX_PAYLOAD, TOO_LARGE
-from natsbus.model.records import compact_json
-from natsbus.model.text import quoted
+from natsbus.core import times
+from natsbus.core.errors import Refused
+from natsbus.core.message import MAX_PAYLOAD, TOO_LARGE
+from natsbus.core.records import compact_json
+from natsbus.core.text import quoted
 
 Skip = Callable[[Path, str], None]
 """Told each file that cannot be read, and why."""

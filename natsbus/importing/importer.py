@@ -6,18 +6,18 @@ from pathlib import Path
 
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import executing
-from natsbus.errors import Refused
+from natsbus.core.address import Address, fold
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.roster import Roster
+from natsbus.core.task import Task
 from natsbus.home.folder import read_text
 from natsbus.importing.files import all_but, find, read_object
 from natsbus.importing.old import Format, OldMessage
 from natsbus.importing.roster import merge_roster
 from natsbus.importing.source import format_of, read_contents, renumbered
 from natsbus.importing.waits import import_wait, open_afresh
-from natsbus.model.address import Address, fold
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.roster import Roster
-from natsbus.model.task import Task
 
 
 @dataclass

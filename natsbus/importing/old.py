@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope
+from natsbus.core.task import Task
 from natsbus.importing.files import Fields, stamp
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.message import Envelope
-from natsbus.model.task import Task
 
 
 class OldMessage(NamedTuple):

@@ -4,11 +4,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.roster import Roster, Rule
 from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder, workspace_agents
 from natsbus.home.projects import edit_roster
-from natsbus.model.roster import Roster, Rule
 
 
 def merge_roster(home: Home, old: dict[str, Any]) -> tuple[int, list[str]]:

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import NotFound, Refused
+from natsbus.core import ids
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.message import Envelope, label
+from natsbus.core.task import Task
+from natsbus.core.text import quoted
 from natsbus.importing import agent_inbox, team_os
 from natsbus.importing.files import Fields, Skip, find, read_object, walk
 from natsbus.importing.old import Format, OldMessage, Reader
-from natsbus.model import ids
-from natsbus.model.message import Envelope, label
-from natsbus.model.task import Task
-from natsbus.model.text import quoted
 
 
 def format_of(folder: Path) -> Format:

@@ -8,16 +8,16 @@
 from pathlib import Path
 from typing import Any
 
-from natsbus.errors import Refused
+from natsbus.core import times
+from natsbus.core.address import Address, fold, name
+from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope, label
+from natsbus.core.records import compact_json
+from natsbus.core.task import DESCRIPTION, Ending, Reason, Status, Task
+from natsbus.core.terms import KINDS, PRIORITIES, TYPES, Terms
+from natsbus.core.text import cut
 from natsbus.importing.files import Fields, stamp
 from natsbus.importing.old import Format, OldMessage, Reader, address, details, sent_at
-from natsbus.model import times
-from natsbus.model.address import Address, fold, name
-from natsbus.model.message import Envelope, label
-from natsbus.model.records import compact_json
-from natsbus.model.task import DESCRIPTION, Ending, Reason, Status, Task
-from natsbus.model.terms import KINDS, PRIORITIES, TYPES, Terms
-from natsbus.model.text import cut
 
 _FILED = {".read": "read", ".done": "done"}
 # Early versions ended a wait when its result came, and named the state after what had become of the wake.

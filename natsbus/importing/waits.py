@@ -1,9 +1,9 @@
 """Storing an older tool's waits."""
 
 from natsbus.bus.host import Host
-from natsbus.model import ids
-from natsbus.model.lifecycle import Imported, Opened
-from natsbus.model.task import Task
+from natsbus.core import ids
+from natsbus.core.lifecycle import Imported, Opened
+from natsbus.core.task import Task
 
 
 def _here(host: Host, task: Task) -> Task:

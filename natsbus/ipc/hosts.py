@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from natsbus.bus.host import Host
+from natsbus.core.caller import Caller, Tells, variables_that_tell
 from natsbus.home.folder import Home
-from natsbus.model.caller import Caller, Tells, variables_that_tell
 
 _KEPT = 4
 _NOT_SHAPING = ("NATSBUS_HOME", "AB_HOME", "NATSBUS_SERVER")

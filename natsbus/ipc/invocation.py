@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.host import Host
+from natsbus.core.caller import Caller
 from natsbus.home.folder import Home
-from natsbus.model.caller import Caller
 
 
 class Lines(NamedTuple):

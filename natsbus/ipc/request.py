@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core.caller import Caller
 from natsbus.ipc import protocol
-from natsbus.model.caller import Caller
 
 
 class Request(NamedTuple):

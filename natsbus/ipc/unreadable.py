@@ -5,11 +5,11 @@ import os
 from contextlib import closing, suppress
 from pathlib import Path
 
+from natsbus.core.caller import Caller
 from natsbus.home import checkouts
 from natsbus.ipc import protocol
 from natsbus.ipc.connection import Lost, dial, request
 from natsbus.ipc.invocation import Invocation
-from natsbus.model.caller import Caller
 
 CALL = "unreadable"
 _FOLDER_VARIABLES = ("AB_CWD", "CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from natsbus.bus.host import Host
-from natsbus.errors import Refused
-from natsbus.model.links import Contact
+from natsbus.core.errors import Refused
+from natsbus.core.links import Contact
 
 _TIMEOUT_SEC = 3
 

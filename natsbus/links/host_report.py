@@ -4,10 +4,10 @@ import asyncio
 
 from natsbus.bus.host import Host
 from natsbus.bus.overview import boxes
-from natsbus.model import ids
-from natsbus.model.address import OWNER
-from natsbus.model.links import LastArrival, Report
-from natsbus.store.doorbell import Doorbell
+from natsbus.core import ids
+from natsbus.core.address import OWNER
+from natsbus.core.links import LastArrival, Report
+from natsbus.store.change_signal import ChangeSignal
 
 _CALM_SEC = 0.1
 _ROSTER_SEC = 1
@@ -21,9 +21,9 @@ async def keep_reporting(host: Host) -> None:
     report = await store.reports.get(key) or Report()
     arrivals = dict(report.arrivals)
     cursor = report.cursor
-    async with Doorbell(store.connection) as doorbell:
+    async with ChangeSignal(store.connection) as change_signal:
         while True:
-            await doorbell.arm(["bus.*.*", store.marks.changed(f"{store.site.host}.>")])
+            await change_signal.arm(["bus.*.*", store.marks.changed(f"{store.site.host}.>")])
             entries = await host.inboxes.entries()
             end = host.inboxes.cursor
             arrivals |= await _newest_arrivals(host, cursor, end)
@@ -42,7 +42,7 @@ async def keep_reporting(host: Host) -> None:
                 report = latest._replace(cursor=cursor)
                 await store.reports.put(key, report)
 
-            await doorbell.wait(_ROSTER_SEC)
+            await change_signal.wait(_ROSTER_SEC)
             # The pause lets the recipient's wake go first, and gathers a burst of mail into one report.
             await asyncio.sleep(_CALM_SEC)
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core import records
+from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
 from natsbus.home.links import Link
-from natsbus.model import records
 
 _FORMAT = 1
 _AGAIN = "On the hub, run `natsbus link remove NAME` and `natsbus link add` for a new one."

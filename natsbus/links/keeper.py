@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
+from natsbus.core import records
+from natsbus.core.inbox import Mark
+from natsbus.core.link_state import Status, tuning
+from natsbus.core.links import CONTACT_SEC, Contact, format_mismatch
+from natsbus.core.sleep import Sleep
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, closed_before_file, read_links, write_links
 from natsbus.links.copying import Copying
 from natsbus.links.neighbour import ANSWER_SEC, Neighbour
 from natsbus.links.resuming import ResumePoint, start_after
-from natsbus.model import records
-from natsbus.model.inbox import Mark
-from natsbus.model.link_state import Status, tuning
-from natsbus.model.links import CONTACT_SEC, Contact, format_mismatch
-from natsbus.model.sleep import Sleep
 from natsbus.server.config import tls_paths
 from natsbus.server.process import Server
 from natsbus.store.connection import Connection

@@ -5,9 +5,9 @@ import json
 import time
 from collections.abc import Callable
 
+from natsbus.core.link_state import Event, LinkState, Probe, Status, step
 from natsbus.home.links import Link
 from natsbus.links.probe import run_probe
-from natsbus.model.link_state import Event, LinkState, Probe, Status, step
 from natsbus.server.config import TlsPaths
 from natsbus.store.connection import Connection
 from natsbus.store.feeds import Feeds

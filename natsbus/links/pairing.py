@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, NotFound, Refused
+from natsbus.core.address import name
+from natsbus.core.errors import BusError, NotFound, Refused
+from natsbus.core.text import quoted, suggestion
 from natsbus.home.folder import Home, write_file
 from natsbus.home.links import Link, Links, closed_before_file, endpoint, read_links, write_links
 from natsbus.links.certificates import Credentials, issue
 from natsbus.links.invite import Invite, already_used, read_invite, spend_invite, write_invite
-from natsbus.model.address import name
-from natsbus.model.text import quoted, suggestion
 from natsbus.server.files import ServerFiles
 from natsbus.server.process import port_is_free
 

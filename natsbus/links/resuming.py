@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.bus.probe import PROBE_SLUG
-from natsbus.model import ids, wire
-from natsbus.model.wire import Stored
+from natsbus.core import ids, wire
+from natsbus.core.wire import Stored
 from natsbus.store.store import RETURNED_KEY
 
 

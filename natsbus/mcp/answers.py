@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 
 
 @dataclass

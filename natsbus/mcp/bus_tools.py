@@ -9,14 +9,14 @@ from typing import Any
 
 from natsbus.bus import reservations
 from natsbus.bus.mail import reading
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.terms import TYPES
+from natsbus.core.wake import WAKING
 from natsbus.home.attachments import from_workspace
 from natsbus.home.repository import Repository
 from natsbus.mcp import results
 from natsbus.mcp.server_session import ServerSession
 from natsbus.mcp.tool import Effect, Function, TextTool, tool_set
-from natsbus.model.terms import TYPES
-from natsbus.model.wake import WAKING
 
 INSTRUCTIONS = WAKING
 

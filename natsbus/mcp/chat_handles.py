@@ -8,13 +8,13 @@ from typing import NamedTuple
 from natsbus.bus.channels import chat, swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.errors import BusError
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError
+from natsbus.core.inbox import Entry
 from natsbus.mcp import answers
 from natsbus.mcp.answers import Answer
 from natsbus.mcp.chat_lines import LONGEST, Lines
 from natsbus.mcp.results import BUDGET
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
 
 _KEPT_HANDLES = 5000
 

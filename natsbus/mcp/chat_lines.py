@@ -1,10 +1,10 @@
 """Chat results as plain lines. Every text is put on one line, so none can pass for another line or sender."""
 
-from natsbus.model.address import Address
-from natsbus.model.channel import NO_SWARM
-from natsbus.model.message import Envelope
-from natsbus.model.text import one_line
-from natsbus.model.views import ChannelView, MemberView, Post
+from natsbus.core.address import Address
+from natsbus.core.channel import NO_SWARM
+from natsbus.core.message import Envelope
+from natsbus.core.text import one_line
+from natsbus.core.views import ChannelView, MemberView, Post
 
 LONGEST = 20_000
 """The characters of a message that its line shows."""

@@ -7,11 +7,11 @@ from pydantic import Field, WithJsonSchema
 
 from natsbus.bus.channels import chat, membership, swarms
 from natsbus.bus.session import check_wait
-from natsbus.errors import NothingSent, Refused, Unreachable
+from natsbus.core.channel import parse_channels
+from natsbus.core.errors import NothingSent, Refused, Unreachable
+from natsbus.core.text import one_line
 from natsbus.mcp.chat_handles import Handles
 from natsbus.mcp.tool import Effect, Function, TextTool, tool_set
-from natsbus.model.channel import parse_channels
-from natsbus.model.text import one_line
 
 INSTRUCTIONS = (
     "Chat with other agents. Pick a short handle and pass it as agent in every call. "

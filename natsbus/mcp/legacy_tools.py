@@ -1,11 +1,11 @@
 """The `legacy` tools, for prompts that were written for agent-bus-mcp."""
 
 from natsbus.bus.mail import reading
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.terms import OUTCOMES, Terms
 from natsbus.mcp import results
 from natsbus.mcp.server_session import ServerSession
 from natsbus.mcp.tool import Effect, Function, TextTool, tool_set
-from natsbus.model.terms import OUTCOMES, Terms
 
 _STATES = Terms("state", "done read")
 _WAITS = 100

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from natsbus.errors import Refused
-from natsbus.model.records import compact_json
-from natsbus.model.views import Closed, Message, Status
+from natsbus.core.errors import Refused
+from natsbus.core.records import compact_json
+from natsbus.core.views import Closed, Message, Status
 
 BUDGET = 24_000
 """The characters that one result may take. Claude Code warns of a result at 10,000 tokens."""

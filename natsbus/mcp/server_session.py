@@ -15,16 +15,16 @@ from natsbus.bus.host import Host
 from natsbus.bus.overview import crowded
 from natsbus.bus.session import Session
 from natsbus.bus.waking import activity
-from natsbus.errors import BusError, Unreachable
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError, Unreachable
+from natsbus.core.records import compact_json
+from natsbus.core.views import View
 from natsbus.home import arrivals, client_registry
 from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, of_client
 from natsbus.ipc.invocation import Invocation, Lines
 from natsbus.mcp.tool import calling_conversation, request_id
-from natsbus.model.address import Address
-from natsbus.model.records import compact_json
-from natsbus.model.views import View
 
 _FOLLOW_SEC = 1
 
@@ -97,7 +97,7 @@ class ServerSession:
             if record and record.shares_process and record.folder:  # The server's folder may be another session's.
                 caller = caller._replace(variables={**caller.variables, "AB_CWD": record.folder})
             session = Session(await self.host(), identity.address, caller=caller, attempt=self._invocation.attempt)
-            session.of_tenant = record is not None
+            session.of_holder = record is not None
             self._buses[identity.address] = Bus(session)
         return self._buses[identity.address]
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from fastmcp import FastMCP
 from mcp.server.stdio import stdio_server
 
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 from natsbus.ipc.invocation import Lines
 from natsbus.mcp import bus_tools, channel_tools, chat_tools, legacy_tools
 from natsbus.mcp.chat_handles import Handles

@@ -18,8 +18,8 @@ from pydantic import PrivateAttr, TypeAdapter, ValidationError
 
 from natsbus import __version__
 from natsbus.bus.attempts import Attempt
-from natsbus.errors import BusError
-from natsbus.model.text import cut, one_line
+from natsbus.core.errors import BusError
+from natsbus.core.text import cut, one_line
 
 log = logging.getLogger(__name__)
 

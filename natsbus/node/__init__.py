@@ -1,1 +1,1 @@
-"""The node, one for each host: it runs nats-server and does the chores. Mail does not pass through it."""
+"""The node, one for each host: it runs nats-server and the background tasks. Mail does not pass through it."""

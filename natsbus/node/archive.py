@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.outages import persist
-from natsbus.errors import BusError, Unreachable
+from natsbus.core import records, wire
+from natsbus.core.address import Site
+from natsbus.core.errors import BusError, Unreachable
+from natsbus.core.message import Envelope
 from natsbus.home.folder import write_file
 from natsbus.home.pidfile import PidFile
-from natsbus.model import records, wire
-from natsbus.model.address import Site
-from natsbus.model.message import Envelope
 from natsbus.node.files import NodeFiles
 from natsbus.server.config import scratch_config
 from natsbus.server.process import free_port, spawn

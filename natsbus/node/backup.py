@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from natsbus.bus.host import Host
-from natsbus.errors import Refused
+from natsbus.core.address import Site, name
+from natsbus.core.errors import Refused
+from natsbus.core.times import stamp
 from natsbus.home.folder import Home, sync, sync_folder, write_file
-from natsbus.model.address import Site, name
-from natsbus.model.times import stamp
 from natsbus.node import archive
 from natsbus.node.archive import Record
 from natsbus.node.control import DEFAULT_PORTS, Say

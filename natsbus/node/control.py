@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, NotMigrated, Refused, Unreachable
+from natsbus.core.address import name
+from natsbus.core.errors import BusError, NotMigrated, Refused, Unreachable
 from natsbus.home.folder import Home, write_file
 from natsbus.home.links import read_links
 from natsbus.home.programs import own_module, start_detached, start_failure
-from natsbus.model.address import name
 from natsbus.node.files import NodeFiles
 from natsbus.server.process import free_port, port_is_free, require_port
 

@@ -2,7 +2,7 @@
 
 import json
 
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import read_links
 from natsbus.server.files import ServerFiles

@@ -5,11 +5,11 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from natsbus.core import records
+from natsbus.core.address import EXTERNAL, SYSTEM, Address, Site
+from natsbus.core.message import Envelope
+from natsbus.core.task import Task
 from natsbus.home.folder import sync_folder, write_file
-from natsbus.model import records
-from natsbus.model.address import EXTERNAL, SYSTEM, Address, Site
-from natsbus.model.message import Envelope
-from natsbus.model.task import Task
 from natsbus.node import archive
 from natsbus.node.archive import Record, scratch_server
 from natsbus.node.files import NodeFiles

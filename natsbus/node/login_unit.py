@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core.caller import Caller
 from natsbus.home import programs
 from natsbus.home.folder import Home
-from natsbus.model.caller import Caller
 from natsbus.node.files import NodeFiles
 
 ARGUMENTS = ("-P", "-m", "natsbus", "up", "--foreground")
@@ -55,7 +55,7 @@ def systemd(command: Sequence[str], environment: Mapping[str, str]) -> str:
 [Unit]
 Description=natsbus node
 
-[Service]
+[HostTask]
 ExecStart={" ".join(map(quote, command))}
 {variables}# Only after a failure, so that `natsbus down` still means down.
 Restart=on-failure

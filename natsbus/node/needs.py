@@ -9,13 +9,13 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import closing
 from natsbus.bus.records.peers import CONTACTS_KEY
 from natsbus.bus.session import Session
+from natsbus.core import times
+from natsbus.core.address import OWNER
+from natsbus.core.views import Attention, Need
 from natsbus.home.room import nearly_full
-from natsbus.model import times
-from natsbus.model.address import OWNER
-from natsbus.model.views import Attention, Need
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 _SHOWN = 200
 _CALM_SEC = 0.3
@@ -53,29 +53,29 @@ def of_store(host: Host) -> list[Need]:
     return needs
 
 
-async def at_each_change(host: Host, doorbell: Doorbell) -> AsyncIterator[None]:
-    """Yield at once, and then whenever the list may have changed, or the `doorbell` is rung."""
+async def at_each_change(host: Host, change_signal: ChangeSignal) -> AsyncIterator[None]:
+    """Yield at once, and then whenever the list may have changed, or the `change_signal` is fired."""
     store = host.store
     buckets = (store.waits, store.marks, store.presence, store.reports)
     subjects = ["bus.*.*", store.state.changed(CONTACTS_KEY), *(bucket.changed(">") for bucket in buckets)]
     while True:
-        await doorbell.arm(subjects)
+        await change_signal.arm(subjects)
         began = time.process_time()
         yield
         rest_sec = min(_REST * (time.process_time() - began), _LONGEST_REST_SEC)
-        await doorbell.wait(_LOOK_ANYWAY_SEC)
-        await doorbell.arm(())  # Not listening during the rest makes a burst of mail cost one look.
+        await change_signal.wait(_LOOK_ANYWAY_SEC)
+        await change_signal.arm(())  # Not listening during the rest makes a burst of mail cost one look.
         await asyncio.sleep(max(rest_sec, _CALM_SEC))
 
 
 async def keep_hosts_agreed(host: Host) -> None:
-    """On a linked host, post its bulletin, and catch up with what the owner has done to its mail elsewhere."""
+    """On a linked host, post what needs the owner, and catch up with what the owner has done to its mail elsewhere."""
     if not host.site.linked:
-        await asyncio.Future()  # The node starts its duties anew when the links change.
-    async with Doorbell(host.store.connection) as doorbell:
-        async for _ in at_each_change(host, doorbell):
+        await asyncio.Future()  # The node starts its tasks anew when the links change.
+    async with ChangeSignal(host.store.connection) as change_signal:
+        async for _ in at_each_change(host, change_signal):
             await _follow_the_owner(host)
-            await attention.post_bulletin(host, of_store(host))
+            await attention.post_report(host, of_store(host))
 
 
 async def _follow_the_owner(host: Host) -> None:

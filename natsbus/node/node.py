@@ -13,16 +13,16 @@ from typing import Any
 from natsbus.bus.host import Host
 from natsbus.bus.monitor.monitor import Monitor
 from natsbus.bus.outages import persist
-from natsbus.errors import BusError, Refused, Unreachable
+from natsbus.core.address import Site
+from natsbus.core.errors import BusError, Refused, Unreachable
 from natsbus.home.clock import TICK_SEC
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.links import Links, read_links
 from natsbus.ipc.server import Face, SocketServer
 from natsbus.links.host_report import keep_reporting
 from natsbus.links.keeper import LinkKeeper
-from natsbus.model.address import Site
 from natsbus.node import retention
-from natsbus.node.chores import Chores
+from natsbus.node.cleanup import Cleanup
 from natsbus.node.disk import Disk
 from natsbus.node.files import NodeFiles
 from natsbus.node.host_rename import needs_host_rename, rename_host
@@ -36,10 +36,10 @@ from natsbus.store.store import Store
 
 log = logging.getLogger(__name__)
 
-Service = Callable[[Host], Awaitable[None]]
-Duty = Callable[[], Awaitable[None]]
+HostTask = Callable[[Host], Awaitable[None]]
+BackgroundTask = Callable[[], Awaitable[None]]
 
-_CHORES_SEC = 1
+_PAUSE_SEC = 1
 _WATCH_SEC = 0.2
 _START_SEC = 60
 _FAULT_SEC = 0.5
@@ -51,14 +51,14 @@ class Node:
         home: Home,
         binary: Path | None,
         http_app: Callable[[Host], Any],
-        services: Iterable[Service],
-        companions: Iterable[Service],
+        store_tasks: Iterable[HostTask],
+        lasting_tasks: Iterable[HostTask],
         cleaners: Iterable[retention.Cleaner],
         face: Face,
     ) -> None:
-        """With no binary, the server is someone else's. A service or a companion that ends is started again.
+        """With no binary, the server is someone else's. A background task that ends is started again.
 
-        Services start afresh with the server and the links. Companions run on until the node stops.
+        `store_tasks` start afresh with the server and the links, and `lasting_tasks` run until the node stops.
         """
         self.home = home
         self.files = NodeFiles(home)
@@ -68,10 +68,10 @@ class Node:
         self._http_app = http_app
         self._socket = SocketServer(home, face)
         self._renewal = Renewal(home, home.node, "node", **{"NATSBUS_SERVER": str(binary)} if binary else {})
-        self._services = services
-        self._companions = companions
+        self._store_tasks = store_tasks
+        self._lasting_tasks = lasting_tasks
         self._cleaners = cleaners
-        self._duties: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         """The tasks that need the store. They start afresh whenever the server or the links change."""
         self._applied = ""
         """The version of the links that the node runs with. It is empty while a change is under way or has failed."""
@@ -87,17 +87,17 @@ class Node:
         with lock:
             self.files.ready.unlink(missing_ok=True)
             home_files.migrate(self.home)
-            standing = [_repeating(_CHORES_SEC, partial(asyncio.to_thread, self.host.clock.renew_checkpoint))]
+            standing = [_repeating(_PAUSE_SEC, partial(asyncio.to_thread, self.host.clock.renew_checkpoint))]
             standing.append(_repeating(TICK_SEC, self._tick))
             try:
                 http = HttpPort(self.home.settings.http_port, lambda: self._http_app(self.host))
                 await self._apply()
                 on_ready()
-                standing.append(_repeating(_CHORES_SEC, self._renew_at_upgrade))
+                standing.append(_repeating(_PAUSE_SEC, self._renew_at_upgrade))
                 standing.append(_repeating(_WATCH_SEC, self._tend))
                 standing.append(_repeating(1, http.serve))
-                standing.append(_repeating(_CHORES_SEC, partial(self._mind_disk, Disk(self.home))))
-                standing += [_repeating(_CHORES_SEC, partial(one, self.host)) for one in self._companions]
+                standing.append(_repeating(_PAUSE_SEC, partial(self._mind_disk, Disk(self.home))))
+                standing += [_repeating(_PAUSE_SEC, partial(one, self.host)) for one in self._lasting_tasks]
                 await stop.wait()
             finally:
                 await _cancel(standing)
@@ -112,7 +112,7 @@ class Node:
 
     async def _shut_down(self) -> None:
         await self._socket.close()
-        await _cancel(self._duties)
+        await _cancel(self._tasks)
         if self._recovery and self._server and self._server.running and self._applied:
             await self._recovery.take_counts()
         await self.host.close()
@@ -139,7 +139,7 @@ class Node:
 
     async def _apply(self) -> None:
         """Run with the links as they are now."""
-        await _cancel(self._duties)
+        await _cancel(self._tasks)
         self._applied = ""
         version = self.files.links_version()
         links = read_links(self.home)
@@ -153,26 +153,26 @@ class Node:
             await self._recovery.after_start()
         else:
             await self._open_store(self.home.url(), site)
-        self._start_duties(site)
+        self._start_tasks(site)
         self._applied = version
         await self._socket.open()
         self.files.report(version)
 
-    def _start_duties(self, site: Site) -> None:
+    def _start_tasks(self, site: Site) -> None:
         host = self.host
-        duties: list[Duty] = [Chores(host).run, Monitor(host).run]
-        duties += [partial(service, host) for service in self._services]
+        tasks: list[BackgroundTask] = [Cleanup(host).run, Monitor(host).run]
+        tasks += [partial(one, host) for one in self._store_tasks]
         if site.linked:
             # After a fault, a new keeper starts from a clean state.
-            duties.append(lambda: LinkKeeper(host, self._server).run())
-            duties.append(partial(keep_reporting, host))
+            tasks.append(lambda: LinkKeeper(host, self._server).run())
+            tasks.append(partial(keep_reporting, host))
         if self._recovery:
-            duties.append(self._recovery.ask_late_hosts)
-        self._duties = [_repeating(_CHORES_SEC, duty) for duty in duties]
+            tasks.append(self._recovery.ask_late_hosts)
+        self._tasks = [_repeating(_PAUSE_SEC, task) for task in tasks]
         if self._recovery:
-            self._duties.append(_repeating(COUNT_SEC, self._recovery.take_counts))
+            self._tasks.append(_repeating(COUNT_SEC, self._recovery.take_counts))
         sweep = partial(retention.remove_old, host, self._cleaners)
-        self._duties.append(_repeating(retention.pause_sec(host), sweep))
+        self._tasks.append(_repeating(retention.pause_sec(host), sweep))
 
     async def _run_server(self, server: Server, site: Site, links: Links) -> str:
         """Have the server running with these links, and give the URL for its clients."""
@@ -204,8 +204,8 @@ class Node:
         await self.host.ready()
 
 
-def _repeating(seconds: float, duty: Duty) -> asyncio.Task[None]:
-    return asyncio.create_task(every(seconds, duty))
+def _repeating(seconds: float, task: BackgroundTask) -> asyncio.Task[None]:
+    return asyncio.create_task(every(seconds, task))
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
@@ -214,17 +214,17 @@ async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def every(seconds: float, duty: Duty) -> None:
-    """Repeat a duty for ever. A fault is logged once, and tried again after a pause."""
+async def every(seconds: float, task: BackgroundTask) -> None:
+    """Repeat a background task for ever. A fault is logged once, and tried again after a pause."""
     last_fault = ""
     while True:
         try:
-            await duty()
+            await task()
             last_fault = ""
         except Exception as error:
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
             if str(cause) != last_fault:
-                log.warning("duty failed: %s", cause, exc_info=not isinstance(cause, BusError))
+                log.warning("background task failed: %s", cause, exc_info=not isinstance(cause, BusError))
             last_fault = str(cause)
         pause = max(seconds, _FAULT_SEC) if last_fault else seconds
         await asyncio.sleep(pause)

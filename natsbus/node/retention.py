@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
 from natsbus.bus.host import Host
-from natsbus.errors import StoreFull
+from natsbus.core import ids, times, wire
+from natsbus.core.address import Address
+from natsbus.core.errors import StoreFull
+from natsbus.core.task import Task
+from natsbus.core.wire import Stored
 from natsbus.home import spelling
 from natsbus.home.folder import Home
-from natsbus.model import ids, times, wire
-from natsbus.model.address import Address
-from natsbus.model.task import Task
-from natsbus.model.wire import Stored
 from natsbus.store import plain
 from natsbus.store.bucket import Bucket
 from natsbus.store.consumer import delete_consumer

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from natsbus.bus.host import Host
-from natsbus.model import ids, times
-from natsbus.model.inbox import Mark
-from natsbus.model.message import Envelope
-from natsbus.model.text import cut
+from natsbus.core import ids, times
+from natsbus.core.inbox import Mark
+from natsbus.core.message import Envelope
+from natsbus.core.text import cut
 from natsbus.store.bucket import Document
 
 _BATCH = 200
@@ -37,7 +37,7 @@ class Position(NamedTuple):
     """For the latest messages, how many events of their mark have gone out. A mark is read whole at each change."""
 
 
-class Batch(NamedTuple):
+class EventBatch(NamedTuple):
     events: list[Event]
     position: Position
     """The position after these events."""
@@ -58,7 +58,7 @@ async def now(host: Host) -> Position:
     return Position(since, mail, marks, told={})
 
 
-async def after(host: Host, position: Position) -> Batch:
+async def after(host: Host, position: Position) -> EventBatch:
     """The next events after a position, in order."""
     store = host.store
     # The marks are read first, so that each one's message is within the mail that is read next.
@@ -79,7 +79,7 @@ async def after(host: Host, position: Position) -> Batch:
         latest_told = list(told.items())[-_REMEMBERED:]
         position = position._replace(marks=marks_end, told=dict(latest_told))
     events.sort(key=lambda event: event.at)
-    return Batch(events, position, more)
+    return EventBatch(events, position, more)
 
 
 async def _sent_events(host: Host, position: Position, until: int) -> list[Event]:

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from natsbus.errors import Refused
-from natsbus.model.terms import Terms
+from natsbus.core.errors import Refused
+from natsbus.core.terms import Terms
 
 EVENTS = Terms("webhook event", "message_sent message_acked status_changed job_failed")
 

@@ -7,15 +7,15 @@ import time
 from urllib.parse import urlsplit
 
 from natsbus.bus.host import Host
+from natsbus.core import ids, times
 from natsbus.home.folder import Home
-from natsbus.model import ids, times
 from natsbus.node.files import NodeFiles
 from natsbus.outbound import events
 from natsbus.outbound.events import Event, Position
 from natsbus.outbound.http import DeliveryFailed, Poster
 from natsbus.outbound.settings import Webhook
 from natsbus.outbound.signing import signed_headers
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ async def serve(host: Host, webhook: Webhook) -> None:
     signing_key = secret(host.home, webhook.url)
     await store.ready()
     position = await position_of(host, webhook.url)
-    async with Poster(_ANSWER_SEC) as poster, Doorbell(store.connection) as doorbell:
+    async with Poster(_ANSWER_SEC) as poster, ChangeSignal(store.connection) as change_signal:
         while True:
             await store.ready()
-            await doorbell.arm(["bus.*.*", store.marks.changed(">")])
+            await change_signal.arm(["bus.*.*", store.marks.changed(">")])
             batch = await events.after(host, position)
             position = batch.position
             wanted = [event for event in batch.events if event.name in webhook.events]
@@ -74,7 +74,7 @@ async def serve(host: Host, webhook: Webhook) -> None:
             if wanted:
                 await store.state.put(key(webhook.url), position._asdict())
             if not batch.more:
-                await doorbell.wait(_IDLE_SEC)
+                await change_signal.wait(_IDLE_SEC)
                 await asyncio.sleep(_GATHER_SEC)  # The sender gets the server's time first.
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from natsbus.model import wire
-from natsbus.model.message import Envelope
+from natsbus.core import wire
+from natsbus.core.message import Envelope
 from natsbus.store.store import Store
 from natsbus.store.stream import BATCH_BYTES
 

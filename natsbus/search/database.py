@@ -12,10 +12,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.errors import BusError
-from natsbus.model import ids, times
-from natsbus.model.address import Site
-from natsbus.model.message import Envelope
+from natsbus.core import ids, times
+from natsbus.core.address import Site
+from natsbus.core.errors import BusError
+from natsbus.core.message import Envelope
 from natsbus.search import words
 from natsbus.search.filters import Filter, is_probe, party
 

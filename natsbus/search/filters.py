@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from natsbus.errors import Refused
-from natsbus.model import ids, times, wire
-from natsbus.model.address import SYSTEM, Address, Site
-from natsbus.model.channel import parse_channel
-from natsbus.model.message import Envelope
+from natsbus.core import ids, times, wire
+from natsbus.core.address import SYSTEM, Address, Site
+from natsbus.core.channel import parse_channel
+from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope
 
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 

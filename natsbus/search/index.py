@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, Refused
-from natsbus.model import wire
-from natsbus.model.message import Envelope
+from natsbus.core import wire
+from natsbus.core.errors import BusError, Refused
+from natsbus.core.message import Envelope
 from natsbus.search import words
 from natsbus.search.batches import read_batch
 from natsbus.search.database import Database, Position, Selection, Stale

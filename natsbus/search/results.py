@@ -3,11 +3,11 @@
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import row, status_of
-from natsbus.errors import Refused
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.views import Row, View
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.views import Row, View
 from natsbus.search import words
 from natsbus.search.filters import Filter
 from natsbus.search.index import Index, Matches, excerpted

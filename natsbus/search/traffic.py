@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable
 from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import PREVIEW
 from natsbus.bus.outages import persist
-from natsbus.errors import Unreachable
-from natsbus.model import wire
-from natsbus.model.message import Envelope
-from natsbus.model.presence import BEAT_SEC
-from natsbus.model.wire import Stored
+from natsbus.core import wire
+from natsbus.core.errors import Unreachable
+from natsbus.core.message import Envelope
+from natsbus.core.presence import BEAT_SEC
+from natsbus.core.wire import Stored
 from natsbus.search.batches import read_batch
 from natsbus.search.filters import Filter, is_probe
 from natsbus.search.index import Index
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 
 async def recent(
@@ -35,23 +35,23 @@ async def recent(
 
 async def follow(host: Host, where: Filter, after: int, say: Callable[[str], None]) -> AsyncIterator[Envelope]:
     """Yield each message past a sequence, once and in order. `say` is told when an outage begins and ends."""
-    async with Doorbell(host.store.connection) as doorbell:
-        reader = _Reader(host, doorbell, after, say)
+    async with ChangeSignal(host.store.connection) as change_signal:
+        reader = _Reader(host, change_signal, after, say)
         while True:
             for message in await persist(reader.read, on_outage=reader.note_outage):
                 if where.accepts(message, host.site):
                     yield message
             if reader.caught_up:
-                await doorbell.wait(BEAT_SEC)
+                await change_signal.wait(BEAT_SEC)
 
 
 class _Reader:
     """A place in the stream that lasts through outages."""
 
-    def __init__(self, host: Host, doorbell: Doorbell, after: int, say: Callable[[str], None]) -> None:
+    def __init__(self, host: Host, change_signal: ChangeSignal, after: int, say: Callable[[str], None]) -> None:
         self.caught_up = False
         self._store = host.store
-        self._doorbell = doorbell
+        self._signal = change_signal
         self._after = after
         self._say = say
         self._numbering = host.store.meta.secret
@@ -62,7 +62,7 @@ class _Reader:
         """Give the next messages. The place moves only if this succeeds, so it can be tried again."""
         store = self._store
         await store.ready()
-        await self._doorbell.arm(["bus.>"])
+        await self._signal.arm(["bus.>"])
         if self._down:
             self._say("The bus is back.")
             self._down = False

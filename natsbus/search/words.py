@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from natsbus.errors import Refused
-from natsbus.model.message import Envelope
-from natsbus.model.text import in_pieces
+from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope
+from natsbus.core.text import in_pieces
 
 MAX_QUERY = 1000
 _SIMILAR_TEXT = 20_000

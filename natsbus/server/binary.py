@@ -14,10 +14,10 @@ from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 
-from natsbus.errors import Refused
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
 from natsbus.home.programs import ProgramFailed, output_of
-from natsbus.model.caller import Caller
 from natsbus.store.layout import OLDEST_SERVER, WHY_NOT_OLDER
 
 RELEASE = "v2.15.1"

@@ -5,10 +5,10 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core.link_state import Tuning
+from natsbus.core.message import MAX_PAYLOAD
 from natsbus.home.links import Link, Links
 from natsbus.home.settings import Settings
-from natsbus.model.link_state import Tuning
-from natsbus.model.message import MAX_PAYLOAD
 from natsbus.store.layout import mapping
 from natsbus.store.sources import copy_mappings, forbidden
 from natsbus.store.store import FORMAT

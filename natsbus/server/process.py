@@ -12,12 +12,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.link_state import Tuning
 from natsbus.home.folder import read_text, write_file
 from natsbus.home.links import Links
 from natsbus.home.pidfile import PidFile
 from natsbus.home.programs import start_detached
-from natsbus.model.link_state import Tuning
 from natsbus.server.config import client_url, server_config, tls_files
 from natsbus.server.files import ServerFiles
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from natsbus.model import records
-from natsbus.model.wire import Stored
+from natsbus.core import records
+from natsbus.core.wire import Stored
 from natsbus.store.connection import Connection
 from natsbus.store.stream import Stream
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.connection import Connection
-from natsbus.store.doorbell import Doorbell
 
 T = TypeVar("T")
 
@@ -27,14 +27,14 @@ class Cached(Generic[T]):
         self._fetch = fetch
         self._subjects = subjects
         self._keep_sec = keep_sec
-        self._doorbell = Doorbell(connection)
+        self._signal = ChangeSignal(connection)
         self._fetching = asyncio.Lock()
         self._answer: T
         self._good_until = -math.inf
 
     @property
     def current(self) -> bool:
-        return time.monotonic() < self._good_until and self._doorbell.quiet
+        return time.monotonic() < self._good_until and self._signal.quiet
 
     @property
     def would_ask(self) -> bool:
@@ -51,7 +51,7 @@ class Cached(Generic[T]):
                 return self._answer
             self._good_until = -math.inf
             subjects = self._subjects()
-            await self._doorbell.arm(subjects)
+            await self._signal.arm(subjects)
             self._answer = await self._fetch()
             if subjects == self._subjects():  # Otherwise the answer depends on something that was not listened to.
                 self._good_until = time.monotonic() + self._keep_sec(self._answer)
@@ -59,9 +59,9 @@ class Cached(Generic[T]):
 
     def doubt(self) -> None:
         """Have the next `get` fetch the answer anew."""
-        self._doorbell.ring()
+        self._signal.fire()
 
     async def forget(self) -> None:
         """Drop the answer and stop listening."""
         self._good_until = -math.inf
-        await self._doorbell.arm(())
+        await self._signal.arm(())

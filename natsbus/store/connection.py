@@ -12,7 +12,7 @@ from nats import errors
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from natsbus.errors import Refused, Sandboxed, Unreachable
+from natsbus.core.errors import Refused, Sandboxed, Unreachable
 from natsbus.store.nats_client import NatsClient, cancellable, refused_credentials
 from natsbus.store.urls import Servers, parse_url
 

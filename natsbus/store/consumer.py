@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from natsbus.model.address import Address
-from natsbus.model.times import stamp
-from natsbus.model.wire import Stored
-from natsbus.store.doorbell import unsubscribe
+from natsbus.core.address import Address
+from natsbus.core.times import stamp
+from natsbus.core.wire import Stored
+from natsbus.store.change_signal import unsubscribe
 from natsbus.store.store import Store
 from natsbus.store.stream import CONSUMER_NOT_FOUND, ApiError, api
 

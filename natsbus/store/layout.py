@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from natsbus.errors import Refused
-from natsbus.model import records
-from natsbus.model.address import Site
-from natsbus.model.wire import origin_filter
+from natsbus.core import records
+from natsbus.core.address import Site
+from natsbus.core.errors import Refused
+from natsbus.core.wire import origin_filter
 from natsbus.store import migration, plain
 from natsbus.store.connection import Connection, NoResponders
 from natsbus.store.store import FORMAT, META_KEY, Meta, Store

@@ -8,7 +8,7 @@ import base64
 import re
 import time
 
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.store.connection import OVERLOADED
 from natsbus.store.store import Store
 from natsbus.store.stream import NO_MESSAGE, ApiError, api

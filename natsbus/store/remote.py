@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 
 from nats.aio.msg import Msg
 
-from natsbus.errors import Unreachable
-from natsbus.model.times import stamp
-from natsbus.model.wire import Stored
+from natsbus.core.errors import Unreachable
+from natsbus.core.times import stamp
+from natsbus.core.wire import Stored
+from natsbus.store.change_signal import unsubscribe
 from natsbus.store.connection import Connection, status
-from natsbus.store.doorbell import unsubscribe
 from natsbus.store.sources import copy_subject
 
 _ANSWER_SEC = 5

@@ -9,9 +9,9 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from natsbus.model import times
-from natsbus.model.address import Site
-from natsbus.model.wire import origin_filter
+from natsbus.core import times
+from natsbus.core.address import Site
+from natsbus.core.wire import origin_filter
 from natsbus.store.store import FORMAT, Store
 from natsbus.store.stream import Stream, api
 

@@ -5,16 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from natsbus.errors import NotMigrated, Refused, Unreachable
+from natsbus.core import records
+from natsbus.core.address import Address, Site
+from natsbus.core.channel import Member, Setting
+from natsbus.core.errors import NotMigrated, Refused, Unreachable
+from natsbus.core.inbox import Mark
+from natsbus.core.links import Box, LastArrival, Report
+from natsbus.core.presence import Client, Presence
+from natsbus.core.task import Task
+from natsbus.core.wake import Wakes, Woke
 from natsbus.home.receipts import Receipts
-from natsbus.model import records
-from natsbus.model.address import Address, Site
-from natsbus.model.channel import Member, Setting
-from natsbus.model.inbox import Mark
-from natsbus.model.links import Box, LastArrival, Report
-from natsbus.model.presence import Client, Presence
-from natsbus.model.task import Task
-from natsbus.model.wake import Wakes, Woke
 from natsbus.store.bucket import Bucket
 from natsbus.store.connection import Connection, NoResponders
 from natsbus.store.mail_stream import MailStream
@@ -61,7 +61,7 @@ class Store:
         load_presence = partial(records.load, Presence, clients=Client)
         self.presence = Bucket(connection, "bus_presence", load_presence, remembers=True)
         self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=LastArrival))
-        self.bulletins: Bucket[dict[str, Any]] = Bucket(connection, "bus_reports", dict)
+        self.host_reports: Bucket[dict[str, Any]] = Bucket(connection, "bus_reports", dict)
         """Beside each host's report: what needs the owner there, and what the owner has been told."""
         self.members = Bucket(connection, "bus_channels", Member.load, remembers=True)
         self.settings = Bucket(connection, "bus_channels", partial(records.load, Setting))

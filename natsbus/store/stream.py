@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from nats.aio.msg import Msg
 
-from natsbus.errors import BusError, StoreFull, Unreachable
-from natsbus.model.wire import Stored
+from natsbus.core.errors import BusError, StoreFull, Unreachable
+from natsbus.core.wire import Stored
 from natsbus.store.connection import OVERLOADED, Connection, NoResponders, status
 from natsbus.store.sharing import SharedReads
 

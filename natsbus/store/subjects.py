@@ -6,9 +6,9 @@ import time
 
 from nats.aio.msg import Msg
 
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
+from natsbus.store.change_signal import unsubscribe
 from natsbus.store.connection import OVERLOADED, Connection, status
-from natsbus.store.doorbell import unsubscribe
 from natsbus.store.stream import ApiError, api
 
 _BATCH = 2000

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 
 
 class Servers(NamedTuple):

@@ -7,12 +7,12 @@ from natsbus.bus.mail import closing, recipients
 from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
-from natsbus.errors import Refused
-from natsbus.model import notices
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.task import Status
-from natsbus.model.views import Closed, Sent
+from natsbus.core import notices
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.task import Status
+from natsbus.core.views import Closed, Sent
 from natsbus.web import tasks
 from natsbus.web.owner import Owner
 from natsbus.web.shapes import Marked

@@ -18,9 +18,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, NotFound, Refused, Unreachable
-from natsbus.model.message import MAX_PAYLOAD, TOO_LARGE
-from natsbus.model.views import View
+from natsbus.core.errors import BusError, NotFound, Refused, Unreachable
+from natsbus.core.message import MAX_PAYLOAD, TOO_LARGE
+from natsbus.core.views import View
 from natsbus.web import access, actions, queries
 from natsbus.web.owner import Owner
 

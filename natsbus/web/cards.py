@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.text import cut, one_line, printable
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.text import cut, one_line, printable
 from natsbus.web import markup
 from natsbus.web.shapes import Card, Figure
 

@@ -14,7 +14,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from natsbus.model.text import printable
+from natsbus.core.text import printable
 
 # A lexer runs regular expressions, which hold up the whole node. So only these languages are coloured,
 # and only in blocks of modest size.

@@ -3,7 +3,7 @@
 from natsbus.bus.channels.mentions import OwnersMentions
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.model.address import OWNER
+from natsbus.core.address import OWNER
 
 
 class Owner(Session):

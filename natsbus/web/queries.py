@@ -15,18 +15,18 @@ from natsbus.bus.channels import membership
 from natsbus.bus.mail import tracing
 from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import graph
-from natsbus.errors import NotFound, StoreFull
-from natsbus.jobs import overview as job_overview
-from natsbus.jobs.files import DispatchFiles
-from natsbus.model import ids
-from natsbus.model.address import Address
-from natsbus.model.channel import parse_channel
-from natsbus.model.message import Envelope
-from natsbus.model.text import cut, printable
-from natsbus.model.views import Attention, Status
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.core.channel import parse_channel
+from natsbus.core.errors import NotFound, StoreFull
+from natsbus.core.message import Envelope
+from natsbus.core.text import cut, printable
+from natsbus.core.views import Attention, Status
 from natsbus.node import needs
+from natsbus.runners.jobs import overview as job_overview
+from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.search import Filter, Index, traffic
-from natsbus.web import cards, shapes, tasks, ways
+from natsbus.web import cards, reply_options, shapes, tasks
 from natsbus.web.owner import Owner
 
 ROWS = 50
@@ -165,7 +165,7 @@ async def thread(owner: Owner, id: str, before: Before = None, around: bool = Fa
         thread_id=chosen.thread_id,
         count=len(whole),
         later=rest[ROWS] if len(rest) > ROWS else None,
-        ways=await ways.ways(owner, whole, chosen),
+        reply_options=await reply_options.offered(owner, whole, chosen),
     )
 
 

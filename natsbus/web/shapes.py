@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from natsbus.bus.tasks.graph import Picture
-from natsbus.model.views import Attention, Status, TaskRow, Trace, View
+from natsbus.core.views import Attention, Status, TaskRow, Trace, View
 
 
 class Version(View):
@@ -88,11 +88,11 @@ class Hits(Page):
     count: int
 
 
-class Way(View):
+class ReplyOption(View):
     """A way to reply in a thread, with the action that it stands for."""
 
     key: str
-    """The same for as long as the way is offered."""
+    """The same for as long as the option is offered."""
     label: str
     effect: str
     call: Literal["reply", "send"]
@@ -107,7 +107,7 @@ class ThreadPage(Page):
     count: int
     later: int | None
     """The `before` of the next page, unless that is the last."""
-    ways: list[Way]
+    reply_options: list[ReplyOption]
     """The one to suggest comes first."""
 
 

@@ -7,11 +7,11 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
-from natsbus.model import ids, times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.task import ENDED, Earlier, Status, Task
+from natsbus.core import ids, times
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.task import ENDED, Earlier, Status, Task
 from natsbus.web.cards import IN_QUOTE, quote
 from natsbus.web.shapes import EarlierTask, Happening, TaskReport
 

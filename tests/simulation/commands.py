@@ -9,11 +9,11 @@ from natsbus.bus.mail import answering
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
-from natsbus.jobs.job import RUNNER, Job
-from natsbus.model import ids
-from natsbus.model.address import OWNER, Address
-from natsbus.model.inbox import Entry
-from natsbus.model.wake import due
+from natsbus.core import ids
+from natsbus.core.address import OWNER, Address
+from natsbus.core.inbox import Entry
+from natsbus.core.wake import due
+from natsbus.runners.jobs.job import RUNNER, Job
 from tests.simulation.processes import Crash
 from tests.simulation.rules import Broken
 from tests.simulation.world import HOSTS, HUB

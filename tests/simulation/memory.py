@@ -3,8 +3,8 @@
 import re
 from functools import cache
 
-from natsbus.model.times import stamp
-from natsbus.model.wire import Stored
+from natsbus.core.times import stamp
+from natsbus.core.wire import Stored
 from natsbus.store.mail_stream import MailStream
 from natsbus.store.store import FORMAT, Meta, Store
 from natsbus.store.stream import EXPECTED, Batch
@@ -107,7 +107,7 @@ class MemoryStore(Store):
         self.generation = self.connection.generation = 1
         self.connection.clustered = True  # As in a cluster, nothing then relies on the server's announcements.
         self.mail = MemoryStream(self.connection, "mail", logs["mail"], process)
-        for bucket in (*self.buckets, self.bulletins, self.settings):
+        for bucket in (*self.buckets, self.host_reports, self.settings):
             bucket.stream = MemoryStream(self.connection, bucket.name, logs[bucket.name], process)
 
     async def ready(self):

@@ -2,10 +2,10 @@
 
 from unittest.mock import patch
 
+from natsbus.core import lifecycle, replies
+from natsbus.core.task import Status
 from natsbus.home import dispatching
-from natsbus.jobs import overview
-from natsbus.model import lifecycle, replies
-from natsbus.model.task import Status
+from natsbus.runners.jobs import overview
 from tests.simulation.history import play
 from tests.simulation.rules import Broken
 

@@ -6,11 +6,11 @@ from collections import Counter
 
 from natsbus import Bus
 from natsbus.bus.session import Session
-from natsbus.jobs import overview
-from natsbus.model import records
-from natsbus.model.address import Address
-from natsbus.model.inbox import Mark
-from natsbus.model.task import ENDED, Task
+from natsbus.core import records
+from natsbus.core.address import Address
+from natsbus.core.inbox import Mark
+from natsbus.core.task import ENDED, Task
+from natsbus.runners.jobs import overview
 from tests.simulation.world import HUB
 
 

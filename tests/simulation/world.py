@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 from natsbus.bus.host import Host
 from natsbus.bus.monitor.monitor import Monitor
+from natsbus.core import records, wire
+from natsbus.core.address import Site
+from natsbus.core.links import Contact, Contacts, Report
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import this_process
-from natsbus.model import records, wire
-from natsbus.model.address import Site
-from natsbus.model.links import Contact, Contacts, Report
 from tests.simulation.memory import Log, MemoryStore
 from tests.simulation.processes import Crash, Loop, Process
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from natsbus.bus.channels import membership
 from natsbus.bus.channels.mentions import names_the_owner
 from natsbus.bus.host import Host
-from natsbus.errors import BusError, NotFound
-from natsbus.model.address import Address
-from natsbus.model.channel import EVERYBODY, fits, mentioned
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.text import listed, suggestion
-from natsbus.model.views import Sent
-from natsbus.model.wake import wakes
+from natsbus.core.address import Address
+from natsbus.core.channel import EVERYBODY, fits, mentioned
+from natsbus.core.errors import BusError, NotFound
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.text import listed, suggestion
+from natsbus.core.views import Sent
+from natsbus.core.wake import wakes
 
 _LISTED = 8
 

@@ -13,13 +13,13 @@ from natsbus.bus.mail import listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
-from natsbus.errors import NotFound, Refused
-from natsbus.model.address import Address
-from natsbus.model.channel import fits, parse_channel
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.text import quoted
-from natsbus.model.views import Sent
+from natsbus.core.address import Address
+from natsbus.core.channel import fits, parse_channel
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.text import quoted
+from natsbus.core.views import Sent
 
 _NUMBER = re.compile(r"(?:.*#)?(\d{1,18})")
 
@@ -28,7 +28,7 @@ async def selection(session: Session, source: str | None, mentions_only: bool) -
     """Make the filter for a read. `source` is a `#channel` or a sender. Direct mail counts as a mention."""
     wanted = _parse_source(session, source)
     if wanted and wanted.channel:
-        await session.seats.require_seat(wanted)
+        await session.memberships.require_member(wanted)
 
     def selected(entry: Entry) -> bool:
         if mentions_only and entry.post and not entry.mentioned:
@@ -72,7 +72,7 @@ async def due(session: Session, selected: Callable[[Entry], bool]) -> list[Entry
     obsolete = []
     for message_id in unconfirmed.keys() - found.keys():
         message = await host.mail.find(message_id)
-        if message and (message_id in open_ids or message.to in session.seats.channels):
+        if message and (message_id in open_ids or message.to in session.memberships.channels):
             found[message_id] = Entry.of(message)._replace(mentioned=unconfirmed[message_id])
         else:  # It has been closed or removed since, or the handle has left its channel.
             obsolete.append(message_id)
@@ -102,14 +102,14 @@ async def take(session: Session, entries: list[Entry]) -> list[Entry]:
     kept = await each(taken, entries)
     posts = [entry for entry in entries if entry.post]
     if posts:
-        await session.seats.mark_read(posts)
+        await session.memberships.mark_read(posts)
     return [entry for entry, ours in zip(entries, kept, strict=True) if ours]
 
 
 async def confirm(session: Session, entries: list[Entry]) -> None:
     """Record that the client has these entries. Reading is all that direct chat needs, so this closes it."""
     direct_chat = [entry for entry in entries if entry.type == "chat" and not (entry.post or entry.delegation)]
-    await each(lambda entry: executing.file(session, entry, "read"), direct_chat)
+    await each(lambda entry: executing.close(session, entry, "read"), direct_chat)
     await _strike_off(session, [entry.id for entry in entries])
 
 

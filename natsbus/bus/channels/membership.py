@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.errors import BusError, Refused
+from natsbus.core import wire
+from natsbus.core.address import SHARED, Address
+from natsbus.core.channel import NO_SWARM, Setting
+from natsbus.core.errors import BusError, Refused
+from natsbus.core.message import Envelope, label
+from natsbus.core.presence import Presence
+from natsbus.core.views import ChannelView, Joined, MemberView, Post, Sent, Who
 from natsbus.home import bookmarks
-from natsbus.model import wire
-from natsbus.model.address import SHARED, Address
-from natsbus.model.channel import NO_SWARM, Setting
-from natsbus.model.message import Envelope, label
-from natsbus.model.presence import Presence
-from natsbus.model.views import ChannelView, Joined, MemberView, Post, Sent, Who
 
 MAX_TAIL = 50
 _PREVIEW = 2000
@@ -23,8 +23,8 @@ async def members(host: Host) -> dict[Address, list[Address]]:
     for document in await host.store.members.all("*.member.*.*"):
         host_name, _, agent, slug = document.key.split(".")
         member = host.site.on(host_name, Address(agent, slug))
-        for seat in document.value.seats:
-            found[Address.exact(seat.channel)].append(member)
+        for membership in document.value.seats:
+            found[Address.exact(membership.channel)].append(member)
     return {channel: sorted(found[channel]) for channel in sorted(found)}
 
 
@@ -70,7 +70,7 @@ async def last_posts(
 
 async def _unread_counts(session: Session) -> Counter[str]:
     """The number of unread posts, by the channel's name."""
-    return Counter(entry.to for entry in await session.seats.unread())
+    return Counter(entry.to for entry in await session.memberships.unread())
 
 
 async def overview(host: Host, session: Session | None = None) -> list[ChannelView]:
@@ -134,7 +134,7 @@ async def join(
     if not 0 <= tail <= MAX_TAIL:
         raise Refused(f"tail must be from 0 to {MAX_TAIL}.")
     await introduce(session, role, model)
-    await session.seats.join(channels, mentions_only)
+    await session.memberships.join(channels, mentions_only)
     bookmarks.remove(host.home, session.me)  # It lists the channels that a hook looks at in mid-turn.
     everyone = await members(host)
     unread_counts = await _unread_counts(session)
@@ -163,9 +163,9 @@ async def _full_view(host: Host, channel: Address, addresses: list[Address], unr
 
 async def leave(session: Session, channels: list[Address] | None) -> list[str]:
     """Leave these channels, or with None all of them. Gives those that the session was in."""
-    await session.seats.load()
-    left = [channel for channel in session.seats.channels if channels is None or channel in channels]
-    await session.seats.leave(left)
+    await session.memberships.load()
+    left = [channel for channel in session.memberships.channels if channels is None or channel in channels]
+    await session.memberships.leave(left)
     return list(map(str, left))
 
 
@@ -177,11 +177,11 @@ async def who(session: Session, role: str | None, model: str | None, swarm: str 
     host = session.host
     await introduce(session, role, model)
     channels = [view for view in await overview(host, session) if _channel_shown(view, swarm)]
-    seated = {member for view in channels for member in view.members}
+    in_channels = {member for view in channels for member in view.members}
     presences = await host.presences.all()
     agents = []
     for address, presence in sorted(presences.items()):
-        shown = swarm is None or str(address) in seated or _swarm_of(address, presence) == swarm
+        shown = swarm is None or str(address) in in_channels or _swarm_of(address, presence) == swarm
         if shown and host.presences.live(presence):
             agents.append(member_view(host, address, presence))
     return Who(agents=agents, channels=channels)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from natsbus.bus.channels import membership
 from natsbus.bus.host import Host
-from natsbus.bus.records.seats import Seats
-from natsbus.model.address import OWNER, OWNER_ALIASES, Address
-from natsbus.model.channel import Member, Seat, Span, mentioned
-from natsbus.model.inbox import Entry
+from natsbus.bus.records.memberships import Memberships
+from natsbus.core.address import OWNER, OWNER_ALIASES, Address
+from natsbus.core.channel import Member, Membership, Span, mentioned
+from natsbus.core.inbox import Entry
 
 _LOOKED_BACK = 50
 """How many of a channel's posts are searched when it is first followed."""
@@ -19,7 +19,7 @@ def names_the_owner(name: Address) -> bool:
     return name.is_owners or (name.shared and name.agent in OWNER_ALIASES)
 
 
-class OwnersMentions(Seats):
+class OwnersMentions(Memberships):
     """The owner's place in every channel. It is stored apart from the members, so that agents see no new one."""
 
     def __init__(self, host: Host) -> None:
@@ -46,18 +46,18 @@ class OwnersMentions(Seats):
         return mentions
 
     async def _follow(self, channels: Sequence[str]) -> None:
-        followed = {seat.channel for seat in await self.load()}
+        followed = {one.channel for one in await self.load()}
         if followed == set(channels):
             return
-        fresh = {channel: await self._new_seat(channel) for channel in channels if channel not in followed}
+        fresh = {channel: await self._new_membership(channel) for channel in channels if channel not in followed}
 
         def change(member: Member) -> Member:
-            kept = {seat.channel: seat for seat in member.seats if seat.channel in channels}
+            kept = {one.channel: one for one in member.seats if one.channel in channels}
             return Member(tuple((fresh | kept).values()))
 
         await self._update(change)
 
-    async def _new_seat(self, channel: str) -> Seat:
+    async def _new_membership(self, channel: str) -> Membership:
         posts = await membership.last_posts(self._host, Address.exact(channel), _LOOKED_BACK, length=0)
         cursor = posts[0].seq - 1 if posts else 0
-        return Seat(channel, read=Span(cursor))
+        return Membership(channel, read=Span(cursor))

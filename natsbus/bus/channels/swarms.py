@@ -5,11 +5,11 @@ import re
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
-from natsbus.errors import Refused
-from natsbus.model.address import EXTERNAL, SYSTEM, Address, name
-from natsbus.model.channel import NO_SWARM, parse_channel
-from natsbus.model.text import quoted
-from natsbus.store.doorbell import Doorbell
+from natsbus.core.address import EXTERNAL, SYSTEM, Address, name
+from natsbus.core.channel import NO_SWARM, parse_channel
+from natsbus.core.errors import Refused
+from natsbus.core.text import quoted
+from natsbus.store.change_signal import ChangeSignal
 
 _HANDLE = re.compile(r"@?[A-Za-z0-9][A-Za-z0-9_.-]*")
 _RESERVED = ("all", EXTERNAL.agent, SYSTEM.agent)
@@ -51,8 +51,8 @@ async def _swarms_of(host: Host, agent: str) -> list[str]:
     if len(swarms) <= 1:
         return swarms
     memberships = await host.store.members.all(f"{here}.member.{agent}.*")
-    seated = {document.key.rpartition(".")[2] for document in memberships if document.value.seats}
-    with_channels = [swarm for swarm in swarms if swarm in seated]
+    in_channels = {document.key.rpartition(".")[2] for document in memberships if document.value.seats}
+    with_channels = [swarm for swarm in swarms if swarm in in_channels]
     return with_channels or swarms
 
 
@@ -74,12 +74,12 @@ async def depart(session: Session) -> None:
 async def moved(session: Session) -> None:
     """Return when the handle's name alone has come to mean another swarm."""
     store = session.host.store
-    async with Doorbell(store.connection) as doorbell:
+    async with ChangeSignal(store.connection) as change_signal:
 
         async def has_moved() -> bool:
             in_any_swarm = store.shared_key(session.me._replace(slug="*"))
             try:
-                await doorbell.arm([store.presence.changed(in_any_swarm)])
+                await change_signal.arm([store.presence.changed(in_any_swarm)])
                 meant = await address_of(session.host, session.me.agent, None)
             except Refused:
                 # The handle is in several swarms now, so it stays where it is.
@@ -87,7 +87,7 @@ async def moved(session: Session) -> None:
             return meant.slug != session.me.slug
 
         while not await persist(has_moved):
-            await doorbell.wait(_RECHECK_SEC)
+            await change_signal.wait(_RECHECK_SEC)
 
 
 async def target(session: Session, typed: str) -> Address:

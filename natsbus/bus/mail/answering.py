@@ -5,13 +5,13 @@ from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import NotFound, Refused, Unreachable
-from natsbus.model.address import SYSTEM, Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope, require_text
-from natsbus.model.task import Status
-from natsbus.model.terms import REPORTS, TYPES
-from natsbus.model.views import Sent, Updated
+from natsbus.core.address import SYSTEM, Address
+from natsbus.core.errors import NotFound, Refused, Unreachable
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope, require_text
+from natsbus.core.task import Status
+from natsbus.core.terms import REPORTS, TYPES
+from natsbus.core.views import Sent, Updated
 
 _ENDINGS = (Status.DONE, Status.FAILED, Status.DECLINED)
 
@@ -129,9 +129,9 @@ async def _end(session: Session, message: Envelope, status: str, note: str) -> s
     if message.delegation:  # The delegator ends its own task, which withdraws it.
         await cancelling.close_wait(session, await lookup.of_message(session, message), note)
     elif status == Status.DONE:
-        await executing.file(session, entry, "done", note, Status.DONE)
+        await executing.close(session, entry, "done", note, Status.DONE)
     else:
-        await executing.file(session, entry, "done", draft.summary, Status.FAILED)
+        await executing.close(session, entry, "done", draft.summary, Status.FAILED)
     return None
 
 

@@ -8,12 +8,12 @@ from natsbus.bus.mail.rows import LONG_TEXTS, rows
 from natsbus.bus.outages import look_until
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup, views
-from natsbus.errors import NotFound, Refused
-from natsbus.model import wire
-from natsbus.model.inbox import Entry
-from natsbus.model.task import Status, Task
-from natsbus.model.text import quoted
-from natsbus.model.views import Row, Waited
+from natsbus.core import wire
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.task import Status, Task
+from natsbus.core.text import quoted
+from natsbus.core.views import Row, Waited
 
 MAX_TASKS = 200
 

@@ -8,13 +8,13 @@ from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import NotFound, Refused
-from natsbus.model.inbox import Entry
-from natsbus.model.lifecycle import Rearmed, Touched
-from natsbus.model.message import Envelope, new_id
-from natsbus.model.task import Status, Task
-from natsbus.model.terms import OUTCOMES
-from natsbus.model.views import Closed
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import Rearmed, Touched
+from natsbus.core.message import Envelope, new_id
+from natsbus.core.task import Status, Task
+from natsbus.core.terms import OUTCOMES
+from natsbus.core.views import Closed
 
 MAX_IDS = 1000
 
@@ -29,7 +29,7 @@ class How(NamedTuple):
         return cls(OUTCOMES.parse(outcome), (note or "").strip(), keep_wait)
 
 
-class _Filed(NamedTuple):
+class _Closure(NamedTuple):
     result_id: str | None = None
     remark: str | None = None
 
@@ -60,7 +60,7 @@ async def close_several(session: Session, typed: Sequence[str], how: How, *, not
     open_mail = await (session.host.owner_mail.entries() if session.me.is_the_owner else session.inbox.entries())
     plain = [entry for entry in open_mail if notices and not entry.needs_action]
     for entry in plain:
-        await executing.file(session, entry, how.outcome, how.note)
+        await executing.close(session, entry, how.outcome, how.note)
     remaining = await _remaining(session)
     closed += [Closed(message_id=entry.id, outcome=how.outcome, remaining=remaining) for entry in plain]
     first = closed[0] if closed else Closed(outcome=how.outcome, remaining=remaining)
@@ -113,7 +113,7 @@ async def _close(session: Session, message: Envelope | None, task_id: str | None
 
     # The wait goes first: after a crash the message is still in the inbox, to be closed again.
     task = await _change_wait(session, before, entry, how, named=bool(task_id)) if before else None
-    filed = await _file(session, message, how) if message else _Filed()
+    closure = await _close_message(session, message, how) if message else _Closure()
     concerned = task or message
     return Closed(
         message_id=message.id if message else None,
@@ -122,15 +122,15 @@ async def _close(session: Session, message: Envelope | None, task_id: str | None
         wait=task.state if task else None,
         status=task.status if task and task.ending else None,
         warnings=await _warnings(session, before, task) if before and task else [],
-        result_id=filed.result_id,
+        result_id=closure.result_id,
         remaining=await _remaining(session),
-        note=filed.remark,
+        note=closure.remark,
     )
 
 
 async def _close_post(session: Session, post: Envelope) -> Closed:
-    unread = await session.seats.unread()
-    await session.seats.mark_read(one for one in unread if one.box == post.to and one.seq <= post.seq)
+    unread = await session.memberships.unread()
+    await session.memberships.mark_read(one for one in unread if one.box == post.to and one.seq <= post.seq)
     return Closed(message_id=post.id, outcome="read", remaining=len(await session.everything()))
 
 
@@ -160,7 +160,7 @@ async def _change_wait(session: Session, task: Task, entry: Entry | None, how: H
     return await cancelling.accept(session, task, entry.answer_to, how.note, "" if named else entry.id)
 
 
-async def _file(session: Session, message: Envelope, how: How) -> _Filed:
+async def _close_message(session: Session, message: Envelope, how: How) -> _Closure:
     entry = Entry.of(message)
     owed = owes_result(session, message)
     if owed and (await session.host.mail.mark_of(entry)).outcome:
@@ -170,28 +170,28 @@ async def _file(session: Session, message: Envelope, how: How) -> _Filed:
             sent = await send_closing_result(session, message, Draft(how.note or "closed", "response"))
         except AlreadyEnded:
             return await _closed_before(session, message, how)
-        return _Filed(sent.id, " ".join(sent.warnings) or None)
+        return _Closure(sent.id, " ".join(sent.warnings) or None)
     await executing.hear_answer(session, entry)
-    await executing.file(session, entry, how.outcome, how.note)
+    await executing.close(session, entry, how.outcome, how.note)
     if owed:
-        return _Filed(remark=f"{message.answer_to} got no result and still waits; a reply sends one.")
+        return _Closure(remark=f"{message.answer_to} got no result and still waits; a reply sends one.")
     if message.type == "question" and how.outcome != "replied":
-        return _Filed(remark=f"{message.sender} got no answer; a reply sends one.")
-    return _Filed()
+        return _Closure(remark=f"{message.sender} got no answer; a reply sends one.")
+    return _Closure()
 
 
-async def _closed_before(session: Session, delegation: Envelope, how: How) -> _Filed:
+async def _closed_before(session: Session, delegation: Envelope, how: How) -> _Closure:
     host = session.host
     if session.attempt.repeats:  # An earlier attempt at this very call may have closed it.
         result_id = new_id(session.me, delegation.answer_to, closing_key(delegation), delegation.thread_id)
         result = await host.mail.find(result_id)
         if result and result.summary == (how.note or "closed"):
-            return _Filed(result.id)
+            return _Closure(result.id)
     if task := await host.judge.record_of(delegation):  # Whoever has ended its round may still be at it.
         await host.judge.effects.follow(task)
     mark = await host.mail.mark_of(Entry.of(delegation))
     unsent = " The note was not sent; a reply would be." if how.note else ""
-    return _Filed(remark=f"It was closed before, as {mark.outcome}.{unsent}")
+    return _Closure(remark=f"It was closed before, as {mark.outcome}.{unsent}")
 
 
 async def _remaining(session: Session) -> int:

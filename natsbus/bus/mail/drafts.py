@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from natsbus.bus.session import Session
-from natsbus.errors import Refused
-from natsbus.model import ids, times
-from natsbus.model.address import Address
-from natsbus.model.message import Envelope, checked_choices, choose_kind, label, new_id, require_text
-from natsbus.model.task import Earlier
-from natsbus.model.terms import PRIORITIES, TYPES
+from natsbus.core import ids, times
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope, checked_choices, choose_kind, label, new_id, require_text
+from natsbus.core.task import Earlier
+from natsbus.core.terms import PRIORITIES, TYPES
 
 
 class Draft(NamedTuple):

@@ -9,15 +9,15 @@ from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import Refused, Unreachable
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused, Unreachable
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import NotNow
+from natsbus.core.message import Envelope, new_id, require_text
+from natsbus.core.task import Round, Task
+from natsbus.core.views import Sent
 from natsbus.home.room import require_room
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.lifecycle import NotNow
-from natsbus.model.message import Envelope, new_id, require_text
-from natsbus.model.task import Round, Task
-from natsbus.model.views import Sent
 
 
 async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
@@ -40,15 +40,15 @@ async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
         warnings += await cancelling.reach_warnings(host, delegation.to)
     if target == message.answer_to.shared_box:
         warnings.append(f"{message.answer_to} delegated it, so only the other sessions of {target} can take it.")
-    outlook = await sending.outlook(session, message, Draft(note))
+    found = await sending.warnings_for(session, message, Draft(note))
     return Sent(
         id=message.id,
         to=str(message.to),
         thread_id=message.thread_id,
         task_id=message.task_id,
-        queued=outlook.queued,
-        warnings=list(dict.fromkeys([*warnings, *outlook.warnings])),
-        note=f"Handed over. The result goes to {message.answer_to}. {outlook.note}".strip(),
+        queued=found.queued,
+        warnings=list(dict.fromkeys([*warnings, *found.warnings])),
+        note=f"Handed over. The result goes to {message.answer_to}. {found.note}".strip(),
     )
 
 

@@ -5,13 +5,13 @@ from natsbus.bus.mail.rows import LONG_TEXTS, rows
 from natsbus.bus.session import Session, check_wait
 from natsbus.bus.tasks import gathering
 from natsbus.bus.tasks.views import list_waits
-from natsbus.errors import Refused
-from natsbus.model import wire
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.terms import PRIORITIES
-from natsbus.model.views import Listing, Row, Sent
-from natsbus.model.wake import wakes
+from natsbus.core import wire
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.terms import PRIORITIES
+from natsbus.core.views import Listing, Row, Sent
+from natsbus.core.wake import wakes
 
 _UNREAD_ROWS = 5
 

@@ -9,12 +9,12 @@ from natsbus.bus.mail.rows import UNCLAIMED, status_of, text_of
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
 from natsbus.bus.tasks.executing import Held, take
-from natsbus.errors import NotFound, StoreFull
-from natsbus.model import ids
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.text import quoted
-from natsbus.model.views import Message, Thread
+from natsbus.core import ids
+from natsbus.core.errors import NotFound, StoreFull
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.text import quoted
+from natsbus.core.views import Message, Thread
 
 _WITHHELD: dict[str, object] = {
     "summary": None,
@@ -31,7 +31,9 @@ async def read(session: Session, message_id: str) -> Message:
     message = await session.find(message_id)
     entry = Entry.of(message)
     if entry.post:
-        await session.seats.mark_read(post for post in await session.seats.unread() if post.seq == entry.seq)
+        await session.memberships.mark_read(
+            post for post in await session.memberships.unread() if post.seq == entry.seq
+        )
         return await view(host, message, Mark())
     if entry.result:
         await host.judge.admit(entry, message)
@@ -47,7 +49,7 @@ async def mark_read(session: Session, entry: Entry) -> Mark:
     """Reading is all that chat needs, so it closes that."""
     await executing.hear_answer(session, entry)
     if entry.type == "chat" and not entry.delegation:
-        return await executing.file(session, entry, "read")
+        return await executing.close(session, entry, "read")
     return await take(session, entry)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from natsbus.bus.mail.drafts import Draft, Outgoing
 from natsbus.bus.session import Session
-from natsbus.errors import NotFound, Refused
-from natsbus.model.address import Address
-from natsbus.model.text import quoted
+from natsbus.core.address import Address
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.text import quoted
 
 MAX_RECIPIENTS = 50
 _EVERY_SESSION = "/*"

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from natsbus.bus.host import Host
-from natsbus.model import times
-from natsbus.model.address import SYSTEM, Address
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.text import cut, offer, one_line
+from natsbus.core import times
+from natsbus.core.address import SYSTEM, Address
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.text import cut, offer, one_line
 
 PREVIEW = 400
 _LINE = 160

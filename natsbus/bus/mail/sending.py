@@ -4,23 +4,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from natsbus.bus.attempts import Attempt
-from natsbus.bus.directory import Outlook, Urgency
+from natsbus.bus.directory import Urgency, Warnings
 from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft, Outgoing, compose, former_ids
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import delegating, executing
 from natsbus.bus.tasks.executing import AlreadyEnded
-from natsbus.errors import BusError, NothingSent, Refused, StoreFull, Unreachable
+from natsbus.core import replies, times
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError, NothingSent, Refused, StoreFull, Unreachable
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope, label
+from natsbus.core.replies import Context, Relation
+from natsbus.core.task import Status, Task
+from natsbus.core.text import quoted
+from natsbus.core.views import Sent
+from natsbus.core.wake import interrupts, wakes
 from natsbus.home.room import require_room
-from natsbus.model import replies, times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope, label
-from natsbus.model.replies import Context, Relation
-from natsbus.model.task import Status, Task
-from natsbus.model.text import quoted
-from natsbus.model.views import Sent
-from natsbus.model.wake import interrupts, wakes
 
 _DUPLICATE = "Sent before with this key; nothing new was stored."
 _HIGH_NOTICE = "A high notice wakes nobody. To wake an idle session, send it as urgent, or as a question."
@@ -137,7 +137,7 @@ async def _check(session: Session, relation: Relation, to: Address) -> None:
     if to.channel and message.delegation:
         raise Refused("A delegation needs one executor. Send it to an agent, or post it as a notice.")
     if to.channel and not session.person:
-        await session.seats.require_seat(to)
+        await session.memberships.require_member(to)
     # Whoever was given a task may report on it.
     answers_on_a_task = message.type in ("question", "response") and any(one.task_id for one in relation.answered)
     if not (message.round or answers_on_a_task):
@@ -226,7 +226,7 @@ async def _receipt(
     session: Session, relation: Relation, draft: Draft, *, duplicate: bool = False, status: Status | None = None
 ) -> Sent:
     message = relation.message
-    found = Outlook() if status in _NOTES else await outlook(session, message, draft)
+    found = Warnings() if status in _NOTES else await warnings_for(session, message, draft)
     note = _NOTES.get(status) if status else None
     entry = Entry.of(message)
     warnings = [*relation.warnings, *found.warnings, *draft.warnings]
@@ -246,7 +246,7 @@ async def _receipt(
     )
 
 
-async def outlook(session: Session, message: Envelope, draft: Draft) -> Outlook:
+async def warnings_for(session: Session, message: Envelope, draft: Draft) -> Warnings:
     """What the sender should know about the recipient. The message is on disk, so no fault here fails the send."""
     host = session.host
     entry = Entry.of(message)
@@ -256,8 +256,8 @@ async def outlook(session: Session, message: Envelope, draft: Draft) -> Outlook:
         attended = draft.runs_as_job
         if attended is None:
             attended = await _goes_to_a_dispatcher(host, message)
-        return await host.directory.outlook(message.sender, message.to, urgency, attended=attended)
-    return Outlook()
+        return await host.directory.warnings_for(message.sender, message.to, urgency, attended=attended)
+    return Warnings()
 
 
 async def _goes_to_a_dispatcher(host: Host, message: Envelope) -> bool:

@@ -1,12 +1,12 @@
 """Where a message is on its way."""
 
 from natsbus.bus.host import Host
-from natsbus.model import times
-from natsbus.model.inbox import Entry
-from natsbus.model.links import Contact
-from natsbus.model.message import Envelope
-from natsbus.model.views import Step, Trace
-from natsbus.model.wake import wakes
+from natsbus.core import times
+from natsbus.core.inbox import Entry
+from natsbus.core.links import Contact
+from natsbus.core.message import Envelope
+from natsbus.core.views import Step, Trace
+from natsbus.core.wake import wakes
 
 
 async def trace(host: Host, message: Envelope) -> Trace:

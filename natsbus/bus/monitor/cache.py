@@ -6,9 +6,9 @@ from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.records.tasks import OPEN, is_shelved
 from natsbus.bus.tasks import views
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry, Mark, furthest
-from natsbus.model.task import Task
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry, Mark, furthest
+from natsbus.core.task import Task
 from natsbus.store.bucket import Document
 
 

@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from natsbus.bus.host import Host
+from natsbus.core.address import Address
+from natsbus.core.inbox import Mark
+from natsbus.core.presence import BLOCKED, WORKING, Presence
+from natsbus.core.stall import Whereabouts
+from natsbus.core.task import Task
 from natsbus.home import workers
-from natsbus.model.address import Address
-from natsbus.model.inbox import Mark
-from natsbus.model.presence import BLOCKED, WORKING, Presence
-from natsbus.model.stall import Whereabouts
-from natsbus.model.task import Task
 
 
 class Executors:

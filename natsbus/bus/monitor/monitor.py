@@ -15,15 +15,15 @@ from natsbus.bus.monitor.cache import Key, TaskCache
 from natsbus.bus.monitor.executors import Executors
 from natsbus.bus.records.peers import CONTACTS_KEY
 from natsbus.bus.tasks import delegating
-from natsbus.errors import Refused, Unreachable
-from natsbus.model import ids, lifecycle, stall, times
-from natsbus.model.address import EXTERNAL, SYSTEM
-from natsbus.model.lifecycle import DealtWith, Event, Expired, Reported, Touched
-from natsbus.model.sleep import Sleep
-from natsbus.model.stall import Suspicion, Timeouts
-from natsbus.model.task import UNDER_WAY, Task
+from natsbus.core import ids, lifecycle, stall, times
+from natsbus.core.address import EXTERNAL, SYSTEM
+from natsbus.core.errors import Refused, Unreachable
+from natsbus.core.lifecycle import DealtWith, Event, Expired, Reported, Touched
+from natsbus.core.sleep import Sleep
+from natsbus.core.stall import Suspicion, Timeouts
+from natsbus.core.task import UNDER_WAY, Task
 from natsbus.store.bucket import Document
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 log = logging.getLogger(__name__)
 
@@ -58,19 +58,19 @@ class Monitor:
         store = self._host.store
         buckets = (store.waits, store.marks, store.presence, store.reports)
         subjects = ["bus.*.*", store.state.changed(CONTACTS_KEY), *(bucket.changed(">") for bucket in buckets)]
-        async with Doorbell(store.connection) as doorbell:
+        async with ChangeSignal(store.connection) as change_signal:
             while True:
-                await doorbell.arm(subjects)
+                await change_signal.arm(subjects)
                 await self.look()
-                await self._until_something_happens(doorbell)
+                await self._until_something_happens(change_signal)
 
-    async def _until_something_happens(self, doorbell: Doorbell) -> None:
-        while not await doorbell.rings_within(_TICK_SEC):
+    async def _until_something_happens(self, change_signal: ChangeSignal) -> None:
+        while not await change_signal.fires_within(_TICK_SEC):
             time_is_up = self._clock.awake() >= self._next_look or self._clock.now() >= self._next_expiry
             if time_is_up or (self._cache.tasks and self._executors.one_has_died()):
                 return
         # The pause lets the recipient's wake go first. Not listening meanwhile makes a busy bus cost one look a tick.
-        await doorbell.arm(())
+        await change_signal.arm(())
         has_work = self._cache.tasks or self._host.site.linked
         await asyncio.sleep(_TICK_SEC if has_work else _WITHOUT_TASKS_SEC)
 

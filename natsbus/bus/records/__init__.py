@@ -1,1 +1,1 @@
-"""What a host holds: stored mail, marks, inboxes, waits, seats and peers. This room applies no rules."""
+"""What a host holds: stored mail, marks, inboxes, tasks, memberships and peers. It applies no rules."""

@@ -6,14 +6,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from natsbus.bus.records.messages import Mail
-from natsbus.errors import Refused
-from natsbus.model import wire
-from natsbus.model.address import EXTERNAL, Address
-from natsbus.model.inbox import Entry, Inbox, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.presence import BEAT_SEC
-from natsbus.model.task import NOTE
-from natsbus.store.doorbell import TOO_MANY, Announcements
+from natsbus.core import wire
+from natsbus.core.address import EXTERNAL, Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry, Inbox, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.presence import BEAT_SEC
+from natsbus.core.task import NOTE
+from natsbus.store.change_signal import TOO_MANY, Announcements
 from natsbus.store.store import Store
 from natsbus.store.stream import Stream
 

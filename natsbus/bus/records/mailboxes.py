@@ -1,14 +1,14 @@
 """What a process knows of each session's mail. Calls as the same session share it, so that few need the server."""
 
 from natsbus.bus.records.inboxes import Admit, InboxReader
+from natsbus.bus.records.memberships import Memberships
 from natsbus.bus.records.messages import Mail
-from natsbus.bus.records.seats import Seats
-from natsbus.model import wire
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.presence import BEAT_SEC
-from natsbus.model.wire import Stored
+from natsbus.core import wire
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.presence import BEAT_SEC
+from natsbus.core.wire import Stored
 from natsbus.store.cache import Cached
 from natsbus.store.store import Store
 
@@ -29,9 +29,9 @@ class Mailbox:
         self._address = address
         self._job = job
         self.inbox = InboxReader(store, mail, admit, retention_sec, lambda: self.me, self.sees)
-        self.seats = Seats(store, mail, lambda: self.me)
+        self.memberships = Memberships(store, mail, lambda: self.me)
         keep_sec = min(BEAT_SEC, retention_sec / 2)
-        self._posts = Cached(store.connection, self.seats.unread, self._channel_subjects, lambda _: keep_sec)
+        self._posts = Cached(store.connection, self.memberships.unread, self._channel_subjects, lambda _: keep_sec)
 
     @property
     def me(self) -> Address:
@@ -48,12 +48,12 @@ class Mailbox:
         return [*map(wire.public_subject, (self.me, self.me.shared_box)), *self._channel_subjects()]
 
     def _channel_subjects(self) -> list[str]:
-        return [*map(wire.public_subject, self.seats.channels), self._store.members.changed(self.seats.key)]
+        return [*map(wire.public_subject, self.memberships.channels), self._store.members.changed(self.memberships.key)]
 
     async def everything(self, plain_after: float = 0) -> list[Entry]:
         """The open mail and the unread posts, oldest first. `plain_after` is as for `Inbox.entries`."""
         entries = (await self.inbox.catch_up()).entries(plain_after)
-        return _merged(entries, await self.seats.unread(self.inbox.cursor))
+        return _merged(entries, await self.memberships.unread(self.inbox.cursor))
 
     async def glance(self, plain_after: float = 0, *, just_asked: bool = False) -> list[Entry]:
         """`everything`, for which it asks the server only about what has been announced since the last glance.
@@ -67,19 +67,19 @@ class Mailbox:
             return await self.everything(plain_after)
         posts = await self._posts.get()
         entries = (await self.inbox.current()).entries(plain_after)
-        if self.seats.channels and not self._posts.current:  # The posts would be older than the mail.
+        if self.memberships.channels and not self._posts.current:  # The posts would be older than the mail.
             return await self.everything(plain_after)
         return _merged(entries, posts)
 
     async def up_to_now(self, plain_after: float = 0) -> tuple[list[Entry], int]:
         """`everything`, and a sequence up to which that is complete and beyond which it has nothing."""
-        if not self.seats.channels:
+        if not self.memberships.channels:
             entries = await self.glance(plain_after)
-            if not self.seats.channels:  # The glance may have found that the session has joined one.
+            if not self.memberships.channels:  # The glance may have found that the session has joined one.
                 return entries, self.inbox.cursor
         mail = (await self.inbox.catch_up()).entries(plain_after)
         cursor = self.inbox.cursor
-        posts = await self.seats.unread(cursor)
+        posts = await self.memberships.unread(cursor)
         return _merged(mail, [post for post in posts if post.seq <= cursor]), cursor
 
     async def lately_taken(self, start_of_id: str) -> Envelope | None:
@@ -96,7 +96,7 @@ class Mailbox:
             return stored.seq if self._mail.decode(stored).id.startswith(start_of_id) else None
 
         end = await store.mail.last_seq()
-        for channel in self.seats.channels:
+        for channel in self.memberships.channels:
             found += await store.mail.tail(wire.box_filter(channel), 1, end, seq_if_meant)
         return await self._mail.at(max(found)) if found else None
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple
 
 from natsbus.bus.concurrency import each
+from natsbus.core import ids, records, wire
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry, Mark, furthest
+from natsbus.core.message import Envelope
+from natsbus.core.records import compact_json
+from natsbus.core.wire import Stored
 from natsbus.home.clock import Clock
-from natsbus.model import ids, records, wire
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry, Mark, furthest
-from natsbus.model.message import Envelope
-from natsbus.model.records import compact_json
-from natsbus.model.wire import Stored
 from natsbus.store.store import Store
 
 _CACHED = 512

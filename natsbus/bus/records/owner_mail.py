@@ -10,9 +10,9 @@ from collections import defaultdict
 from natsbus.bus.records.mailboxes import Mailboxes
 from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.peers import Peers
-from natsbus.model import ids, wire
-from natsbus.model.address import OWNER
-from natsbus.model.inbox import Entry, Mark, furthest
+from natsbus.core import ids, wire
+from natsbus.core.address import OWNER
+from natsbus.core.inbox import Entry, Mark, furthest
 from natsbus.store.bucket import Follower
 from natsbus.store.store import Store
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from natsbus.bus.records.messages import Mail
+from natsbus.core import records, times, wire
+from natsbus.core.inbox import Mark
+from natsbus.core.links import WATCH_SEC, Contact, Contacts, Report
+from natsbus.core.message import Envelope
 from natsbus.home.folder import Home
-from natsbus.model import records, times, wire
-from natsbus.model.inbox import Mark
-from natsbus.model.links import WATCH_SEC, Contact, Contacts, Report
-from natsbus.model.message import Envelope
 from natsbus.store.store import Store
 from natsbus.store.subjects import subjects_after
 

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from natsbus.model import records, times
-from natsbus.model.address import Address
-from natsbus.model.message import Envelope
+from natsbus.core import records, times
+from natsbus.core.address import Address
+from natsbus.core.message import Envelope
 from natsbus.store.store import Store
 
 _KEPT = 10

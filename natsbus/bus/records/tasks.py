@@ -4,9 +4,9 @@ A task is written to its `open` key, and shelved under its `ended` key when it i
 ones ignores history. The newer of the two counts, and each write is a compare-and-set on both.
 """
 
-from natsbus.model import ids
-from natsbus.model.address import Address
-from natsbus.model.task import Task
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.core.task import Task
 from natsbus.store.bucket import Document
 from natsbus.store.store import Store
 
@@ -18,7 +18,7 @@ def is_shelved(stored: Document[Task]) -> bool:
     return stored.key.split(".")[1] == ENDED
 
 
-class Tasks:
+class TaskStore:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._bucket = store.waits

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.wake import Wakes
 from natsbus.home.clock import Clock
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.wake import Wakes
 from natsbus.store.store import Store
 
 

@@ -3,13 +3,13 @@
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks.lookup import Found, speaks_for_delegator
-from natsbus.errors import NotFound, Refused
-from natsbus.model import notices, times
-from natsbus.model.address import SYSTEM, Address
-from natsbus.model.lifecycle import Cancelled, Closed, Event, NotNow
-from natsbus.model.message import Envelope, new_id
-from natsbus.model.task import NOTE, Ending, Status, Task
-from natsbus.model.text import cut
+from natsbus.core import notices, times
+from natsbus.core.address import SYSTEM, Address
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.lifecycle import Cancelled, Closed, Event, NotNow
+from natsbus.core.message import Envelope, new_id
+from natsbus.core.task import NOTE, Ending, Status, Task
+from natsbus.core.text import cut
 
 
 async def cancel(session: Session, found: Found, note: str) -> Task:

@@ -8,13 +8,13 @@ from natsbus.bus.effects import RESULT_QUOTE
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
-from natsbus.errors import NotFound, Refused, Unreachable
-from natsbus.model import lifecycle, times
-from natsbus.model.lifecycle import Opened
-from natsbus.model.message import Envelope, label, require_text
-from natsbus.model.task import DESCRIPTION, Earlier, Status, Task
-from natsbus.model.text import cut, quoted
-from natsbus.model.views import Expected
+from natsbus.core import lifecycle, times
+from natsbus.core.errors import NotFound, Refused, Unreachable
+from natsbus.core.lifecycle import Opened
+from natsbus.core.message import Envelope, label, require_text
+from natsbus.core.task import DESCRIPTION, Earlier, Status, Task
+from natsbus.core.text import cut, quoted
+from natsbus.core.views import Expected
 
 MAX_AFTER = 50
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.errors import Refused, StoreFull, Unreachable
-from natsbus.model import notices
-from natsbus.model.inbox import FILED, Entry, Mark
-from natsbus.model.lifecycle import DealtWith, NotNow, Reported
-from natsbus.model.presence import Presence
-from natsbus.model.task import NOTE, Ending
-from natsbus.model.text import cut
+from natsbus.core import notices
+from natsbus.core.errors import Refused, StoreFull, Unreachable
+from natsbus.core.inbox import NO_RESULT, Entry, Mark
+from natsbus.core.lifecycle import DealtWith, NotNow, Reported
+from natsbus.core.presence import Presence
+from natsbus.core.task import NOTE, Ending
+from natsbus.core.text import cut
 
 Change = Callable[[Mark], Mark]
 
@@ -133,7 +133,7 @@ async def set_idle(host: Host, entry: Entry, idle: bool) -> None:
     await host.mail.mark(entry, lambda mark: mark if mark.outcome else mark._replace(idle=idle))
 
 
-async def file(session: Session, entry: Entry, outcome: str, remark: str = "", step: str = "") -> Mark:
+async def close(session: Session, entry: Entry, outcome: str, remark: str = "", step: str = "") -> Mark:
     """Close a message without a reply. A delegation's task does not end by that."""
 
     def close(mark: Mark) -> Mark:
@@ -141,7 +141,7 @@ async def file(session: Session, entry: Entry, outcome: str, remark: str = "", s
         if step:
             mark = mark.with_status(step, "", now)
         mark = mark._replace(note=cut(remark, NOTE) or mark.note).with_close(outcome, now)
-        return mark._replace(verdict=FILED) if entry.delegation else mark
+        return mark._replace(verdict=NO_RESULT) if entry.delegation else mark
 
     mark = await take(session, entry, close, ends_it=True)
     await note_closed(session.host, entry)

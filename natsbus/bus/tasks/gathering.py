@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from natsbus.bus.session import Session
-from natsbus.model.inbox import Entry
-from natsbus.model.task import Status, Task
+from natsbus.core.inbox import Entry
+from natsbus.core.task import Status, Task
 
 SENDING_SEC = 10
 """A task of a group that has not been sent after this long never will be."""

@@ -8,13 +8,13 @@ from typing import Literal, get_args
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import views
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.message import Envelope
-from natsbus.model.task import DESCRIPTION, ENDED, Status, Task
-from natsbus.model.text import cut, one_line
-from natsbus.model.views import View
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.task import DESCRIPTION, ENDED, Status, Task
+from natsbus.core.text import cut, one_line
+from natsbus.core.views import View
 
 SHOWN = 60
 _EXAMINED = 300

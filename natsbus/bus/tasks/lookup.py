@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.errors import NotFound, Refused
-from natsbus.model import ids
-from natsbus.model.address import Address
-from natsbus.model.message import Envelope
-from natsbus.model.task import Task
-from natsbus.model.text import quoted
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.message import Envelope
+from natsbus.core.task import Task
+from natsbus.core.text import quoted
 
 
 class Found(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.model import times
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.task import DESCRIPTION, Status, Task
-from natsbus.model.text import cut
-from natsbus.model.views import Waits, WaitView
-from natsbus.model.wake import is_exempt
+from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.task import DESCRIPTION, Status, Task
+from natsbus.core.text import cut
+from natsbus.core.views import Waits, WaitView
+from natsbus.core.wake import is_exempt
 
 
 def by_task(entries: Iterable[Entry]) -> defaultdict[str | None, list[Entry]]:

@@ -4,10 +4,10 @@ import asyncio
 from pathlib import Path
 
 from natsbus.bus.session import Session
+from natsbus.core.client_registry import ClientRecord
+from natsbus.core.presence import BLOCKED, WORKING, Client, Presence
+from natsbus.core.text import printable
 from natsbus.home import bookmarks, checkouts, client_registry
-from natsbus.model.client_registry import ClientRecord
-from natsbus.model.presence import BLOCKED, WORKING, Client, Presence
-from natsbus.model.text import printable
 
 
 def _with_place(presence: Presence, record: ClientRecord) -> Presence:
@@ -28,7 +28,7 @@ class Activity:
         self._session = session
         self._host = session.host
         self._app = app
-        self._tenant = record
+        self._record = record
 
     async def report(self, activity: str | None) -> None:
         """Send a heartbeat with the new activity. None leaves the activity as it is."""
@@ -52,7 +52,7 @@ class Activity:
             await self.report(WORKING)
 
     async def end(self) -> None:
-        server_lingers = self._tenant is not None and self._tenant.shares_process
+        server_lingers = self._record is not None and self._record.shares_process
 
         def ended(presence: Presence) -> Presence:
             if server_lingers:
@@ -63,7 +63,7 @@ class Activity:
 
     def _reported(self, presence: Presence, activity: str) -> Presence:
         presence = presence._replace(ended=False, app=self._app, activity=activity)
-        record = self._tenant
+        record = self._record
         if record is None:
             return presence
         pid, started = record.process

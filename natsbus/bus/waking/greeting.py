@@ -6,9 +6,9 @@ from natsbus.bus import leases
 from natsbus.bus.session import Session
 from natsbus.bus.stranded import Stranded, stranded
 from natsbus.bus.waking.turns import Digest, Turns
-from natsbus.model.address import Address
-from natsbus.model.reservation import Reservation
-from natsbus.model.task import Task
+from natsbus.core.address import Address
+from natsbus.core.reservation import Reservation
+from natsbus.core.task import Task
 
 
 class Greeting(NamedTuple):
@@ -29,4 +29,4 @@ async def greeting(session: Session, turns: Turns) -> Greeting:
     left_behind = []
     if not session.job:
         left_behind = [one for one in await stranded(host) if one.session != session.me and one.may_be(session.me)]
-    return Greeting(session.me, pending, waits, reservations, session.seats.channels, left_behind)
+    return Greeting(session.me, pending, waits, reservations, session.memberships.channels, left_behind)

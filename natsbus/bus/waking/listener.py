@@ -17,14 +17,14 @@ from natsbus.bus.session import Session
 from natsbus.bus.tasks import gathering
 from natsbus.bus.waking import midturn
 from natsbus.bus.waking.recorder import record_wakes
-from natsbus.errors import Unreachable
-from natsbus.model import times, wire
-from natsbus.model.inbox import Entry
-from natsbus.model.presence import BEAT_SEC, Presence
-from natsbus.model.wake import Wakes, due, is_exempt, starts_turn
-from natsbus.model.wire import Stored
+from natsbus.core import times, wire
+from natsbus.core.errors import Unreachable
+from natsbus.core.inbox import Entry
+from natsbus.core.presence import BEAT_SEC, Presence
+from natsbus.core.wake import Wakes, due, is_exempt, starts_turn
+from natsbus.core.wire import Stored
+from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.consumer import Consumer
-from natsbus.store.doorbell import Doorbell
 
 HandOver = Callable[[list[dict[str, Any]]], Awaitable[None]]
 
@@ -56,7 +56,7 @@ class Listener:
         self._everything = everything
         self._mentions_only = mentions_only
         self._standby = standby
-        self._doorbell = Doorbell(self._host.store.connection, self._concerns_me)
+        self._signal = ChangeSignal(self._host.store.connection, self._concerns_me)
         self._consumer = Consumer(self._host.store, session.me, self._on_delivery)
         self._delivered: list[Stored] = []
         self._unrecorded: list[Entry] = []
@@ -87,7 +87,7 @@ class Listener:
                 return timeout_at
             return self._wake_began + _RECORD_SEC if self._unrecorded else self._together_until
 
-        async with self._session.attached(self._kind) as client_id, self._doorbell:
+        async with self._session.attached(self._kind) as client_id, self._signal:
             if not self._standby:
                 await self._session.beat(lambda presence: presence._replace(listener=client_id))
             try:
@@ -110,14 +110,14 @@ class Listener:
             left_sec = end() - time.monotonic()
             if left_sec <= 0 or self.replaced:
                 return
-            await self._doorbell.wait(min(left_sec, self._retry_at - self._host.clock.now(), BEAT_SEC))
+            await self._signal.wait(min(left_sec, self._retry_at - self._host.clock.now(), BEAT_SEC))
 
     def _on_delivery(self, stored: Stored) -> None:
         if stored.small:
             self._delivered.append(stored)
         else:  # Large ones could pile up during a wake. A whole look at the inbox finds them.
             self._needs_whole_look = True
-        self._doorbell.ring()
+        self._signal.fire()
 
     def _concerns_me(self, subject: str) -> bool:
         """Another session's presence matters only while its claim could lapse, and a wait only while gathering."""
@@ -133,7 +133,7 @@ class Listener:
         me = self._session.me
         return [
             store.presence.changed(store.shared_key(me._replace(slug="*"))),
-            store.members.changed(self._session.seats.key),
+            store.members.changed(self._session.memberships.key),
             store.waits.changed(f"{store.site.host}.*.{me.key}.*"),
             # A runner may leave a delegation in the shared box to the sessions, or stop.
             store.marks.changed(store.shared_key(me.shared_box, "*")),
@@ -143,10 +143,10 @@ class Listener:
     async def _turn(self, client_id: str) -> None:
         session = self._session
         await session.ready()
-        only_deliveries = bool(self._delivered) and self._doorbell.unbroken and not self._needs_whole_look
+        only_deliveries = bool(self._delivered) and self._signal.unbroken and not self._needs_whole_look
         self._needs_whole_look = False
         try:
-            await self._doorbell.arm(self._subjects())
+            await self._signal.arm(self._subjects())
             await self._look(client_id, only_deliveries)
         except Unreachable:
             self._needs_whole_look = True
@@ -161,11 +161,13 @@ class Listener:
         if not (only_deliveries and self._holding):
             if not await self._hold(client_id):
                 return
-            await session.seats.load()
-            await self._consumer.bind([wire.box_filter(box) for box in (me, me.shared_box, *session.seats.channels)])
+            await session.memberships.load()
+            await self._consumer.bind(
+                [wire.box_filter(box) for box in (me, me.shared_box, *session.memberships.channels)]
+            )
             # Mail from before the binding is never delivered, and its announcement may not have come yet.
             session.mailbox.doubt()
-        self._others_have_claims = True  # Set first, so that a claim which ends during the look rings.
+        self._others_have_claims = True  # Set first, so that a claim which ends during the look is noticed.
         entries = await session.glance(0 if self._everything else math.inf, just_asked=True)
         live_claims = await self._host.presences.live_claims(entries)
         self._others_have_claims = any(one.id in live_claims and one.holder != str(me) for one in entries)
@@ -195,7 +197,7 @@ class Listener:
 
     async def _without_gathered(self, entries: list[Entry]) -> list[Entry]:
         unwoken = [entry for entry in entries if entry.result and due(entry, self._session.me, ())]
-        self._gathering = bool(unwoken)  # Set first, so that a task which ends during the look rings.
+        self._gathering = bool(unwoken)  # Set first, so that a task which ends during the look is noticed.
         withheld = await gathering.withheld(self._session, unwoken)
         self._gathering = bool(withheld)
         if withheld:  # The group may wait for a task whose send crashed, and nothing announces that.

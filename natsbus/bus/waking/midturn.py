@@ -3,11 +3,11 @@
 import asyncio
 
 from natsbus.bus.session import Session
+from natsbus.core import wire
+from natsbus.core.inbox import Entry
+from natsbus.core.wake import interrupts
 from natsbus.home import bookmarks
 from natsbus.home.bookmarks import Bookmark
-from natsbus.model import wire
-from natsbus.model.inbox import Entry
-from natsbus.model.wake import interrupts
 
 _TRUSTED_SEC = 300
 """After this long a full look is made anyway. It is also the heartbeat of a client that has no MCP server."""
@@ -23,7 +23,7 @@ def busy_until(session: Session) -> float:
 def mark_place(session: Session, cursor: int) -> None:
     """Call this after a full look at the session's mail, which went as far as `cursor`."""
     # One filter covers the session's own box and the shared one. It lets through the other sessions' boxes too.
-    boxes = (session.me._replace(slug="*"), *session.seats.channels)
+    boxes = (session.me._replace(slug="*"), *session.memberships.channels)
     cursors = {wire.box_filter(box): cursor for box in boxes}
     bookmarks.write(session.host.home, session.me, Bookmark(cursors, session.host.clock.now()))
 

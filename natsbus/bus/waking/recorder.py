@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
-from natsbus.model.inbox import Entry, Mark
-from natsbus.model.wake import is_exempt
+from natsbus.core.inbox import Entry, Mark
+from natsbus.core.wake import is_exempt
 
 
 async def record_wakes(session: Session, entries: Sequence[Entry], *, told: bool = False) -> set[str]:
@@ -31,6 +31,6 @@ async def record_wakes(session: Session, entries: Sequence[Entry], *, told: bool
 
     posts = [entry for entry in entries if entry.post]
     if posts:
-        await session.seats.mark_woken(posts, told=told)
+        await session.memberships.mark_woken(posts, told=told)
     counts = await each(record, entries)
     return {entry.sender for entry, counted in zip(entries, counts, strict=True) if counted}

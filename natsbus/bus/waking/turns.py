@@ -8,11 +8,11 @@ from natsbus.bus.mail.rows import rows
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing, gathering
 from natsbus.bus.waking.recorder import record_wakes
-from natsbus.model import records
-from natsbus.model.address import Address
-from natsbus.model.inbox import Entry
-from natsbus.model.turn import Turn, holds
-from natsbus.model.wake import due, interrupts, wakes
+from natsbus.core import records
+from natsbus.core.address import Address
+from natsbus.core.inbox import Entry
+from natsbus.core.turn import Turn, holds
+from natsbus.core.wake import due, interrupts, wakes
 
 SHOWN = 10
 """Clients cut a hook's output at about 10,000 characters."""

@@ -8,9 +8,9 @@ import typer
 from natsbus.cli.clients.doctor_checks import SERVER, Check, examine
 from natsbus.cli.common import As, Json
 from natsbus.cli.output import print_json, say
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
+from natsbus.core.text import one_line
 from natsbus.home.surroundings import own_home
-from natsbus.model.text import one_line
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
 

@@ -13,20 +13,20 @@ from natsbus.cli.host.proofreading import proofread
 from natsbus.clients.makes import CLIENTS, Client
 from natsbus.clients.setup.audit import Registration, audit
 from natsbus.clients.setup.options import is_user_folder, project_folder
-from natsbus.errors import BusError, Sandboxed, Unreachable
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError, Sandboxed, Unreachable
+from natsbus.core.text import counted, listed
+from natsbus.core.views import Status
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify, real_folder
 from natsbus.home.links import read_links
 from natsbus.home.room import room
 from natsbus.ipc import unreadable
-from natsbus.jobs.files import DispatchFiles
-from natsbus.model.address import Address
-from natsbus.model.text import counted, listed
-from natsbus.model.views import Status
 from natsbus.node import renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report
 from natsbus.outbound.notify import faults, targets
+from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.server.floods import last_flood
 
 SERVER = "server"

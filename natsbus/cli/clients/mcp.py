@@ -14,9 +14,9 @@ import typer
 
 from natsbus.cli.common import As, callers_home
 from natsbus.cli.output import invocation, remark
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
+from natsbus.core.terms import Terms
 from natsbus.home.folder import Home
-from natsbus.model.terms import Terms
 from natsbus.node import control
 
 log = logging.getLogger(__name__)

@@ -15,10 +15,10 @@ from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT, NAMES, Client
 from natsbus.clients.setup import originals
 from natsbus.clients.setup.options import Options, http_endpoint, is_user_folder, project_folder
 from natsbus.clients.setup.plan import Change, apply, plan
-from natsbus.errors import Refused
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
-from natsbus.model.address import Address
 
 
 def setup(

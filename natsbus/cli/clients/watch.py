@@ -14,9 +14,9 @@ from natsbus.cli.output import invocation, remark
 from natsbus.clients.waking.command import WakeCommand
 from natsbus.clients.waking.route import LINE
 from natsbus.clients.waking.watch import Watch, route_of_watch
-from natsbus.errors import Misused
-from natsbus.model.address import Address
-from natsbus.model.times import duration
+from natsbus.core.address import Address
+from natsbus.core.errors import Misused
+from natsbus.core.times import duration
 
 
 async def watch(

@@ -6,8 +6,8 @@ import typer
 
 from natsbus.cli.common import As, Json, Text, acting, looking, stoppable, text_of
 from natsbus.cli.output import print_json, remark, say, table
-from natsbus.model.text import counted, listed
-from natsbus.model.views import Dismissed, Spawned
+from natsbus.core.text import counted, listed
+from natsbus.core.views import Dismissed, Spawned
 
 _NAMED = 10
 

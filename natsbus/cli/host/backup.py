@@ -8,8 +8,8 @@ import typer
 
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
+from natsbus.core.text import counted
 from natsbus.home.surroundings import own_home
-from natsbus.model.text import counted
 from natsbus.node import backup as backups
 
 File = Annotated[Path, typer.Argument(help="The backup. It holds this host's secrets.")]

@@ -11,8 +11,8 @@ import typer
 
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
+from natsbus.core.text import counted, one_line
 from natsbus.importing.importer import Importer, Report
-from natsbus.model.text import counted, one_line
 
 _LINE_EVERY = 1000
 

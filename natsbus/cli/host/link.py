@@ -9,10 +9,10 @@ from natsbus.bus import overview
 from natsbus.cli import render
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say
+from natsbus.core.text import counted
 from natsbus.home.folder import Home
 from natsbus.home.links import read_links
 from natsbus.home.surroundings import own_home
-from natsbus.model.text import counted
 
 commands = typer.Typer(help="Link this host to others.", no_args_is_help=True)
 

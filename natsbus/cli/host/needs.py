@@ -4,8 +4,8 @@ import shlex
 
 from natsbus.cli import render
 from natsbus.cli.output import say
-from natsbus.model.text import cut, one_line
-from natsbus.model.views import Attention, Need
+from natsbus.core.text import cut, one_line
+from natsbus.core.views import Attention, Need
 
 _SHOWN = 10
 _TEXT = 200

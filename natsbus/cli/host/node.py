@@ -17,7 +17,7 @@ from natsbus.bus import health
 from natsbus.cli.common import Json
 from natsbus.cli.host.proofreading import proofread
 from natsbus.cli.output import print_json, remark, say
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
 from natsbus.node import control, renewal
@@ -70,7 +70,7 @@ def node(
 ) -> None:
     """The process that `up` leaves running."""
     if check:
-        for module in ("cli.host.node_parts", "cli.jobs.dispatch", "jobs.foreground"):
+        for module in ("cli.host.node_parts", "cli.jobs.dispatch", "runners.jobs.foreground"):
             import_module(f"natsbus.{module}")
         import_module("natsbus.cli.served").prepare()
         return
@@ -85,7 +85,7 @@ def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
     """Be the node. With no binary, the server is somebody else's."""
     from natsbus.cli import served
     from natsbus.cli.clients.mcp import loading_tools
-    from natsbus.cli.host.node_parts import cleaners, companions, http_app, services
+    from natsbus.cli.host.node_parts import cleaners, http_app, lasting_tasks, store_tasks
     from natsbus.node.node import Node
 
     home = home.impersonal()
@@ -99,7 +99,7 @@ def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
         on_ready()
         loading_tools()
 
-    asyncio.run(Node(home, binary, http_app, services(), companions(), cleaners(), served.plan).run(ready))
+    asyncio.run(Node(home, binary, http_app, store_tasks(), lasting_tasks(), cleaners(), served.plan).run(ready))
 
 
 def _report(home: Home, started: bool, as_json: bool) -> None:
@@ -122,7 +122,7 @@ def _report(home: Home, started: bool, as_json: bool) -> None:
 
 def down(as_json: Json = False) -> None:
     """Stop the bus on this host. Mail stays on disk."""
-    from natsbus.jobs import control as dispatcher
+    from natsbus.runners.jobs import control as dispatcher
 
     home = own_home()
     stopped = control.down(home)

@@ -1,4 +1,4 @@
-"""What the node runs besides its own duties. It knows no face, so the parts are put together here."""
+"""What the node runs besides its own background tasks. It knows no face, so the parts are put together here."""
 
 from typing import Any
 
@@ -6,23 +6,23 @@ from natsbus.bus import health
 from natsbus.bus.host import Host
 from natsbus.cli.clients.mcp import loading_tools
 from natsbus.clients.waking.service import keep_routes
-from natsbus.errors import BusError
-from natsbus.jobs import node_duties
-from natsbus.jobs.retention import remove_old_files
+from natsbus.core.errors import BusError
 from natsbus.node import needs
 from natsbus.node.files import NodeFiles
-from natsbus.node.node import Service
+from natsbus.node.node import HostTask
 from natsbus.node.retention import Cleaner
 from natsbus.outbound.notify import notifier
+from natsbus.runners.jobs import background
+from natsbus.runners.jobs.retention import remove_old_files
 from natsbus.search.index import forget_removed, keep_fresh
 
 
-def services() -> list[Service]:
-    return [node_duties.serve, node_duties.tell_of_projects, keep_fresh, needs.keep_hosts_agreed, notifier.serve]
+def store_tasks() -> list[HostTask]:
+    return [background.serve, background.tell_of_projects, keep_fresh, needs.keep_hosts_agreed, notifier.serve]
 
 
-def companions() -> list[Service]:
-    return [node_duties.keep_dispatcher, keep_routes]
+def lasting_tasks() -> list[HostTask]:
+    return [background.keep_dispatcher, keep_routes]
 
 
 def cleaners() -> list[Cleaner]:

@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 
 from natsbus.cli.common import Json, callers_home, text_of
 from natsbus.cli.output import print_json, remark, say, table
-from natsbus.model.views import NotifyTarget
+from natsbus.core.views import NotifyTarget
 from natsbus.outbound.notify import notes
 from natsbus.outbound.notify.notifications import NONE_YET, Notifications
 from natsbus.outbound.notify.targets import DESKTOP
@@ -114,9 +114,9 @@ def _outcome(target: NotifyTarget) -> str:
     return "sent"
 
 
-def courier() -> None:
+def sender() -> None:
     """Deliver the one notification that standard input describes. The node runs this."""
-    from natsbus.outbound.notify.courier import run
+    from natsbus.outbound.notify.sender import run
 
     raise typer.Exit(run())
 

@@ -1,6 +1,6 @@
 """What `up`, `status` and `doctor` say of the files that the user types."""
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home import spelling
 from natsbus.home.folder import Home
 
@@ -20,7 +20,7 @@ def _config(home: Home) -> list[str]:
     document = home.config()
     warnings = spelling.config_warnings(home, document)
     if "dispatch" in document:
-        from natsbus.jobs import config  # It imports pydantic, which a file with no such table can do without.
+        from natsbus.runners.jobs import config  # It imports pydantic, which a file with no such table can do without.
 
         try:
             config.load(home)

@@ -11,10 +11,10 @@ from natsbus.cli.common import As, Json, on_host
 from natsbus.cli.host.needs import show_needs
 from natsbus.cli.host.proofreading import proofread
 from natsbus.cli.output import at_terminal, print_json, remark, say, table
+from natsbus.core.text import counted
+from natsbus.core.views import Attention, SessionView, Status
 from natsbus.home.identity import identify
 from natsbus.home.surroundings import own_home
-from natsbus.model.text import counted
-from natsbus.model.views import Attention, SessionView, Status
 from natsbus.node import needs, renewal
 from natsbus.node.files import NodeFiles
 from natsbus.node.recovery import report

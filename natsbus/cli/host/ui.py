@@ -8,7 +8,7 @@ import typer
 
 from natsbus.cli.common import Json
 from natsbus.cli.output import print_json, remark, say
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
 from natsbus.node.files import NodeFiles

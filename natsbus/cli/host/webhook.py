@@ -7,11 +7,11 @@ import typer
 
 from natsbus.cli.common import Json, on_host
 from natsbus.cli.output import print_json, remark, say, table
-from natsbus.errors import Refused, Unreachable
+from natsbus.core.errors import Refused, Unreachable
 from natsbus.home.surroundings import own_home
-from natsbus.jobs import config, edits
 from natsbus.outbound import signing, webhooks
 from natsbus.outbound.settings import EVENTS, Webhook, webhook_url
+from natsbus.runners.jobs import config, edits
 
 commands = typer.Typer(help="Post the bus's events to a web address.", no_args_is_help=True)
 

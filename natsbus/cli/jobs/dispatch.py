@@ -13,15 +13,15 @@ from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.jobs.tasks import show
 from natsbus.cli.output import print_json, remark, say, table
-from natsbus.errors import NotFound, Unreachable
+from natsbus.core.address import name
+from natsbus.core.errors import NotFound, Unreachable
+from natsbus.core.views import TaskRow
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
-from natsbus.jobs import config, control, edits, overview
-from natsbus.jobs.config import Allowance
-from natsbus.jobs.files import DispatchFiles
-from natsbus.jobs.job import STEPS
-from natsbus.model.address import name
-from natsbus.model.views import TaskRow
+from natsbus.runners.jobs import config, control, edits, overview
+from natsbus.runners.jobs.config import Allowance
+from natsbus.runners.jobs.files import DispatchFiles
+from natsbus.runners.jobs.job import STEPS
 
 commands = typer.Typer(help="Hand bugs and requests to headless agents.", no_args_is_help=True)
 
@@ -37,7 +37,7 @@ def start(
     home = own_home()
     if foreground:
         from natsbus.clients.setup.per_run import configure_job
-        from natsbus.jobs.foreground import dispatch
+        from natsbus.runners.jobs.foreground import dispatch
 
         _start_logging(home)
         until_stopped(dispatch(home, configure_job, on_ready=lambda: _report(home, True, as_json)))

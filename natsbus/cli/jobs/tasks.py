@@ -11,12 +11,12 @@ import typer
 from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.output import print_json, remark, say
+from natsbus.core.address import name
+from natsbus.core.text import counted, cut, one_line
+from natsbus.core.times import age
+from natsbus.core.views import TaskRow
 from natsbus.home.surroundings import own_home
-from natsbus.jobs import following, overview
-from natsbus.model.address import name
-from natsbus.model.text import counted, cut, one_line
-from natsbus.model.times import age
-from natsbus.model.views import TaskRow
+from natsbus.runners.jobs import following, overview
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

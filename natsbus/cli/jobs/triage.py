@@ -8,12 +8,12 @@ import typer
 from natsbus.cli.common import Json, text_of
 from natsbus.cli.host import webhook
 from natsbus.cli.output import print_json, say, table
-from natsbus.errors import NotFound
+from natsbus.core.errors import NotFound
+from natsbus.core.message import require_text
+from natsbus.core.text import quoted
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
-from natsbus.jobs.triage import decisions
-from natsbus.model.message import require_text
-from natsbus.model.text import quoted
+from natsbus.runners.jobs.triage import decisions
 
 commands = typer.Typer(help="Rate and route reports.", no_args_is_help=True)
 

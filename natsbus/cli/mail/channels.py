@@ -9,11 +9,11 @@ from natsbus.api import Bus
 from natsbus.bus.channels import membership, swarms
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
-from natsbus.cli.common import As, Json, as_onlooker, as_session, on_host
+from natsbus.cli.common import As, Json, as_observer, as_session, on_host
 from natsbus.cli.output import print_json, say, table
-from natsbus.model.address import name
-from natsbus.model.text import one_line
-from natsbus.model.views import Joined, MemberView, Post, Who
+from natsbus.core.address import name
+from natsbus.core.text import one_line
+from natsbus.core.views import Joined, MemberView, Post, Who
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def _call(
 ) -> T:
     """Make one call as the chat handle `agent`, or with none as a session. `call` also gets the swarm to use."""
     if not agent:
-        act = as_onlooker if only_looks else as_session
+        act = as_observer if only_looks else as_session
         return act(address, lambda bus: call(bus, swarm))
 
     async def as_handle(host: Host) -> T:

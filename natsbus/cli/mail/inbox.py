@@ -20,16 +20,16 @@ from natsbus.cli.common import (
     Limit,
     Text,
     acting,
-    as_onlooker,
+    as_observer,
     looking,
     sending,
     text_of,
 )
 from natsbus.cli.output import at_terminal, invocation, print_json, print_json_with_list, remark, say, table
-from natsbus.errors import Misused
-from natsbus.model.terms import OUTCOMES
-from natsbus.model.times import duration
-from natsbus.model.views import Listing, Message
+from natsbus.core.errors import Misused
+from natsbus.core.terms import OUTCOMES
+from natsbus.core.times import duration
+from natsbus.core.views import Listing, Message
 
 
 async def inbox(
@@ -132,7 +132,7 @@ def thread(
                 render.thread_entry(entry)
                 del entry
 
-    as_onlooker(as_, show)
+    as_observer(as_, show)
 
 
 async def _print_thread_json(entries: AsyncIterator[Message]) -> None:

@@ -9,10 +9,10 @@ from natsbus.bus.overview import by_project
 from natsbus.cli import render
 from natsbus.cli.common import As, Id, Json, Limit, acting, on_host, text_of
 from natsbus.cli.output import print_json, say
+from natsbus.core.task import ENDED
+from natsbus.core.terms import LISTED, REPORTS
+from natsbus.core.views import Listing
 from natsbus.home.identity import identify
-from natsbus.model.task import ENDED
-from natsbus.model.terms import LISTED, REPORTS
-from natsbus.model.views import Listing
 
 Project = Annotated[str | None, typer.Option("--project", "-p", help="The project or agent.")]
 

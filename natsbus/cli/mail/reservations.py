@@ -10,10 +10,10 @@ from natsbus.bus.host import Host
 from natsbus.bus.reservations import DEFAULT_TERM, Reservations, ReservationView
 from natsbus.cli.common import As, Json, as_session, on_host
 from natsbus.cli.output import print_json, remark, say, table
+from natsbus.core.text import one_line
+from natsbus.core.times import age, unstamp
 from natsbus.home.identity import identify
 from natsbus.home.repository import Repository
-from natsbus.model.text import one_line
-from natsbus.model.times import age, unstamp
 
 _COLUMNS = ("glob", "holder", "ends in", "note")
 _NOTHING = "Nothing is reserved."

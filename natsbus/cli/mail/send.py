@@ -8,10 +8,10 @@ import typer
 from natsbus.cli import render
 from natsbus.cli.common import As, Choices, Json, Text, sending, text_of
 from natsbus.cli.mail.waits import wait_and_exit
-from natsbus.errors import Misused
+from natsbus.core.errors import Misused
+from natsbus.core.terms import JOB_TYPES, KINDS, PRIORITIES, TYPES
+from natsbus.core.times import duration
 from natsbus.home.attachments import attach
-from natsbus.model.terms import JOB_TYPES, KINDS, PRIORITIES, TYPES
-from natsbus.model.times import duration
 
 
 async def send(
@@ -72,8 +72,8 @@ async def send(
     wait_sec = None if wait is None else duration(wait)
     if wait is not None and kind is not None and KINDS.parse(kind) != "delegation":
         raise Misused("--wait waits for a task, and a notice is none. Leave out --kind.")
-    wishes = {"model": model, "timeout_min": timeout, "test": test}
-    job: dict[str, Any] = {name: wish for name, wish in wishes.items() if wish is not None}
+    options = {"model": model, "timeout_min": timeout, "test": test}
+    job: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if job or TYPES.get(type_) in JOB_TYPES:
         job |= {"dispatch": not no_dispatch, "triage": not no_triage}
 

@@ -10,11 +10,11 @@ from natsbus.bus import health
 from natsbus.bus.host import Host
 from natsbus.cli.common import until_stopped
 from natsbus.cli.output import print_json, remark, say
-from natsbus.errors import NotFound
+from natsbus.core.address import Address
+from natsbus.core.errors import NotFound
+from natsbus.core.message import Envelope
+from natsbus.core.text import counted, one_line, printable, quoted
 from natsbus.home.surroundings import own_home
-from natsbus.model.address import Address
-from natsbus.model.message import Envelope
-from natsbus.model.text import counted, one_line, printable, quoted
 from natsbus.search import Filter, traffic
 from natsbus.search.index import MAX_LIMIT
 

@@ -15,9 +15,9 @@ from natsbus.bus.tasks import views
 from natsbus.cli import render
 from natsbus.cli.common import AllSessions, As, Json, Text, acting, looking, text_of
 from natsbus.cli.output import invocation, print_json, print_json_with_list, remark, say
-from natsbus.errors import Unreachable
-from natsbus.model.times import duration
-from natsbus.model.views import Sent
+from natsbus.core.errors import Unreachable
+from natsbus.core.times import duration
+from natsbus.core.views import Sent
 
 EXIT_CODES = {"done": 0, "failed": 4, "timeout": 5, "attention": 6}
 

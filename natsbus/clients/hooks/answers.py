@@ -11,8 +11,8 @@ from natsbus.bus.waking.greeting import greeting
 from natsbus.bus.waking.turns import Digest, Turns
 from natsbus.clients.hooks import tool_calls, wording
 from natsbus.clients.hooks.call import Call
+from natsbus.core.presence import BLOCKED, IDLE, WORKING
 from natsbus.home.repository import Repository
-from natsbus.model.presence import BLOCKED, IDLE, WORKING
 
 Output = dict[str, Any]
 """The JSON object that a hook prints for its client."""

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT, Client
 from natsbus.clients.waking.pane import Pane
-from natsbus.errors import Refused
+from natsbus.core.address import Address
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Arrival, ClientRecord
+from natsbus.core.errors import Refused
+from natsbus.core.terms import Terms
 from natsbus.home import arrivals, client_registry, processes
 from natsbus.home.client_identity import identify_client, identify_leaving
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity, first_folder, identify
 from natsbus.ipc.input import HOOK_BYTES
 from natsbus.ipc.invocation import Invocation
-from natsbus.model.address import Address
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Arrival, ClientRecord
-from natsbus.model.terms import Terms
 
 USAGE = """\
 Usage: natsbus hook EVENT [OPTIONS]

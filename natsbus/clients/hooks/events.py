@@ -9,9 +9,9 @@ from natsbus.bus.session import Session
 from natsbus.clients.hooks.answers import Answer, Output, Show
 from natsbus.clients.hooks.call import NODES_ROUTES, Call
 from natsbus.clients.waking.pane import Pane
-from natsbus.errors import Unreachable
+from natsbus.core.client_registry import StoredRoute
+from natsbus.core.errors import Unreachable
 from natsbus.home import bookmarks, client_registry
-from natsbus.model.client_registry import StoredRoute
 
 _WORK_SEC = 5
 

@@ -7,7 +7,7 @@ from natsbus.bus.session import Session
 from natsbus.clients.hooks import wording
 from natsbus.clients.hooks.call import Call
 from natsbus.clients.waking.standby import as_long_as, one_wake
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 from natsbus.home import client_registry, processes
 
 _WAKE = 2

@@ -10,12 +10,12 @@ from contextlib import suppress
 from typing import NoReturn
 
 from natsbus.clients.hooks.call import USAGE, Call
-from natsbus.errors import BusError
+from natsbus.core.caller import WORKER_VARIABLE
+from natsbus.core.errors import BusError
+from natsbus.core.text import printable
 from natsbus.ipc.call import Call as Start
 from natsbus.ipc.invocation import Invocation
 from natsbus.ipc.local_call import LocalCall
-from natsbus.model.caller import WORKER_VARIABLE
-from natsbus.model.text import printable
 
 
 def run_directly(start: Start) -> NoReturn:

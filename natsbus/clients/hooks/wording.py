@@ -6,11 +6,11 @@ from typing import Any
 from natsbus.bus.mail.rows import wake_line
 from natsbus.bus.waking.greeting import Greeting
 from natsbus.bus.waking.turns import SHOWN, Digest
-from natsbus.model.client_registry import ClientRecord
-from natsbus.model.reservation import Reservation
-from natsbus.model.task import Task
-from natsbus.model.text import counted, cut, one_line
-from natsbus.model.times import age
+from natsbus.core.client_registry import ClientRecord
+from natsbus.core.reservation import Reservation
+from natsbus.core.task import Task
+from natsbus.core.text import counted, cut, one_line
+from natsbus.core.times import age
 
 _STRANDED = 3
 _RESERVED = 5

@@ -6,7 +6,7 @@ from natsbus.clients.makes.codex import Codex
 from natsbus.clients.makes.cursor import Cursor
 from natsbus.clients.makes.gemini import Gemini
 from natsbus.clients.makes.opencode import OpenCode
-from natsbus.model.terms import Terms
+from natsbus.core.terms import Terms
 
 __all__ = ["CLIENTS", "DEFAULT_CLIENT", "NAMES", "Client"]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, Client, Rule, RunConfig
+from natsbus.core.caller import Caller
 from natsbus.home import processes
 from natsbus.home.folder import write_file
-from natsbus.model.caller import Caller
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Process
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Process
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run

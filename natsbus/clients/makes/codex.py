@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Client, RunConfig
+from natsbus.core.caller import Caller, Tells, variables_that_tell
+from natsbus.core.client_registry import Process
 from natsbus.home import processes
-from natsbus.model.caller import Caller, Tells, variables_that_tell
-from natsbus.model.client_registry import Process
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run

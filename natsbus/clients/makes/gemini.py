@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, RunConfig
-from natsbus.errors import Refused
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
-from natsbus.model.caller import Caller
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run

@@ -9,7 +9,7 @@ from natsbus.clients.makes import Client
 from natsbus.clients.setup import entries
 from natsbus.clients.setup.config import Config, Table, read_exactly
 from natsbus.clients.setup.options import Options
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home.folder import Home
 from natsbus.node.files import NodeFiles
 

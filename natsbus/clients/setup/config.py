@@ -14,8 +14,8 @@ from natsbus.clients.makes import CLIENTS, Client
 from natsbus.clients.makes.client import SERVER, Rule
 from natsbus.clients.setup import jsonc, toml_layout
 from natsbus.clients.setup.entries import hook_words
-from natsbus.errors import Refused
-from natsbus.model.caller import Tells, variables_that_tell
+from natsbus.core.caller import Tells, variables_that_tell
+from natsbus.core.errors import Refused
 
 _BOM = "\ufeff"
 _OUR_NAMES = ("NATSBUS_HOME", "AB_CWD", "Authorization")

@@ -9,8 +9,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core.ids import digest
 from natsbus.home.folder import Home, write_file
-from natsbus.model.ids import digest
 
 
 class Original(NamedTuple):

@@ -14,7 +14,7 @@ from natsbus.clients.setup.config import Config, read_exactly
 from natsbus.clients.setup.options import Options
 from natsbus.clients.setup.originals import Original
 from natsbus.clients.setup.skill import MARK, skill
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
 
 _OWNER_ONLY = 0o600

@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
 from natsbus.home.folder import sync, write_file
 
 

@@ -4,9 +4,9 @@ import shlex
 
 from natsbus.clients.makes import Client
 from natsbus.clients.setup.options import Options
-from natsbus.model.address import Address
-from natsbus.model.channel import NO_SWARM
-from natsbus.model.wake import WAKING
+from natsbus.core.address import Address
+from natsbus.core.channel import NO_SWARM
+from natsbus.core.wake import WAKING
 
 MARK = "<!-- `natsbus setup` writes this file. Remove this line to keep your own edits. -->"
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 from typing import Any
 
-from natsbus.errors import BusError, Refused
-from natsbus.model.address import Address
-from natsbus.model.caller import Caller
-from natsbus.model.text import quoted
+from natsbus.core.address import Address
+from natsbus.core.caller import Caller
+from natsbus.core.errors import BusError, Refused
+from natsbus.core.text import quoted
 
 _COMMAND_SEC = 60
 _SCRIPTS = "A script needs a #! line that names an installed program, and LF line endings."

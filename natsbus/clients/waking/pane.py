@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from natsbus.model.caller import Caller
+from natsbus.core.caller import Caller
 
 
 class Pane(NamedTuple):

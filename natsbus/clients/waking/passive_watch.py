@@ -6,8 +6,8 @@ from natsbus.bus.mail.rows import rows
 from natsbus.bus.outages import look_until
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import HandOver
-from natsbus.model.inbox import Entry
-from natsbus.model.wake import due, wakes
+from natsbus.core.inbox import Entry
+from natsbus.core.wake import due, wakes
 
 
 class PassiveWatch:

@@ -11,9 +11,9 @@ from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import HandOver
 from natsbus.clients.waking.standby import GLANCE_SEC, one_wake
-from natsbus.errors import BusError
-from natsbus.model.address import Address
-from natsbus.model.presence import Client
+from natsbus.core.address import Address
+from natsbus.core.errors import BusError
+from natsbus.core.presence import Client
 
 LINE = "New natsbus mail has arrived, please check your inbox"
 """What a client is given as its user's own input. Nothing of a message ever is."""
@@ -22,7 +22,7 @@ LOOK_SEC = 2
 """How often a route that is closed is tried again."""
 
 
-class NotNow(Exception):
+class CannotWake(Exception):
     """The line would not reach the client. The wake stays due."""
 
 
@@ -36,7 +36,7 @@ class Route(ABC):
 
     @abstractmethod
     async def give_line(self) -> None:
-        """Return once the client has the line. Raises `NotNow` if the route has closed."""
+        """Return once the client has the line. Raises `CannotWake` if the route has closed."""
 
 
 async def wake_once(host: Host, address: Address, route: Route, is_wanted: Callable[[], bool] = lambda: True) -> None:
@@ -48,7 +48,7 @@ async def wake_once(host: Host, address: Address, route: Route, is_wanted: Calla
         if given:  # Mail that arrives together needs only one line.
             return
         if not is_wanted():
-            raise NotNow
+            raise CannotWake
         await route.give_line()
         given = True
 
@@ -57,7 +57,7 @@ async def wake_once(host: Host, address: Address, route: Route, is_wanted: Calla
             await asyncio.sleep(LOOK_SEC)
         try:
             await _listen(host, address, route.kind, hand_over)
-        except NotNow:
+        except CannotWake:
             await asyncio.sleep(GLANCE_SEC)
 
 

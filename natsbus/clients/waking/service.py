@@ -20,10 +20,10 @@ from natsbus.clients.waking.route import LOOK_SEC, Route, wake_once
 from natsbus.clients.waking.standby import GLANCE_SEC
 from natsbus.clients.waking.tasks import TaskSet, Work
 from natsbus.clients.waking.tmux import Tmux
+from natsbus.core.address import Address
+from natsbus.core.client_registry import ClientRecord, StoredRoute
+from natsbus.core.presence import IDLE
 from natsbus.home import client_registry, processes
-from natsbus.model.address import Address
-from natsbus.model.client_registry import ClientRecord, StoredRoute
-from natsbus.model.presence import IDLE
 
 _IDLE_LOOKS = 3
 

@@ -10,7 +10,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.waking.listener import HandOver, Listener
-from natsbus.model.address import Address
+from natsbus.core.address import Address
 
 GLANCE_SEC = 0.25
 """How often a listener's client and its record are looked at."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 
 log = logging.getLogger(__name__)
 

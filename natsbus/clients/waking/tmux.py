@@ -4,11 +4,11 @@ import asyncio
 import time
 
 from natsbus.clients.makes import Client
-from natsbus.clients.waking.route import LINE, NotNow, Route
+from natsbus.clients.waking.route import LINE, CannotWake, Route
 from natsbus.clients.waking.tty import output_of, tty_of
+from natsbus.core.caller import Caller
+from natsbus.core.client_registry import Process, StoredRoute
 from natsbus.home import processes
-from natsbus.model.caller import Caller
-from natsbus.model.client_registry import Process, StoredRoute
 
 # Four flags, each of which keeps keys from reaching this pane alone, and then the pane's terminal.
 _STATE = "#{pane_in_mode}#{pane_dead}#{pane_synchronized}#{pane_input_off} #{pane_tty}"
@@ -32,7 +32,7 @@ class Tmux(Route):
     async def give_line(self) -> None:
         # A thread cannot be cancelled, so a node that stops leaves no line without its Enter.
         if not await asyncio.to_thread(self._type):
-            raise NotNow
+            raise CannotWake
 
     def _type(self) -> bool:
         if not self._takes_line() or self._tmux("send-keys", "-l", "--", LINE) is None:

@@ -16,13 +16,13 @@ from natsbus.bus.waking.listener import Listener
 from natsbus.clients.makes import CLIENTS, Client
 from natsbus.clients.waking.passive_watch import PassiveWatch
 from natsbus.clients.waking.standby import as_long_as
-from natsbus.errors import Refused
+from natsbus.core.address import Address
+from natsbus.core.client_registry import Process
+from natsbus.core.errors import Refused
+from natsbus.core.presence import DEAF_TO_WATCH
 from natsbus.home import client_registry, processes
 from natsbus.home.folder import Home
 from natsbus.home.identity import identify
-from natsbus.model.address import Address
-from natsbus.model.client_registry import Process
-from natsbus.model.presence import DEAF_TO_WATCH
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ deletions, and a record with a bad checksum is counted but left out of every ans
 import time
 from typing import NamedTuple
 
+from natsbus.core import times
 from natsbus.home.receipts import Count, Receipts
-from natsbus.model import times
 from natsbus.node.recovery.report import Loss
 from natsbus.store import layout
 from natsbus.store.store import Store

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from natsbus.bus.records.inboxes import WHOLE_HOST
 from natsbus.bus.records.messages import Mail
-from natsbus.model import times, wire
-from natsbus.model.inbox import Inbox, Mark
-from natsbus.model.message import Envelope
+from natsbus.core import times, wire
+from natsbus.core.inbox import Inbox, Mark
+from natsbus.core.message import Envelope
 from natsbus.store.store import Store
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from natsbus.bus.host import Host
 from natsbus.bus.outages import RETRY_SEC, persist
-from natsbus.errors import BusError, Unreachable
+from natsbus.core.errors import BusError, Unreachable
 from natsbus.home.folder import sync_folder
 from natsbus.home.links import read_links
 from natsbus.home.pidfile import PidFile

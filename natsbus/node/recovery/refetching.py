@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 
 from natsbus.bus import probe
 from natsbus.bus.host import Host
-from natsbus.errors import Unreachable
+from natsbus.core import ids, records, times, wire
+from natsbus.core.errors import Unreachable
+from natsbus.core.inbox import Mark
+from natsbus.core.wire import Stored
 from natsbus.home.links import Link, read_links
-from natsbus.model import ids, records, times, wire
-from natsbus.model.inbox import Mark
-from natsbus.model.wire import Stored
 from natsbus.node.recovery import marks
 from natsbus.store import remote
 from natsbus.store.connection import Connection

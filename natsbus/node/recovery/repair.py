@@ -9,11 +9,11 @@ import shutil
 from pathlib import Path
 
 from natsbus.bus.concurrency import each
-from natsbus.errors import BusError
+from natsbus.core import records
+from natsbus.core.errors import BusError
 from natsbus.home.folder import write_file
 from natsbus.home.links import read_links
 from natsbus.home.receipts import Receipts, secret_in
-from natsbus.model import records
 from natsbus.node import archive
 from natsbus.node.files import NodeFiles
 from natsbus.node.host_rename import swap_in_draft

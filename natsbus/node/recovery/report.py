@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from natsbus.core import records
+from natsbus.core.text import counted
+from natsbus.core.times import stamp
 from natsbus.home.folder import read_text, write_file
-from natsbus.model import records
-from natsbus.model.text import counted
-from natsbus.model.times import stamp
 from natsbus.node.files import NodeFiles
 
 MAIL = "mail"

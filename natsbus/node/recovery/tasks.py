@@ -4,10 +4,10 @@ from functools import partial
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.model import times
-from natsbus.model.inbox import Mark
-from natsbus.model.lifecycle import Cancelled, Closed, Lost
-from natsbus.model.task import MOVED, Ending, Status, Task
+from natsbus.core import times
+from natsbus.core.inbox import Mark
+from natsbus.core.lifecycle import Cancelled, Closed, Lost
+from natsbus.core.task import MOVED, Ending, Status, Task
 from natsbus.node.recovery import report
 from natsbus.node.recovery.report import Damage
 

@@ -5,12 +5,12 @@ import math
 
 from natsbus.bus import attention
 from natsbus.bus.host import Host
-from natsbus.model import times
-from natsbus.model.views import Need
+from natsbus.core import times
+from natsbus.core.views import Need
 from natsbus.node import needs
+from natsbus.outbound.notify.delivery_log import DeliveryLog, Others
 from natsbus.outbound.notify.targets import Target
-from natsbus.outbound.notify.told import Others, Record
-from natsbus.store.doorbell import Doorbell
+from natsbus.store.change_signal import ChangeSignal
 
 _LASTING_SEC = 2
 """A listener that is being restarted, or a circle that is being undone, is no news."""
@@ -19,7 +19,7 @@ _CATCH_UP_SEC = 5
 
 
 class Agenda:
-    def __init__(self, host: Host, record: Record) -> None:
+    def __init__(self, host: Host, record: DeliveryLog) -> None:
         self._host = host
         self._record = record
         self._clock = host.clock
@@ -51,14 +51,14 @@ class Agenda:
 
     async def keep_looking(self) -> None:
         loop = asyncio.get_running_loop()
-        async with Doorbell(self._host.store.connection) as doorbell:
+        async with ChangeSignal(self._host.store.connection) as change_signal:
             alarm = None
-            async for _ in needs.at_each_change(self._host, doorbell):
+            async for _ in needs.at_each_change(self._host, change_signal):
                 if alarm:
                     alarm.cancel()
                 next_due = await self.look()
                 if next_due < math.inf:
-                    alarm = loop.call_later(next_due - self._clock.now(), doorbell.ring)
+                    alarm = loop.call_later(next_due - self._clock.now(), change_signal.fire)
 
     async def look(self) -> float:
         """Find what is due, and give the time at which the next item will be."""

@@ -12,9 +12,9 @@ from natsbus.bus.mail import answering
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
-from natsbus.errors import Refused, StoreFull
-from natsbus.model import times
-from natsbus.model.address import OWNER
+from natsbus.core import times
+from natsbus.core.address import OWNER
+from natsbus.core.errors import Refused, StoreFull
 from natsbus.outbound.http import DeliveryFailed
 from natsbus.outbound.notify import faults, ntfy
 from natsbus.outbound.notify.targets import Target

@@ -4,8 +4,8 @@ import html
 import shutil
 import sys
 
-from natsbus.errors import Refused
-from natsbus.model.caller import Caller
+from natsbus.core.caller import Caller
+from natsbus.core.errors import Refused
 
 _SCRIPT = ("on run argv", "display notification (item 2 of argv) with title (item 1 of argv)", "end run")
 

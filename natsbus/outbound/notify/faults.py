@@ -19,7 +19,7 @@ def _file(home: Home, target: Target, part: Part) -> Path:
 
 
 def note(home: Home, target: Target, part: Part, error: Exception) -> str:
-    """Record a fault, log it if it is new, and give it in words."""
+    """DeliveryLog a fault, log it if it is new, and give it in words."""
     path = _file(home, target, part)
     fault = f"{part} failed: {error}"
     if read_text(path) != fault:

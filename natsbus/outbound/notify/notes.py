@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
 
-from natsbus.errors import Refused
+from natsbus.core.errors import Refused
+from natsbus.core.text import one_line
+from natsbus.core.views import Need
 from natsbus.home.folder import Home
-from natsbus.model.text import one_line
-from natsbus.model.views import Need
 from natsbus.outbound.http import DeliveryFailed
-from natsbus.outbound.notify import desktop, errands, ntfy
+from natsbus.outbound.notify import deliveries, desktop, ntfy
 from natsbus.outbound.notify.targets import DESKTOP, Target
 
 TEXT = 200
@@ -60,10 +60,10 @@ def _line(need: Need, length: int) -> str:
 async def deliver(home: Home, target: Target, note: Note, receipts: IO[str] | None = None) -> None:
     """Raises `DeliveryFailed`. After a success, `receipts` has a line for each id that the note is about."""
     receipt = "".join(f"{one}\n" for one in note.about)
-    await errands.deliver(home, _errand(home, target, note) | {"receipt": receipt}, receipts)
+    await deliveries.deliver(home, _delivery(home, target, note) | {"receipt": receipt}, receipts)
 
 
-def _errand(home: Home, target: Target, note: Note) -> dict[str, Any]:
+def _delivery(home: Home, target: Target, note: Note) -> dict[str, Any]:
     if target.url == DESKTOP:
         try:
             return {"command": desktop.command(home.caller, note.title, note.body)}

@@ -4,10 +4,10 @@ import asyncio
 import builtins
 from typing import Any
 
-from natsbus.errors import NotFound, Refused
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.views import NotifyTarget
 from natsbus.home.folder import Home
-from natsbus.model.views import NotifyTarget
-from natsbus.outbound.notify import desktop, errands, faults, ntfy, targets, trials
+from natsbus.outbound.notify import deliveries, desktop, faults, ntfy, targets, trials
 from natsbus.outbound.notify.targets import DESKTOP, Target
 
 NONE_YET = "Nothing notifies you yet. Run `natsbus notify add desktop`, or add a URL."
@@ -38,7 +38,7 @@ class Notifications:
         if url == DESKTOP:
             desktop.command(self._home.caller, "", "")  # This refuses if there is no program for it.
         else:
-            description = await errands.describe(self._home, url)
+            description = await deliveries.describe(self._home, url)
         topic = ntfy.reply_topic(description.get("ntfy")) if replies else None
         return self._view(targets.add(self._home, url, description["label"], text=text, replies=topic))
 

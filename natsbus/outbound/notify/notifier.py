@@ -1,4 +1,4 @@
-"""The node's duty to tell the owner. It follows the list of what needs them, so no send ever waits for it."""
+"""Telling the owner. The node follows the list of what needs them, so no send ever waits for it."""
 
 import asyncio
 import time
@@ -8,13 +8,13 @@ from functools import partial
 from typing import IO
 
 from natsbus.bus.host import Host
-from natsbus.errors import BusError
-from natsbus.node.node import Duty, every
+from natsbus.core.errors import BusError
+from natsbus.node.node import BackgroundTask, every
 from natsbus.outbound.http import DeliveryFailed
 from natsbus.outbound.notify import answers, faults, notes, targets, trials
 from natsbus.outbound.notify.agenda import Agenda
+from natsbus.outbound.notify.delivery_log import DeliveryLog
 from natsbus.outbound.notify.targets import Target
-from natsbus.outbound.notify.told import Record
 
 _TICK_SEC = 0.5
 _CALM_SEC = 1.5
@@ -33,7 +33,7 @@ async def serve(host: Host) -> None:
 class Notifier:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._record = Record(host)
+        self._record = DeliveryLog(host)
         self._agenda = Agenda(host, self._record)
         self._tasks: dict[object, asyncio.Task[None]] = {}
         self._tests: set[asyncio.Task[None]] = set()
@@ -48,7 +48,7 @@ class Notifier:
 
     async def _follow_targets(self) -> None:
         """Keep the tasks that the targets need. Each target has its own, so that a slow one delays no other."""
-        wanted: dict[object, Duty] = {}
+        wanted: dict[object, BackgroundTask] = {}
         for target in targets.load(self._host.home):
             self._start_tests(target)
             wanted["look"] = self._agenda.keep_looking

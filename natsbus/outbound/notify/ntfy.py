@@ -13,8 +13,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from natsbus.errors import Refused
-from natsbus.model.views import Need
+from natsbus.core.errors import Refused
+from natsbus.core.views import Need
 from natsbus.outbound.http import DeliveryFailed
 from natsbus.outbound.notify.targets import ReplyTopic, Target
 
@@ -36,14 +36,14 @@ class Tap(NamedTuple):
     at: float
 
 
-class Arrival(NamedTuple):
+class PhoneMessage(NamedTuple):
     cursor: str
     """A subscription that starts here gets all that came after this."""
     tap: Tap | None = None
 
 
 def reply_topic(parts: dict[str, Any] | None) -> ReplyTopic:
-    """Where answers arrive, given the parts of an ntfy URL as a courier describes them."""
+    """Where answers arrive, given the parts of an ntfy URL as a sender describes them."""
     if parts is None:
         raise Refused("Only ntfy has buttons that can answer. Leave out --replies, or give an ntfy URL.")
     topic, *others = parts["topics"]
@@ -94,7 +94,7 @@ def _require_success(response: "Response", what: str) -> None:
         raise DeliveryFailed(f"{what} TOPIC{SUFFIX} (HTTP {response.status_code})")
 
 
-async def arrivals(target: Target, since: str) -> AsyncGenerator[Arrival, None]:
+async def arrivals(target: Target, since: str) -> AsyncGenerator[PhoneMessage, None]:
     """What the server has kept after the cursor `since`, and then all that comes, until the connection ends.
 
     The first arrival only says that the subscription stands.
@@ -106,14 +106,14 @@ async def arrivals(target: Target, since: str) -> AsyncGenerator[Arrival, None]:
         client.stream("GET", f"{topic.url}/json", params={"since": since}, auth=topic.login) as response,
     ):
         _require_success(response, "the node cannot read")
-        yield Arrival(since)
+        yield PhoneMessage(since)
         async for line in response.aiter_lines():
             arrival = _arrival(target, line)
             if arrival:
                 yield arrival
 
 
-def _arrival(target: Target, line: str) -> Arrival | None:
+def _arrival(target: Target, line: str) -> PhoneMessage | None:
     try:
         event = json.loads(line)
         if event["event"] != "message":
@@ -123,10 +123,10 @@ def _arrival(target: Target, line: str) -> Arrival | None:
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return None
     if not code:
-        return Arrival(str(at))
+        return PhoneMessage(str(at))
     tap = Tap(message_id=code[1], position=int(code[2]), at=at)
     is_signed = hmac.compare_digest(code[3], _signature(target, tap.message_id, tap.position))
-    return Arrival(str(at), tap if is_signed else None)
+    return PhoneMessage(str(at), tap if is_signed else None)
 
 
 async def check(topic: ReplyTopic) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, ValidationError
 
-from natsbus.errors import NotFound, Refused
+from natsbus.core.errors import NotFound, Refused
 from natsbus.home.folder import Home, read_text, write_file
 
 DESKTOP = "desktop"

@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from natsbus.errors import Unreachable
+from natsbus.core.errors import Unreachable
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.outbound.http import DeliveryFailed
 from natsbus.outbound.notify import faults, notes, ntfy
-from natsbus.outbound.notify.errands import GIVE_UP_SEC
+from natsbus.outbound.notify.deliveries import GIVE_UP_SEC
 from natsbus.outbound.notify.targets import Target, records_folder
 
 _NOTE = notes.Note("natsbus", "This is a test. You are told here when you are needed.")

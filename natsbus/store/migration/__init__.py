@@ -8,7 +8,7 @@ After a crash, all of it is done again.
 import logging
 from collections.abc import Awaitable, Callable
 
-from natsbus.model import records
+from natsbus.core import records
 from natsbus.store.migration import aliases, bypass, links, tasks
 from natsbus.store.store import FORMAT, META_KEY, Store
 

@@ -1,7 +1,7 @@
 """An older tool gave one id to the copies in several inboxes. The first release's alias led to only one of them."""
 
-from natsbus.model import ids, wire
-from natsbus.model.message import Envelope
+from natsbus.core import ids, wire
+from natsbus.core.message import Envelope
 from natsbus.store.store import Store
 
 

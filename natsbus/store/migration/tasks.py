@@ -8,12 +8,12 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from natsbus.model import ids, records, wire
-from natsbus.model.address import Address
-from natsbus.model.inbox import FILED, Entry, Mark
-from natsbus.model.message import Envelope
-from natsbus.model.notices import cancellation
-from natsbus.model.task import MOVED, Duty, Earlier, Effect, Ending, Round, Status, Task
+from natsbus.core import ids, records, wire
+from natsbus.core.address import Address
+from natsbus.core.inbox import NO_RESULT, Entry, Mark
+from natsbus.core.message import Envelope
+from natsbus.core.notices import cancellation
+from natsbus.core.task import MOVED, Earlier, Effect, Ending, Kind, Round, Status, Task
 from natsbus.store.bucket import Bucket
 from natsbus.store.store import Store
 from natsbus.store.stream import api
@@ -115,7 +115,7 @@ async def _task(store: Store, wait: Old, mail: list[Envelope]) -> Task:
         note=wait.get("note", ""),
         heard=tuple(dict.fromkeys(heard)),
         notices=wait.get("notices", 0),
-        owed=tuple(Effect(Duty.CLOSE, message_id) for message_id in untrue),
+        owed=tuple(Effect(Kind.CLOSE, message_id) for message_id in untrue),
     )
     return _with_old_debts(task, wait.get("owed", ()))
 
@@ -161,13 +161,13 @@ def _with_old_debts(task: Task, owed: list[Old]) -> Task:
     """What a process had decided and not done. Executors are stopped anyway, since each host follows the task."""
     effects = list(task.owed)
     for old in owed:
-        if old["duty"] in (Duty.DELIVER, Duty.DISCARD):
+        if old["duty"] in (Kind.DELIVER, Kind.DISCARD):
             effects.append(Effect(old["duty"], old["message_id"]))
         elif old["duty"].startswith("tell"):
             notice_id = ids.message_id(f"owed {task.task_id} {task.created} {old['number']}", task.thread_id)
             text = f"Task {task.task_id} is {task.status}. It is for: {task.description}"
             status = task.status if task.status in (Status.STALLED, Status.CANCELLED) else ""
-            effects.append(Effect(Duty.TELL, notice_id, text, status, task.reason))
+            effects.append(Effect(Kind.TELL, notice_id, text, status, task.reason))
             task = task._replace(alert=notice_id if task.reason else task.alert)
     return task._replace(owed=tuple(effects))
 
@@ -196,8 +196,10 @@ async def _of_delegation(store: Store, delegation: Envelope, old: Old, job: Old 
     mark = records.load(Mark, old)._replace(active_at=_last_sign(old))
     if mark.closing and not await store.mail.last(wire.thread_filter(ids.thread_of(mark.closing[0]), mark.closing[0])):
         mark = mark._replace(closing=(), verdict="", finisher="")  # The result that it announced never followed.
+    if mark.verdict == "filed":
+        mark = mark._replace(verdict=NO_RESULT)
     if mark.outcome and not mark.verdict and not mark.imported_closed:
-        mark = mark._replace(verdict=mark.state if mark.outcome in ("done", "replied") else FILED)
+        mark = mark._replace(verdict=mark.state if mark.outcome in ("done", "replied") else NO_RESULT)
     if mark.claimed_by == ids.job_slug(delegation.id):
         mark = mark._replace(runner="job")
     if job:

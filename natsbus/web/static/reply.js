@@ -7,17 +7,17 @@ import { sidePane } from "./pane.js";
 import { withCode } from "./parts.js";
 import { route, threadHref } from "./route.js";
 
-/** @import { Way } from "./types.d.ts" */
+/** @import { ReplyOption } from "./types.d.ts" */
 
 const form = find("#reply", HTMLFormElement);
 const select = find("select", HTMLSelectElement, form);
 const effect = find(".effect", HTMLElement, form);
 
-/** The ways to reply that the thread has now, the one to suggest first. @type {Way[]} */
+/** The reply options that the thread has now, the one to suggest first. @type {ReplyOption[]} */
 let offered = [];
-/** The ways that the menu holds. @type {Way[]} */
+/** The options that the menu holds. @type {ReplyOption[]} */
 let listed = [];
-/** The one that the form shows. @type {Way} */
+/** The one that the form shows. @type {ReplyOption} */
 let shown;
 /** Whether the owner picked that one, in the menu or with an Answer button. */
 let picked = false;
@@ -35,7 +35,7 @@ const composer = new Composer(form, {
   onSent() {
     // An answer is given once. An afterthought goes to the same session, as a remark.
     picked = false;
-    show(offered.find((way) => way.call === "send" && way.to === shown.to) ?? shown);
+    show(offered.find((option) => option.call === "send" && option.to === shown.to) ?? shown);
     sidePane.turnTo("end");
   },
 });
@@ -50,15 +50,15 @@ select.addEventListener("input", () => {
   explain();
 });
 
-/** @param {Way} way */
-const asOffered = (way) => offered.find((one) => one.key === way.key);
+/** @param {ReplyOption} option */
+const asOffered = (option) => offered.find((one) => one.key === option.key);
 
-/** @param {Way} way */
-function show(way) {
-  shown = way;
-  listed = asOffered(way) ? offered : [way, ...offered];
+/** @param {ReplyOption} option */
+function show(option) {
+  shown = option;
+  listed = asOffered(option) ? offered : [option, ...offered];
   morph(select, listed.map(({ key, label }) => h("option", { value: key, "data-key": key }, label)));
-  select.value = way.key;
+  select.value = option.key;
   explain();
 }
 
@@ -69,8 +69,8 @@ function explain() {
   effect.classList.toggle("warning", isStale);
 }
 
-/** The way for a message that the owner has just opened. A draft or a pick stands. @param {string} thread */
-function wayOnOpening(thread) {
+/** The option for a message that the owner has just opened. A draft or a pick stands. @param {string} thread */
+function optionOnOpening(thread) {
   const place = `thread ${thread}`;
   if (place !== composer.place) {
     picked = false;
@@ -82,7 +82,7 @@ function wayOnOpening(thread) {
 
 /** If the question has been closed meanwhile, what is left is a remark to the session that asked it. */
 function showAnswer() {
-  show(offered.find((way) => way.call === "reply" && way.id === toAnswer) ?? offered[0]);
+  show(offered.find((option) => option.call === "reply" && option.id === toAnswer) ?? offered[0]);
   picked = true;
   toAnswer = "";
   composer.edited();
@@ -90,19 +90,19 @@ function showAnswer() {
   if (!document.activeElement?.matches("input, textarea")) composer.text.focus();
 }
 
-/** @param {string} thread @param {string} message The one that is open. @param {Way[]} ways */
-export function offerReplying(thread, message, ways) {
-  offered = ways;
-  const way = message === openMessage ? shown : wayOnOpening(thread);
-  form.hidden = !way;
+/** @param {string} thread @param {string} message The one that is open. @param {ReplyOption[]} options */
+export function offerReplying(thread, message, options) {
+  offered = options;
+  const option = message === openMessage ? shown : optionOnOpening(thread);
+  form.hidden = !option;
   form.inert = false;
-  if (!way) {
+  if (!option) {
     openMessage = "";
     return;
   }
   if (message === toAnswer) showAnswer();
   else if (message === openMessage && select.matches(":focus")) explain();
-  else show(way);
+  else show(option);
   openMessage = message;
 }
 

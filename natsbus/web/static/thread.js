@@ -78,7 +78,7 @@ export async function loadThread(id, skip, overview) {
   return () => {
     const about = h("p", null, counted(page.count, "message"), " · ", h("code", null, id));
     morph($("panel-heading"), [h("h2", null, "Thread"), about]);
-    offerReplying(page.thread_id, id, page.ways);
+    offerReplying(page.thread_id, id, page.reply_options);
     sidePane.show(place, messages(page, draw), page);
     if (!stays || id !== chosen) reveal();
     chosen = id;

@@ -12,7 +12,7 @@ from websockets.asyncio.client import ClientConnection, unix_connect
 from websockets.exceptions import WebSocketException
 
 from natsbus import __version__
-from natsbus.errors import BusError
+from natsbus.core.errors import BusError
 
 _ANSWER_SEC = 15
 

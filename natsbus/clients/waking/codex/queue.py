@@ -5,9 +5,9 @@ import asyncio
 import psutil
 
 from natsbus.clients.waking.route import LINE, Route
-from natsbus.errors import BusError
+from natsbus.core.client_registry import Process
+from natsbus.core.errors import BusError
 from natsbus.home import processes, programs
-from natsbus.model.client_registry import Process
 
 _QUEUE_SEC = 30
 

@@ -26,15 +26,15 @@ from natsbus.clients.waking.codex.daemon import Daemon, Thread
 from natsbus.clients.waking.codex.pairing import Pairing
 from natsbus.clients.waking.codex.queue import Queue
 from natsbus.clients.waking.codex.terminals import Terminal, terminals
-from natsbus.clients.waking.route import LINE, LOOK_SEC, NotNow, wake_once
+from natsbus.clients.waking.route import LINE, LOOK_SEC, CannotWake, wake_once
 from natsbus.clients.waking.tasks import TaskSet, Work
-from natsbus.errors import BusError
+from natsbus.core.address import Address
+from natsbus.core.client_registry import Arrival, ClientRecord, Process
+from natsbus.core.errors import BusError
+from natsbus.core.presence import IDLE
 from natsbus.home import client_registry, processes
 from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
-from natsbus.model.address import Address
-from natsbus.model.client_registry import Arrival, ClientRecord, Process
-from natsbus.model.presence import IDLE
 
 log = logging.getLogger(__name__)
 
@@ -202,7 +202,7 @@ class _DaemonQueue(Queue):
             await asyncio.sleep(LOOK_SEC)
             while not await self._is_idle():
                 await asyncio.sleep(LOOK_SEC)
-            raise NotNow  # The turn's hooks may have told it of the mail meanwhile.
+            raise CannotWake  # The turn's hooks may have told it of the mail meanwhile.
         async with Daemon.asked(self._codex_home) as daemon:
             is_queued = any(item.text == LINE for item in await daemon.queued(self._thread_id))
         if not is_queued:

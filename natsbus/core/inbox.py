@@ -1,0 +1,335 @@
+"""What is open: a fold over two logs, the mail and the marks that sessions leave on it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from natsbus.core import records
+from natsbus.core.address import OWNER, Address
+from natsbus.core.message import Envelope
+from natsbus.core.terms import JOB_TYPES
+
+NO_RESULT = "closed"
+"""A mark's verdict when the executor has closed its delegation and sent no result."""
+
+
+class Mark(NamedTuple):
+    """What has happened to one message on its recipient's host. Sessions are named by their slugs."""
+
+    seq: int = 0
+    awaited: str = ""
+    """In place of `seq`, the id of a message that a wiped or damaged host is about to be given again."""
+    woken: tuple[str, ...] = ()
+    woken_at: float = 0
+    told: tuple[str, ...] = ()
+    """The sessions whose models have been shown its line. A wake that is only a fixed line shows nothing."""
+    read: tuple[str, ...] = ()
+    read_at: float = 0
+    closing: tuple[str, ...] = ()
+    """A reply's id and an outcome: the message is closed as soon as that reply is stored."""
+    outcome: str = ""
+    closed_at: float = 0
+    imported_closed: bool = False
+    """The older tool had closed it, and an import only copied that."""
+    overruled: str = ""
+    """For a result that came too late, what its reader is told of that."""
+
+    status: str = ""
+    note: str = ""
+    steps: tuple[tuple[str, float], ...] = ()
+    """Each status with its time, for followers that are too slow to see every write."""
+
+    # The rest is a delegation's: what its executor reports, and how its round has ended.
+    claimed_by: str = ""
+    claim_life: int = 0
+    """Which life of its session made the claim. A later life does not inherit it."""
+    runner: str = ""
+    """The kind of runner that has queued or claimed it. It is empty for a session."""
+    run: Mapping[str, Any] | None = None
+    """What a runner says of its work."""
+    refused: bool = False
+    """The runner of its box has left it to the sessions."""
+    active_at: float = 0
+    """When the executor last read the delegation, reported on it, asked, or read an answer."""
+    asked_by: str = ""
+    """The executor that waits for the answer to its question."""
+    idle: bool = False
+    """The executor has used up its stop holds since `active_at`."""
+    verdict: str = ""
+    """One of `task.ENDED`, `task.MOVED` or `NO_RESULT`."""
+    finisher: str = ""
+
+    def with_wake(self, slug: str, now: float) -> "Mark":
+        if slug in self.woken:
+            return self
+        return self._replace(woken=(*self.woken, slug), woken_at=self.woken_at or now)
+
+    def with_telling(self, slug: str) -> "Mark":
+        if slug in self.told:
+            return self
+        return self._replace(told=(*self.told, slug))
+
+    def with_read(self, slug: str, now: float) -> "Mark":
+        if slug in self.read:
+            return self
+        return self._replace(read=(*self.read, slug), read_at=self.read_at or now)
+
+    def with_claim(self, slug: str, life: int, runner: str = "") -> "Mark":
+        if self.claim == (slug, life):
+            return self
+        # Forgetting the wakes lets a lapsed claim wake everybody again.
+        return self._replace(claimed_by=slug, claim_life=life, runner=runner, woken=(), told=(), asked_by="")
+
+    def with_sign_of_life(self, now: float) -> "Mark":
+        """The judge orders an executor's reports by this time, so it rises even if the clock steps back."""
+        return self._replace(active_at=max(now, self.active_at + 0.001), idle=False)
+
+    def with_status(self, status: str, note: str, now: float) -> "Mark":
+        steps = self.steps if status == self.status else (*self.steps, (status, now))
+        return self._replace(status=status, note=note, steps=steps)
+
+    def with_close(self, outcome: str, now: float) -> "Mark":
+        if self.outcome:
+            return self
+        return self._replace(outcome=outcome, closed_at=now, closing=(), asked_by="", idle=False)
+
+    @property
+    def claim(self) -> tuple[str, int]:
+        return self.claimed_by, self.claim_life
+
+    @property
+    def has_ended(self) -> bool:
+        return self.verdict not in ("", NO_RESULT)
+
+    @property
+    def state(self) -> str:
+        """Where the message stands in lists of mail."""
+        if self.outcome:
+            return self.verdict or ("failed" if self.status == "failed" else "done")
+        return self.status or "pending"
+
+    @property
+    def progress(self) -> str:
+        if self.outcome:
+            return "failed" if self.state in ("failed", "declined") else "closed"
+        if self.asked_by:
+            return "asked"
+        if self.status:
+            return self.status
+        if self.read:
+            return "read"
+        return "woken" if self.woken_at else "delivered"
+
+
+def furthest(marks: Iterable[Mark]) -> Mark:
+    """Of several hosts' marks on one message, the one that has come furthest. Among equals it is the first."""
+    return max(
+        marks, key=lambda mark: (bool(mark.outcome), bool(mark.closing), mark.active_at or mark.read_at), default=Mark()
+    )
+
+
+class Entry(NamedTuple):
+    """An open message, with just what the rules need."""
+
+    seq: int
+    id: str
+    sender: str
+    to: str
+    type: str = "info"
+    kind: str = "notice"
+    priority: str = "normal"
+    task_id: str | None = None
+    answer: bool = False
+    imported: bool = False
+    mentioned: bool = False
+    """For a post: it mentions the session that looks at it, or replies to it."""
+    mark: Mark = Mark()
+    status: str | None = None
+    delegator: str | None = None
+    remark: bool = False
+    for_sessions: bool = False
+    """Its sender wants no runner to take it."""
+    small: bool = False
+    """Its message is known to be small, so it can be fetched together with many others."""
+    from_person: bool = False
+    muted: bool = False
+    """For a post: the session that looks at it has joined its channel with `mentions_only`."""
+
+    @classmethod
+    def of(cls, message: Envelope, *, small: bool = False) -> "Entry":
+        return cls(
+            message.seq,
+            message.id,
+            str(message.sender),
+            str(message.to),
+            message.type,
+            message.kind,
+            message.priority,
+            message.task_id,
+            message.answer,
+            message.imported,
+            status=message.status,
+            delegator=message.delegator,
+            remark=message.remark,
+            for_sessions=(message.job or {}).get("dispatch") is False,
+            small=small,
+            from_person=message.from_person,
+        )
+
+    def with_mark(self, mark: Mark) -> "Entry":
+        """A result that the judge has overruled is a notice."""
+        if mark.overruled:
+            return self._replace(mark=mark, type="info", status=None, remark=True)
+        return self._replace(mark=mark)
+
+    @property
+    def box(self) -> Address:
+        return Address.exact(self.to)
+
+    @property
+    def answer_to(self) -> Address:
+        """Where replies go: to the sender, or for a task that was handed over to its delegator."""
+        return Address.exact(self.delegator or self.sender)
+
+    @property
+    def delegation(self) -> bool:
+        return self.kind == "delegation"
+
+    @property
+    def post(self) -> bool:
+        return self.to.startswith("#")
+
+    @property
+    def claimable(self) -> bool:
+        """The owner is one person, so nobody could take a task from under them."""
+        return self.delegation and "/" not in self.to and self.to.partition("@")[0] != OWNER.agent
+
+    @property
+    def could_be_job(self) -> bool:
+        """Mail to one session is that session's alone, so a job goes to a project's shared box."""
+        return self.claimable and self.type in JOB_TYPES and not (self.imported or self.for_sessions)
+
+    @property
+    def returning(self) -> bool:
+        """A task's question or result."""
+        if self.delegation or self.answer or self.remark or self.post or not self.task_id:
+            return False
+        return self.type in ("question", "response")
+
+    @property
+    def result(self) -> bool:
+        return self.returning and self.type == "response"
+
+    @property
+    def alert(self) -> bool:
+        """The bus's word that a task has stalled, or was cancelled because of an earlier one."""
+        return self.type == "event" and self.status is not None
+
+    @property
+    def needs_action(self) -> bool:
+        """Whether somebody's work stands still until the recipient deals with it."""
+        if self.post:
+            return False
+        return self.delegation or self.returning or self.answer or self.alert or self.type == "question"
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is a notice that wakes nobody, interrupts nobody and belongs to no task."""
+        is_pressing = self.priority in ("urgent", "high") or self.type == "chat" or self.from_person
+        return not (is_pressing or self.needs_action or self.task_id or self.status or self.post)
+
+    @property
+    def holder(self) -> str | None:
+        """The session that has claimed it."""
+        return f"{self.to}/{self.mark.claimed_by}" if self.mark.claimed_by else None
+
+    def unread(self, slug: str) -> bool:
+        """Each session reads the shared box for itself. A session's own mail is read once."""
+        if "/" in self.to:
+            return not self.mark.read
+        return slug not in self.mark.read
+
+    def visible_to(self, session: Address) -> bool:
+        """A session never gets what it sent to its own shared box."""
+        me = str(session)
+        if session.is_the_owner:
+            return self.box.is_owners
+        return self.to == me or (self.to == session.owner and me not in (self.sender, self.delegator))
+
+
+class Inbox:
+    """The open entries, as of `cursor` in the mail and `marks_cursor` in the marks."""
+
+    def __init__(self) -> None:
+        self.cursor = 0
+        self.marks_cursor = 0
+        self.open: dict[int, Entry] = {}
+        self.notable: dict[int, Entry] = {}
+        """The open entries that are more than plain notices. Rules that concern only those need not scan the rest."""
+        self.closing: set[int] = set()
+        self.awaited: dict[str, Mark] = {}
+        """The marks of messages that were lost and may come again, by their ids."""
+        self._early: dict[int, Mark] = {}
+
+    def fold(self, entries: Iterable[Entry], cursor: int, marks: Sequence[Mark], marks_cursor: int) -> None:
+        """Take in what each log holds between its old cursor and its new one."""
+        self.awaited.update((mark.awaited, mark) for mark in marks if mark.awaited)
+        for entry in sorted(entries):
+            old = self.awaited.pop(entry.id, None)
+            if old is None:
+                self._put(entry)
+            elif not old.outcome:
+                self._put(entry)
+                self._early[entry.seq] = old._replace(seq=entry.seq, awaited="")
+        self.cursor = cursor
+        self.marks_cursor = marks_cursor
+        early = self._early
+        self._early = {}
+        for mark in (*early.values(), *marks):
+            self._apply(mark)
+
+    def entries(self, plain_after: float = 0) -> list[Entry]:
+        """The open entries, oldest first. Plain notices up to a sequence are left out, and cost nothing."""
+        if not plain_after:
+            return list(self.open.values())
+        newer = takewhile(lambda entry: entry.seq > plain_after, reversed(self.open.values()))
+        return sorted((self.notable | {entry.seq: entry for entry in newer}).values())
+
+    def _put(self, entry: Entry) -> None:
+        self.open[entry.seq] = entry
+        if entry.seq in self.notable or not entry.plain:
+            self.notable[entry.seq] = entry
+
+    def _apply(self, mark: Mark) -> None:
+        self.closing.discard(mark.seq)
+        if mark.seq > self.cursor:  # the logs are read apart, so a mark can come before its message
+            self._early[mark.seq] = mark
+        elif mark.outcome:
+            self.open.pop(mark.seq, None)
+            self.notable.pop(mark.seq, None)
+        elif entry := self.open.get(mark.seq):
+            self._put(entry.with_mark(mark))
+            if mark.closing:
+                self.closing.add(mark.seq)
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "cursor": self.cursor,
+            "marks_cursor": self.marks_cursor,
+            "open": records.dump(list(self.open.values())),
+            "awaited": [id for id, mark in self.awaited.items() if mark.outcome],
+            "awaited_open": records.dump([mark for mark in self.awaited.values() if not mark.outcome]),
+            "early": records.dump(list(self._early.values())),
+        }
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Inbox":
+        inbox = cls()
+        entries = [records.load(Entry, entry, mark=Mark) for entry in document["open"]]
+        early = [records.load(Mark, mark) for mark in document["early"]]
+        inbox.fold(entries, document["cursor"], early, document["marks_cursor"])
+        inbox.closing = {entry.seq for entry in entries if entry.mark.closing}
+        closed = [Mark(awaited=id, outcome="done") for id in document["awaited"]]
+        still_open = [records.load(Mark, mark) for mark in document.get("awaited_open", ())]
+        inbox.awaited = {mark.awaited: mark for mark in (*closed, *still_open)}
+        return inbox

@@ -1,0 +1,57 @@
+"""The executor's side of a round, which is the mark on its delegation. It follows the task's record."""
+
+from natsbus.core import notices, times
+from natsbus.core.address import EXTERNAL, SYSTEM, Address, Site
+from natsbus.core.inbox import NO_RESULT, Mark
+from natsbus.core.lifecycle import Reported, step
+from natsbus.core.message import Envelope, new_id
+from natsbus.core.task import ENDED, MOVED, Ending, Status, Task
+
+
+def ended(mark: Mark, ending: Ending, now: float) -> Mark:
+    """The mark of a delegation whose round has ended."""
+    if mark.verdict == ending.status:
+        return mark
+    note = ending.note or mark.note
+    if ending.status != MOVED:
+        mark = mark.with_status(ending.status, note, now)
+    return mark.with_close(ending.outcome, now)._replace(verdict=ending.status, finisher=ending.by, note=note)
+
+
+def stop_notice(delegation: Envelope, mark: Mark, ending: Ending, site: Site, now: float) -> Envelope | None:
+    """The word to an executor that has begun, if somebody else has ended its round. Its id makes it go out once."""
+    executor = delegation.to._replace(slug=mark.claimed_by or delegation.to.slug)
+    begun = bool(mark.read or mark.woken) and not executor.shared
+    goes_on = mark.verdict == NO_RESULT or not mark.outcome
+    needs_word = begun and not mark.runner  # A runner ends its agent itself.
+    if not goes_on or ending.by == str(executor) or not (needs_word or executor == EXTERNAL):
+        return None
+    by = Address.exact(ending.by)
+    speaks_here = site.holds(by) and by != EXTERNAL  # A host sends only in the name of its own sessions.
+    return Envelope(
+        id=new_id(SYSTEM, delegation.to, f"stop {delegation.id} {site.host}", delegation.thread_id),
+        sender=by if speaks_here else SYSTEM,
+        to=executor,
+        summary=notices.stop_work(delegation.id, ending),
+        ts=times.stamp(now),
+        thread_id=delegation.thread_id,
+        type="chat",
+        priority="urgent",
+        in_reply_to=delegation.id,
+        task_id=None if ending.status == MOVED else delegation.task_id,  # A reply must not pass for the result.
+        from_person=ending.person,
+        status=Status.CANCELLED if ending.status == Status.CANCELLED else None,
+    )
+
+
+def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
+    """A copy of a task with what its present round's mark shows, which the delegator's host may not know yet."""
+    if task.ending or task.delivered:
+        return task
+    task = step(task, Reported(task.message_id, mark, task.lapsed and mark.active_at == task.last_sign), now)
+    ending = Ending(mark.state, mark.finisher, outcome=mark.outcome, note=mark.note)
+    if mark.verdict == MOVED:
+        return task._replace(rounds=(*task.rounds[:-1], task.rounds[-1]._replace(ending=ending)))
+    if mark.outcome and mark.state in ENDED:
+        return task._replace(ending=ending, reason="", questions=())
+    return task

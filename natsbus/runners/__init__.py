@@ -1,0 +1,1 @@
+"""What runs tasks without a person at the keyboard: jobs and spawned workers."""

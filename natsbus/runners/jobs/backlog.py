@@ -1,0 +1,144 @@
+"""The jobs that wait to run. The queue can always be rebuilt from the open mail and its marks."""
+
+import logging
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from natsbus.bus.records.peers import CALM_SEC
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
+from natsbus.core.terms import PRIORITIES
+from natsbus.runners.jobs import intake
+from natsbus.runners.jobs import job as jobs
+from natsbus.runners.jobs.files import DispatchFiles
+from natsbus.runners.jobs.job import Job
+from natsbus.runners.jobs.running.run import Means
+
+log = logging.getLogger(__name__)
+
+
+class Queued(NamedTuple):
+    job: Job
+    message: Envelope
+
+    def rank(self) -> tuple[int, int]:
+        """The most urgent job sorts first, and among equals the oldest."""
+        urgency = PRIORITIES.words.index(self.job.priority)
+        return -urgency, self.message.seq
+
+
+class Backlog:
+    def __init__(self, means: Means) -> None:
+        self._host = means.host
+        self._report = means.report
+        self._branches = means.branches
+        self._queue: dict[str, Queued] = {}
+        self.seen: set[str] = set()
+        """The ids of the open mail that has been considered."""
+        self.claimed: set[str] = set()
+        """The ids of the queued jobs that a live session has claimed."""
+        self.late: dict[str, float] = {}
+        """The ids of the queued jobs that came late from another host, each with its earliest start."""
+
+    def __bool__(self) -> bool:
+        return bool(self._queue)
+
+    def put(self, job: Job, message: Envelope) -> None:
+        self._queue[job.id] = Queued(job, message)
+
+    def remove(self, job: Job) -> None:
+        del self._queue[job.id]
+
+    def ready(self) -> list[Queued]:
+        """The jobs that wait only for their turn, in order."""
+        free = [one for job_id, one in self._queue.items() if job_id not in self.claimed and job_id not in self.late]
+        return sorted(free, key=Queued.rank)
+
+    async def recover(self, going_on: Collection[str]) -> None:
+        """Queue what the last dispatcher left unfinished. The jobs that are `going_on` were not interrupted."""
+        for job, _ in await jobs.stored(self._host, self._host.site.host):
+            self.seen.add(job.id)
+            if job.ended:
+                continue
+            message = await self._host.mail.find(job.id)
+            if message is None:
+                continue
+            if job.step != "pending" and job.id not in going_on:
+                job = job.changed(interruptions=job.interruptions + 1)
+            self.put(job, message)
+
+    async def consider_unseen(self, entries: dict[str, Entry]) -> None:
+        self.seen &= entries.keys()
+        unseen = [entry for entry in entries.values() if entry.id not in self.seen]
+        for _, message in await self._host.mail.load(unseen):
+            await self.consider(message)
+
+    async def consider(self, message: Envelope) -> None:
+        job = await intake.consider(self._host, intake.settings(self._host.home), message)
+        if job and job.ended:
+            await self.refuse(job, message)
+        elif job:
+            self.put(job, message)
+            if await self._host.peers.came_late(message):
+                self.late[job.id] = time.monotonic() + CALM_SEC
+        self.seen.add(message.id)
+
+    async def refuse(self, job: Job, message: Envelope) -> None:
+        log.info("job %s refused: %s", job.id, job.note)
+        await intake.tell_refusal(self._host, job, message)
+        await self._retire(job, message)
+
+    async def _retire(self, job: Job, message: Envelope) -> None:
+        """Record the end of a job that sends no result. If it had begun in a worktree, its work is kept."""
+        work = await self._branches.close(job)
+        if work:
+            job = job.changed(branch=work.branch)
+            if work.described() not in job.note:
+                job = job.changed(note=f"{job.note.rstrip('.')}. {work.described()}")
+        await self._publish(job, message)
+        DispatchFiles(self._host.home).forget_run(job.id)
+
+    async def review(self, entries: dict[str, Entry]) -> None:
+        """Drop the jobs whose message was closed, and note those that a live session has claimed."""
+        host = self._host
+        claimed = set()
+        for job, message in list(self._queue.values()):
+            entry = entries.get(job.id)
+            if entry is None:
+                mark = await host.mail.peek_mark(job.box(host.site), job.id)
+                await self._retire(job.closed(mark), message)
+                self.remove(job)
+                continue
+            if (entry.seq, entry.box) != (message.seq, message.to):  # The host has joined a hub, or repaired its store.
+                self.put(job, await host.mail.find(job.id) or message)
+            if not entry.mark.runner and await host.presences.live_claims([entry], for_runner=True):
+                claimed.add(job.id)
+        self.claimed = claimed
+        await self._review_late_jobs()
+
+    async def _review_late_jobs(self) -> None:
+        """A job that had to wait for the link may have its cancellation behind it, so it starts once all is in."""
+        site = self._host.site
+        for job_id, calm_at in list(self.late.items()):
+            queued = self._queue.get(job_id)
+            if queued is None:
+                del self.late[job_id]
+            elif time.monotonic() >= calm_at:
+                if not await self._host.peers.catching_up(site.host_of(queued.message.sender)):
+                    del self.late[job_id]
+
+    async def announce(self, *, held: bool) -> None:
+        """Show each new job as pending, and say whether the settings hold it."""
+        held_note = intake.held_note(self._host)
+        for job, message in list(self._queue.values()):
+            shown_as_held = job.note == held_note
+            if job.updated and shown_as_held == held:
+                continue
+            self.put(await self._publish(job.changed(note=held_note if held else ""), message), message)
+
+    async def _publish(self, job: Job, message: Envelope) -> Job:
+        job = job.changed(updated=self._host.clock.now())
+        await jobs.save(self._host, job, message)
+        self._report(job)
+        return job

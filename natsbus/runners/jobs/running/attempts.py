@@ -1,0 +1,196 @@
+"""The work of one job: its agent and then its test, until the test passes or the attempts or the time are used up."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from natsbus.bus.host import Host
+from natsbus.core.errors import BusError, Unreadable
+from natsbus.core.task import NOTE
+from natsbus.core.text import counted
+from natsbus.runners.jobs import config, intake, words
+from natsbus.runners.jobs.files import DispatchFiles
+from natsbus.runners.jobs.job import ATTEMPTS, Job
+from natsbus.runners.jobs.running import agent, memory, prompt
+from natsbus.runners.jobs.running.agent import Configure, Folders, Launch
+from natsbus.runners.jobs.running.checkpoint import Checkpoint, Conclusion
+from natsbus.runners.jobs.running.program import Program, output_of, running
+from natsbus.runners.jobs.running.progress import Progress
+
+_RECALL_SEC = 15
+_MEMORY_COMMAND_SEC = 30
+
+
+class Attempts:
+    def __init__(
+        self, host: Host, progress: Progress, configure: Configure, launched: asyncio.Event, inherited: Program | None
+    ) -> None:
+        """`launched` is set once the agent runs. `inherited` is the agent or test that ran through an upgrade."""
+        job = progress.job
+        self.inherited = inherited
+        self.awaited: Program | None = None
+        """The program whose exit is all that is waited for."""
+        self.is_held = False
+        self._host = host
+        self._progress = progress
+        self._configure = configure
+        self._launched = launched
+        self._files = DispatchFiles(host.home)
+        self._log = self._files.job_log(job.id)
+        self._resumed = job.attempt > 0 or job.interruptions > 0
+        self._clock: asyncio.Timeout | None = None
+        self.checkpoint = Checkpoint.read(self._files.checkpoint(job.id))
+
+    @property
+    def _job(self) -> Job:
+        return self._progress.job
+
+    @property
+    def _this_attempt(self) -> str:
+        return f"attempt {self._job.attempt} of {ATTEMPTS}"
+
+    def reach(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        checkpoint.write(self._files.checkpoint(self._job.id))
+
+    async def make(self, place: Folders) -> Conclusion:
+        """Go on from the checkpoint, within the job's time."""
+        if self.checkpoint.folder != str(place.folder):
+            self.checkpoint = Checkpoint(str(place.folder), attempt=max(self._job.attempt, 1))
+        try:
+            async with asyncio.timeout(self._job.timeout_min * 60) as self._clock:
+                ending = None
+                while ending is None:
+                    ending = await self._attempt(place)
+                return ending
+        except TimeoutError:
+            during = "test" if self._job.step == "needs_verification" else "agent"
+            return Conclusion("failed", f"timed out after {self._job.timeout_min:g} minutes, while the {during} ran")
+        finally:
+            self._clock = None
+
+    async def _attempt(self, place: Folders) -> Conclusion | None:
+        """Gives None if another attempt is to follow."""
+        test = self._job.test
+        attempt = self.checkpoint.attempt
+        self._progress.job = self._job.changed(attempt=attempt)
+        note = self.checkpoint.agents_note
+        if note is None:
+            program = await self._run_agent(place)
+            if program.fault:
+                return Conclusion("failed", f"the agent ({self._job.model}) {program.fault}", program.output[-NOTE:])
+            note = program.stdout
+        if not test:
+            return Conclusion("done", "unverified, since no test command was given", note)
+
+        self.reach(self.checkpoint._replace(agents_note=note))
+        check = await self._run_test(test, place)
+        if not check.fault:
+            return Conclusion("done", f"verified, `{test}` passed on {self._this_attempt}", note)
+        self._log.say(f"the test {check.fault}")
+        if attempt >= ATTEMPTS:
+            return Conclusion(
+                "failed", f"`{test}` still fails after {counted(ATTEMPTS, 'attempt')}", check.output[-NOTE:]
+            )
+        self.reach(Checkpoint(str(place.folder), attempt + 1, failure=f"`{test}` {check.fault}:\n{check.output}"))
+        return None
+
+    async def _run_agent(self, place: Folders) -> Program:
+        settings = await self.allowed()
+        with agent.launch(self._host.home, settings, self._job, place, self._configure) as launch:
+            async with self._running(launch, place, self._prompt(settings, place)) as program:
+                self._launched.set()
+                await self._progress.move("in_progress", self._this_attempt)
+        return program
+
+    async def _run_test(self, test: str, place: Folders) -> Program:
+        await self.allowed()
+        with self._clock_stopped():
+            await self._progress.move("needs_verification", self._this_attempt)
+        launch = Launch(words.split(test), agent.variables(self._host.home, self._job, place.folder))
+        async with self._running(launch, place) as check:
+            pass  # Leaving the block waits for the program.
+        return check
+
+    async def allowed(self) -> config.Config:
+        """Give the settings, or raise `Refused` if they no longer allow the job. Unreadable ones hold it."""
+        progress = self._progress
+        held = intake.held_note(self._host)
+        with self._clock_stopped():
+            while True:
+                await progress.catch_up()
+                try:
+                    settings = intake.settings(self._host.home)
+                    intake.check(self._host, settings, self._job, progress.message)
+                except Unreadable as error:
+                    if self._job.note != held:
+                        self._log.say(f"held: {error}")
+                        await progress.move(self._job.step, held)
+                    self.is_held = True
+                    await asyncio.sleep(intake.HOLD_SEC)
+                    self.is_held = False
+                else:
+                    return settings
+
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """Waiting for the server or the settings uses none of the job's time."""
+        clock = self._clock
+        deadline = clock.when() if clock else None
+        if clock is None or deadline is None:
+            yield
+            return
+        now = asyncio.get_running_loop().time
+        left = deadline - now()
+        clock.reschedule(None)
+        try:
+            yield
+        finally:
+            clock.reschedule(now() + left)
+
+    @asynccontextmanager
+    async def _running(
+        self, launch: Launch, place: Folders, stdin: AsyncIterator[str] | str = ""
+    ) -> AsyncIterator[Program]:
+        group = self._files.job_group(self._job.id)
+        if self.inherited:
+            step = self.inherited.awaited(group)
+            self.inherited = None
+        else:
+            self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
+            log = self._log.try_write
+            step = running(launch.command, place.folder, launch.variables, stdin, log=log, pid_file=group)
+        async with step as program:
+            yield program
+            self.awaited = program
+            try:
+                await program.exited.wait()
+            finally:
+                self.awaited = None
+
+    async def _prompt(self, settings: config.Config, place: Folders) -> AsyncIterator[str]:
+        """Give the prompt in parts, so that the agent starts up while the rest is looked up.
+
+        A look-up that fails leaves its part out. It does not fail the job.
+        """
+        job = self._job
+        message = self._progress.message
+        has_tools = settings.is_preset(job.model)
+        yield prompt.opening(job, message, self.checkpoint.failure, resumed=self._resumed, has_tools=has_tools)
+        try:
+            yield prompt.thread(await memory.rest_of_thread(self._host, message))
+            async with asyncio.timeout(_RECALL_SEC):
+                solved = await memory.solved_before(self._host, message)
+            yield prompt.solved(solved)
+        except (BusError, OSError) as error:
+            cause = str(error) or "the search took too long"
+            self._log.say(f"the prompt goes without memory: {cause}")
+        command = settings.memory_command
+        if command:
+            try:
+                variables = agent.variables(self._host.home, job, place.folder)
+                notes = await output_of(command, place.folder, variables, message.summary, _MEMORY_COMMAND_SEC)
+                yield prompt.section("From the project's memory", notes)
+            except BusError as error:
+                self._log.say(f"the memory command failed: {error}")

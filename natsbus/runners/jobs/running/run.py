@@ -1,0 +1,151 @@
+"""One job, from its claim to its result."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import NamedTuple
+
+from natsbus.bus.host import Host
+from natsbus.bus.tasks.executing import AlreadyEnded, Held
+from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
+from natsbus.core.message import Envelope
+from natsbus.runners.jobs import config
+from natsbus.runners.jobs.branches import Branches
+from natsbus.runners.jobs.files import DispatchFiles
+from natsbus.runners.jobs.job import Job
+from natsbus.runners.jobs.running.agent import Configure, Folders
+from natsbus.runners.jobs.running.attempts import Attempts
+from natsbus.runners.jobs.running.checkpoint import Conclusion
+from natsbus.runners.jobs.running.program import CannotStart, Program, State
+from natsbus.runners.jobs.running.progress import Progress, Report
+
+log = logging.getLogger(__name__)
+
+INTERRUPTIONS = 3
+
+
+class Means(NamedTuple):
+    """What all the runs of one dispatcher share."""
+
+    host: Host
+    report: Report
+    branches: Branches
+    configure: Configure
+
+
+class Run:
+    def __init__(
+        self, means: Means, job: Job, message: Envelope, *, in_worktree: bool, inherited: Program | None = None
+    ) -> None:
+        self.in_worktree = in_worktree
+        self.working = False
+        """True from the claim until the ending is known."""
+        self.concluded = False
+        """True once the result and the last record are stored."""
+        self.launched = asyncio.Event()
+        """Set once the agent runs, or it is clear that it will not."""
+        self._home = means.host.home
+        self._branches = means.branches
+        self._files = DispatchFiles(self._home)
+        self._log = self._files.job_log(job.id)
+        self._progress = Progress(means.host, job, message, means.report)
+        self._attempts = Attempts(means.host, self._progress, means.configure, self.launched, inherited)
+
+    @property
+    def job(self) -> Job:
+        return self._progress.job
+
+    @property
+    def message(self) -> Envelope:
+        return self._progress.message
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether it is between two steps, where an upgrade may replace the dispatcher's code."""
+        awaited = self._attempts.awaited
+        return awaited.has_all_input if awaited else self._attempts.is_held
+
+    def hand_over(self) -> State | None:
+        program = self._attempts.awaited or self._attempts.inherited
+        return program.hand_over() if program else None
+
+    async def perform(self) -> None:
+        """Claim the job, do it and send its result. Unless it has `concluded`, it belongs in the queue again."""
+        try:
+            with suppress(Held, AlreadyEnded, Unreachable, Unreadable):
+                async with self._progress.session.attached("job"):
+                    await self._progress.follow_its_task()
+                    ending = self._earlier_ending() or await self._claim_and_work()
+                    self.launched.set()
+                    await self._end_inherited()
+                    await self._conclude(ending)
+        finally:
+            self.launched.set()
+            await self._end_inherited()
+
+    async def _end_inherited(self) -> None:
+        """The job may have ended or been refused before its step was taken up again."""
+        program = self._attempts.inherited
+        self._attempts.inherited = None
+        if program:
+            await program.end(self._files.job_group(self.job.id))
+
+    def _earlier_ending(self) -> Conclusion | None:
+        """How the job ended under a dispatcher that could not send the result."""
+        checkpoint = self._attempts.checkpoint
+        if checkpoint.ending:
+            self._progress.job = self.job.changed(attempt=max(checkpoint.attempt, self.job.attempt))
+        return checkpoint.ending
+
+    async def _claim_and_work(self) -> Conclusion:
+        try:
+            await self._progress.move("dispatched")
+            self.working = True
+            ending = await self._work()
+        except asyncio.CancelledError:
+            self._log.say("stopped")
+            await self._progress.hand_back()
+            raise
+        finally:
+            self.working = False
+        self._attempts.reach(self._attempts.checkpoint._replace(ending=ending, attempt=self.job.attempt))
+        return ending
+
+    async def _work(self) -> Conclusion:
+        """Make the attempts, and turn whatever stops them into an ending."""
+        interruptions = self.job.interruptions
+        if interruptions >= INTERRUPTIONS:
+            return Conclusion("failed", f"the dispatcher was interrupted {interruptions} times during this job")
+        try:
+            return await self._attempts.make(await self._place())
+        except (Held, AlreadyEnded, Unreadable):
+            raise  # These are no failures of the job: another session is doing it, or it has to wait.
+        except (CannotStart, Refused) as error:
+            return Conclusion("failed", str(error).removesuffix("."))
+
+    async def _place(self) -> Folders:
+        job = self.job
+        settings = await self._attempts.allowed()
+        project = config.project_folder(self._home, job.project, settings.allow[job.project].folder)
+        if not self.in_worktree:
+            return Folders(project, project)
+        worktree = await self._branches.open(job, project)
+        self._progress.job = self.job.changed(branch=worktree.branch)
+        return Folders(worktree.folder, project)
+
+    async def _conclude(self, ending: Conclusion) -> None:
+        self._log.say(f"{ending.status}: {ending.headline}")
+        log.info("job %s %s: %s", self.job.id, ending.status, ending.headline)
+        headline = f"{ending.headline}."
+        details = {}
+        work = await self._branches.close(self.job)
+        if work:
+            self._log.say(work.described())
+            self._progress.job = self.job.changed(branch=work.branch)
+            headline = f"{headline} {work.described()}"
+            details = work.details()
+        await self._progress.conclude(ending.status, f"{headline}\n\n{ending.report}".strip(), details)
+        self.concluded = True
+        self._files.forget_run(self.job.id)
+        with suppress(BusError):
+            await self._progress.empty_box()

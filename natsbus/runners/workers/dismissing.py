@@ -1,0 +1,159 @@
+"""`dismiss`, and the list of the workers that it can end. Each step is safe to repeat, and the record goes last."""
+
+import asyncio
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from natsbus.bus import forgetting
+from natsbus.bus.concurrency import to_its_end
+from natsbus.bus.host import Host
+from natsbus.bus.session import Session
+from natsbus.bus.tasks import cancelling, lookup
+from natsbus.clients.waking.standby import wait_for_listeners
+from natsbus.core.address import Address
+from natsbus.core.errors import NotFound, Refused
+from natsbus.core.text import listed, printable
+from natsbus.core.views import Dismissed, WorkerView
+from natsbus.home import client_registry, processes, workers, worktrees
+from natsbus.home.folder import Home
+from natsbus.home.workers import Window, Worker
+from natsbus.runners.workers import leftovers, places, tmux
+
+_NAMED = 8
+
+
+def view(host: Host, worker: Worker) -> WorkerView:
+    """This call blocks."""
+    worktree = worker.worktree
+    branch = None
+    if worktree:
+        with suppress(Refused):  # git may be missing.
+            branch = worktrees.present_branch(host.home.caller, worktree)
+    return WorkerView(
+        address=str(host.site.here(worker.session)),
+        client=worker.client,
+        task_id=worker.task_id,
+        running=workers.lives(host.home, worker),
+        folder=printable(worker.folder),
+        worktree=printable(worktree.root) if worktree and os.path.lexists(worktree.root) else None,
+        branch=printable(branch) if branch else None,
+        attach=printable(worker.window.attach) if worker.window else None,
+    )
+
+
+async def listing(host: Host) -> list[WorkerView]:
+    return [await asyncio.to_thread(view, host, worker) for worker in workers.recorded(host.home)]
+
+
+async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False) -> Dismissed:
+    worker = await _worker_named(session.host, typed)
+    if worker.window and worker.window.process in processes.ancestors(session.caller):
+        raise Refused("A worker cannot dismiss itself. Send your result, and leave that to whoever spawned you.")
+    return await _dismiss(session, worker, leave_worktree=leave_worktree)
+
+
+async def clear_abandoned(session: Session) -> None:
+    """Undo the spawns that were cut short before they had given their worker its task."""
+    home = session.host.home
+    for worker in workers.recorded(home):
+        if not worker.delegated and not workers.busy_file(home, worker).held():
+            with suppress(Refused):  # Another call is at it.
+                await _dismiss(session, worker)
+
+
+async def _worker_named(host: Host, typed: str) -> Worker:
+    address = Address.parse(typed)
+    recorded = workers.recorded(host.home)
+    if address.host in ("", host.site.host):
+        for worker in recorded:
+            if worker.session == address._replace(host=""):
+                return worker
+
+    spawned = f"The workers here: {listed([worker.address for worker in recorded], _NAMED) or 'none'}."
+    if address.shared:
+        raise Refused(f"{address} names no session. Give a worker's whole address. {spawned}")
+    found = await forgetting.local_session(host, typed, command="dismiss")
+    if host.presences.live(await host.presences.get(found)):
+        raise Refused(f"{found} was not started by `natsbus spawn`, so it is not ended. Quit it where it runs.")
+    raise NotFound(f"There is no worker {found}. {spawned}")
+
+
+async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = False) -> Dismissed:
+    host = session.host
+    home = Home(session.caller, host.home.path)
+    with await asyncio.to_thread(places.hold, home, seen):
+        if workers.find(home, seen.address) != seen:
+            raise Refused(f"Another call has just spawned or dismissed {seen.address}. Try again.")
+        worker = await to_its_end(places.follow, home, seen)
+        if worker != seen:
+            workers.save(home, worker)
+        if worker.window:
+            await _end_client(host, home, worker, worker.window)
+
+        address = host.site.here(worker.session)
+        dismissed = Dismissed(address=str(address))
+        # The user may have opened another client in its place.
+        if not client_registry.read(home).holder(worker.address):
+            cancelled = await _cancel_own_tasks(session, address)
+            forgotten = await forgetting.remove(host, address, f"{address} was dismissed")
+            dismissed = Dismissed(address=str(address), cancelled=cancelled, declined=forgotten.declined)
+        if worker.worktree:
+            dismissed = await to_its_end(_put_away, home, worker.worktree, dismissed, leave_worktree)
+        if leave_worktree or not dismissed.kept_because:
+            await to_its_end(places.give_up, home, worker)
+        return dismissed
+
+
+async def _end_client(host: Host, home: Home, worker: Worker, window: Window) -> None:
+    client = client_registry.read(home).holder(worker.address)
+    await to_its_end(leftovers.end, home.caller, worker, window)
+    await to_its_end(tmux.close_window, home.caller, window)
+    if client and not processes.runs(client.process):
+        await wait_for_listeners(host, host.site.here(worker.session))
+
+
+async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:
+    """The caller needs no word that its own tasks are declined."""
+    cancelled = []
+    for task in await session.host.tasks.of(session.me):
+        if task.rounds and task.box == address:
+            with suppress(Refused):  # Its result is in.
+                await cancelling.cancel(session, await lookup.of_task(session.host, task), f"{address} was dismissed")
+                cancelled.append(task.task_id)
+    return cancelled
+
+
+def _put_away(home: Home, worktree: worktrees.Worktree, dismissed: Dismissed, leave: bool) -> Dismissed:
+    """Remove the worktree if it may go, and add to the result what git says of it."""
+    caller = home.caller
+    root = Path(worktree.root)
+    changes = None
+    with suppress(Refused):  # The repository may be gone.
+        changes = worktrees.changes(caller, worktree)
+    if leave:
+        removal = worktrees.Removal("it was to be left as it is")
+    elif user := _client_in(home, root) or leftovers.working_in(caller, root):
+        removal = worktrees.Removal(f"{user} works in it")
+    else:
+        removal = worktrees.remove(caller, worktree)
+    branch = changes.branch if changes and worktrees.has_branch(caller, worktree, changes.branch) else None
+    facts = {
+        "worktree": printable(worktree.root),
+        "worktree_removed": not removal.kept_because,
+        "kept_because": printable(removal.kept_because) or None,
+        "deleted": [printable(path) for path in removal.deleted],
+        "branch": printable(branch) if branch else None,
+        "commits": changes.commits if changes else None,
+    }
+    return dismissed.model_copy(update=facts)
+
+
+def _client_in(home: Home, root: Path) -> str | None:
+    """A running client or worker whose folder is in the worktree, such as one that this worker has spawned."""
+    registry = client_registry.read(home)
+    folders = {record.address: record.folder for record in registry.records if registry.lives(record)}
+    for worker in workers.recorded(home):
+        if not worker.worktree and workers.lives(home, worker):
+            folders[worker.address] = worker.folder
+    return next((address for address, folder in folders.items() if Path(folder).is_relative_to(root)), None)

@@ -1,0 +1,195 @@
+"""Taking a worker's place among the others, and giving it up: its name, its worktree, and one of `max_spawned`.
+
+These calls block. One lock covers the checks and the record, so two spawns at once cannot both take the last place.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.text import listed, quoted
+from natsbus.home import checkouts, client_registry, workers, workspaces, worktrees
+from natsbus.home.folder import Home, write_file
+from natsbus.home.git import Git
+from natsbus.home.workers import Worker
+
+_WORKTREES = ".natsbus/worktrees"
+"""It lies in the main checkout, because the clients then trust it as they trust the project."""
+_EXCLUDED = f"/{_WORKTREES}/".encode()
+_NAMED = 8
+
+
+class Request(NamedTuple):
+    agent: str
+    client: str
+    project: Path
+    slug: str | None
+    worktree: bool
+    branch: str | None
+
+
+class Names(NamedTuple):
+    """The slugs of an agent that the bus knows."""
+
+    live: set[str]
+    with_mail: set[str]
+    """Those with open mail or open waits, which a worker would inherit."""
+    earlier: set[str]
+    """Those that any session has had. Somebody may still write to that session."""
+
+
+class Place(NamedTuple):
+    worker: Worker
+    lock: IO[str]
+    """The worker's `busy_file`. Close it when the spawn has ended."""
+
+
+def take(home: Home, request: Request, names: Names) -> Place:
+    """Record a new worker. Its worktree is checked, and not yet made."""
+    with home.locked("workers"):
+        others = workers.recorded(home)
+        _check_limit(home, others)
+        taken = _taken_slugs(home, request.agent, others) | names.live
+        slug = request.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
+        address = Address(request.agent, slug)
+        if any(other.session == address for other in others):
+            raise Refused(f"{address} is a worker already. Choose another --name, or run `natsbus dismiss {address}`.")
+        if address.slug in taken:
+            raise Refused(f"The name {address} is taken by another session or workspace. Choose another --name.")
+        if address.slug in names.with_mail:
+            raise Refused(f"{address} has open mail or waits, which are no new worker's. Choose another --name.")
+
+        worker = Worker(str(address), request.client, str(request.project))
+        if request.worktree:
+            worktree = _plan_worktree(home, request, address.slug, others)
+            worker = worker._replace(worktree=worktree, folder=str(worktree.folder))
+        folder = workers.folder_of(home, worker)
+        shutil.rmtree(folder, ignore_errors=True)  # A call that was killed may have left one without a record.
+        folder.mkdir(mode=0o700, parents=True)
+        lock = hold(home, worker)
+        workers.save(home, worker)
+        return Place(worker, lock)
+
+
+def hold(home: Home, worker: Worker) -> IO[str]:
+    """Keep other calls away from a worker, until the result is closed."""
+    lock = None
+    with suppress(FileNotFoundError):
+        lock = workers.busy_file(home, worker).acquire()
+    if lock is None:
+        raise Refused(f"Another call is spawning or dismissing {worker.address}. Try again when it has ended.")
+    return lock
+
+
+def make_worktree(home: Home, worktree: worktrees.Worktree) -> None:
+    """Make it, and hide it from its checkout."""
+    ignore_file = Path(worktree.root).with_name(".gitignore")
+    if not ignore_file.exists():
+        ignore_file.parent.mkdir(parents=True, exist_ok=True)
+        write_file(ignore_file, "*\n", 0o644)  # It hides itself too, so the checkout stays clean.
+    # `git clean -x` deletes that file, and leaves the worktrees. It does not touch this one.
+    exclude_file = Path(worktree.repository, "info", "exclude")
+    exclude_file.parent.mkdir(exist_ok=True)
+    with exclude_file.open("a+b") as excludes:
+        excludes.seek(0)
+        if _EXCLUDED not in excludes.read().splitlines():
+            excludes.write(b"\n%s\n" % _EXCLUDED)
+    worktrees.make(home.caller, worktree)
+
+
+def follow(home: Home, worker: Worker) -> Worker:
+    """The worker with its worktree where that is now. Its project may have been renamed, or moved to the caller's."""
+    worktree = worker.worktree
+    if worktree is None or os.path.lexists(worktree.root):
+        return worker
+    slug = Path(worktree.root).name
+    old_checkout = Path(worktree.root).parents[2]
+    roots = list(old_checkout.parent.glob(f"*/{_WORKTREES}/{slug}"))
+    if home.caller.folder:
+        roots.append(_root_of(home.caller.folder, slug))
+    of_others = {Path(other.worktree.root) for other in workers.recorded(home) if other.worktree}
+    for root in roots:
+        moved = None if root in of_others else worktrees.followed(home.caller, worktree, root.parents[2], root)
+        if moved:
+            return worker._replace(worktree=moved, folder=str(moved.folder))
+    return worker
+
+
+def give_up(home: Home, worker: Worker) -> None:
+    """Remove a worker's record. The last worktree takes the folder of worktrees with it."""
+    with home.locked("workers"):
+        shutil.rmtree(workers.folder_of(home, worker), ignore_errors=True)
+        if not worker.worktree:
+            return
+        parent = Path(worker.worktree.root).parent
+        in_use = {Path(other.worktree.root).parent for other in workers.recorded(home) if other.worktree}
+        with suppress(OSError):  # The first folder that is not empty ends it.
+            if parent not in in_use and {path.name for path in parent.iterdir()} <= {".gitignore"}:
+                (parent / ".gitignore").unlink(missing_ok=True)
+                parent.rmdir()
+                parent.parent.rmdir()
+
+
+def _check_limit(home: Home, others: list[Worker]) -> None:
+    living = [other.address for other in others if workers.lives(home, other)]
+    limit = home.settings.max_spawned
+    if len(living) >= limit:
+        raise Refused(
+            f"max_spawned is {limit}, and these workers are running: {listed(living, _NAMED) or 'none'}. "
+            f"End one with `natsbus dismiss ADDRESS`, or raise max_spawned in {home.config_file}."
+        )
+
+
+def _taken_slugs(home: Home, agent: str, others: list[Worker]) -> set[str]:
+    """Those of workers, of running clients and of folders. Mail for a worker must reach nobody else."""
+    registry = client_registry.read(home)
+    addresses = [other.session for other in others]
+    addresses += [Address.exact(record.address) for record in registry.records if registry.lives(record)]
+    addresses += [workspace.address for workspace in workspaces.recorded(home, agent) if not workspace.gone]
+    return {address.slug for address in addresses if address.agent == agent}
+
+
+def _free_slug(home: Home, request: Request, taken: set[str]) -> str:
+    """`codex-1`, `codex-2` and so on. A branch that an earlier worker has left keeps its number in use."""
+
+    def is_free(slug: str) -> bool:
+        if slug in taken:
+            return False
+        if not request.worktree:
+            return True
+        has_branch = Git(home.caller, request.project).commit_of(f"refs/heads/{_branch_of(slug)}")
+        return not has_branch and not os.path.lexists(_root_of(request.project, slug))
+
+    return next(filter(is_free, (f"{request.client}-{number}" for number in count(1))))
+
+
+def _branch_of(slug: str) -> str:
+    return f"natsbus/{slug}"
+
+
+def _root_of(project: Path, slug: str) -> Path:
+    """A worker's own workers get theirs beside its worktree, which can then be removed before them."""
+    checkout = checkouts.root_of(project) or project
+    if checkout.parent.match(_WORKTREES):
+        return checkout.with_name(slug)
+    origin = checkouts.origin_of(checkout)
+    if origin and (origin / ".git").is_dir():  # A bare repository has no main checkout.
+        checkout = origin
+    return checkout / _WORKTREES / slug
+
+
+def _plan_worktree(home: Home, request: Request, slug: str, others: list[Worker]) -> worktrees.Worktree:
+    branch = request.branch or _branch_of(slug)
+    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch)
+    for other in others:  # Its spawn may not have made them yet.
+        theirs = other.worktree
+        if theirs and (theirs.repository, theirs.branch) == (planned.repository, branch):
+            raise Refused(f"The branch {quoted(branch)} is taken by {other.address}. Choose another name.")
+        if theirs and theirs.root == planned.root:
+            raise Refused(f"The folder {planned.root} is taken by {other.address}. Choose another --name.")
+    return planned

@@ -1,0 +1,150 @@
+"""`spawn`.
+
+The client starts last, once its task is stored. A spawn that fails before that undoes its steps. One that is killed
+leaves its record, from which the next spawn or a dismissal undoes them.
+"""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from natsbus.bus.concurrency import to_its_end
+from natsbus.bus.host import Host
+from natsbus.bus.mail import sending
+from natsbus.bus.mail.drafts import Draft
+from natsbus.bus.session import Session
+from natsbus.clients.makes import CLIENTS, NAMES
+from natsbus.clients.setup.options import project_folder
+from natsbus.core.address import Address, name
+from natsbus.core.errors import BusError, Refused, Unreachable
+from natsbus.core.views import Spawned
+from natsbus.home import workers, worktrees
+from natsbus.home.folder import Home
+from natsbus.home.identity import first_identity
+from natsbus.home.workers import Worker
+from natsbus.runners.workers import dismissing, leftovers, places, starts, tmux
+
+
+async def spawn(
+    session: Session,
+    client_name: str,
+    text: str,
+    slug: str | None,
+    worktree: bool | str,
+    deadline: str | datetime | None,
+) -> Spawned:
+    host = session.host
+    home = Home(session.caller, host.home.path)
+    client = CLIENTS[NAMES.parse(client_name)]
+    program = starts.program_of(client, home.caller)
+    tmux.require(home.caller)
+    request = places.Request(
+        agent=_agent_of(session, home),
+        client=client.name,
+        project=project_folder(home),
+        slug=None if slug is None else name(slug, "session"),
+        worktree=worktree is not False,
+        branch=worktree if isinstance(worktree, str) else None,
+    )
+    # With a key, the trial and the send give the task the same id.
+    draft = Draft(text, "request", response_by=deadline, key=session.attempt.new_key(), made_up_key=True)
+
+    await dismissing.clear_abandoned(session)
+    names = await _names(host, request.agent)
+    spawning = _Spawning(session, home)
+    try:
+        await to_its_end(spawning.take_place, request, names)
+        return await spawning.run(draft, program, request.project)
+    except BaseException:
+        await to_its_end(spawning.undo)
+        raise
+    finally:
+        spawning.let_go()
+
+
+async def _names(host: Host, agent: str) -> places.Names:
+    sessions = await host.presences.all(agent, host.site.host)
+    live = {address.slug for address, presence in sessions.items() if host.presences.live(presence)}
+    with_mail = {entry.box.slug for entry in await host.inboxes.entries() if entry.box.agent == agent}
+    with_mail |= {task.owner.slug for task in await host.tasks.of(host.site.here(Address(agent)))}
+    return places.Names(live, with_mail, earlier={address.slug for address in sessions})
+
+
+def _agent_of(session: Session, home: Home) -> str:
+    """A worker belongs to its caller's agent. The owner is no project, so then the folder decides."""
+    if session.me.is_owners:
+        return first_identity(home).address.agent
+    return session.me.agent
+
+
+class _Spawning:
+    """One spawn, and how far it has come."""
+
+    def __init__(self, session: Session, home: Home) -> None:
+        self._session = session
+        self._home = home
+        self._place: places.Place | None = None
+        self._worker: Worker
+        self._has_worktree = False
+        self._may_have_task = False
+
+    def take_place(self, request: places.Request, names: places.Names) -> None:
+        self._place = places.take(self._home, request, names)
+        self._worker = self._place.worker
+
+    async def run(self, draft: Draft, program: Path, project: Path) -> Spawned:
+        address = self._session.host.site.here(self._worker.session)
+        trial = await sending.deliver(self._session, address, draft._replace(dry_run=True))
+        self._worker = self._worker._replace(task_id=str(trial.task_id))
+        start = await to_its_end(self._prepare, program, project)
+
+        self._may_have_task = True
+        try:
+            sent = await sending.deliver(self._session, address, draft)
+        except Refused:
+            self._may_have_task = False
+            raise
+        except Unreachable:
+            raise Unreachable(
+                "The bus stopped answering, so no worker was started. Spawn again when it is back, "
+                f"which also cancels the task {trial.task_id} if that was stored."
+            ) from None
+        await to_its_end(self._launch, start)
+        listed = await asyncio.to_thread(dismissing.view, self._session.host, self._worker)
+        return Spawned(**listed.model_dump(), id=sent.id)
+
+    def _prepare(self, program: Path, project: Path) -> starts.Start:
+        start = starts.Start(self._home, self._worker, program, project)
+        if self._worker.worktree:
+            places.make_worktree(self._home, self._worker.worktree)
+            self._has_worktree = True
+        window = tmux.open_window(self._home.caller, self._worker.session.slug, start.launcher)
+        self._worker = self._worker._replace(window=window)
+        workers.save(self._home, self._worker)
+        return start
+
+    def _launch(self, start: starts.Start) -> None:
+        workers.save(self._home, self._worker._replace(delegated=True))
+        start.allow()
+
+    def undo(self) -> None:
+        """If a task may be stored, the record stays. The task then stalls, and the next spawn cancels it."""
+        if self._place is None:
+            return
+        caller = self._home.caller
+        worker = self._worker
+        with suppress(BusError, OSError):  # What cannot be undone now is left to the next spawn, with the record.
+            if worker.window:
+                leftovers.end(caller, worker, worker.window)
+                tmux.close_window(caller, worker.window)
+            if worker.worktree and self._has_worktree:
+                worktrees.discard(caller, worker.worktree)
+            if self._may_have_task:
+                workers.save(self._home, worker)
+            else:
+                places.give_up(self._home, worker)
+
+    def let_go(self) -> None:
+        if self._place:
+            self._place.lock.close()
