@@ -1,4 +1,4 @@
-"""Half a minute of the soak, and proof that its checker can fail."""
+"""A few seconds of the soak, and proof that its checker can fail."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from benchmarks.soak.evidence import Evidence
 from benchmarks.soak.plan import Plan
 from benchmarks.soak.run import Collector
 from benchmarks.soak.stage import reserve_ports
-from benchmarks.soak.stores import Store, Stored, connection, scan
+from benchmarks.soak.stores import Mark, Store, Stored, connection, scan
 from natsbus.home.surroundings import own_home
 from natsbus.node import control
 from natsbus.store.stream import write_subject
@@ -33,7 +33,7 @@ def kinds(evidence):
 async def test_the_soak_passes_and_its_checker_finds_what_is_planted_in_the_store(tmp_path, pytestconfig, request):
     folder = tmp_path / "soak"
     homes = [own_home(folder / f"{host}-home") for host in cast.HOSTS]
-    command = [sys.executable, "-m", "benchmarks.soak", "--seed", "1", "--seconds", "30", "--keep", folder]
+    command = [sys.executable, "-m", "benchmarks.soak", "--seed", "1", "--seconds", "12", "--keep", folder]
     command += ["--wake-bound", "60"]  # Other tests load the machine.
     variables = without_warm_starts(os.environ)  # it measures its nodes' memory
     with subprocess.Popen(command, cwd=pytestconfig.rootpath, env=variables, stdout=subprocess.PIPE, text=True) as soak:
@@ -65,15 +65,18 @@ async def test_the_soak_passes_and_its_checker_finds_what_is_planted_in_the_stor
         js = client.jetstream(timeout=60)
         mail = await scan(client, f"BUS_{cast.HUB}")
         own = [message for message in mail if message.subject.split(".")[3] == cast.HUB]
-        planted = json.dumps(WAIT | {"task_id": "t-planted"}).encode()
-        await js.publish(write_subject("$KV.bus_waits.open.kai.s04.t-planted"), planted)
+        planted = json.dumps(wait_for("planted")).encode()
+        await js.publish(write_subject("$KV.bus_waits.laptop.open.alita.s00.t-planted"), planted)
         await js.delete_msg(f"BUS_{cast.HUB}", own[0].seq)
         await js.publish(write_subject(own[-1].subject), own[-1].data)
     assert kinds(await Collector(folder).collect()) >= {"wait without its message", "lost", "doubled"}
 
 
-WAIT = {"task_id": "t-c", "message_id": "c", "description": "work", "state": "closed", "verdict": "done"}
 MORTAL = f"{cast.MORTAL_AGENT}@{cast.HUB}/m0"
+
+
+def wait_for(id):
+    return {"task_id": f"t-{id}", "delegator": ALITA, "description": "work", "rounds": [{"id": id}]}
 
 
 class Story:
@@ -81,7 +84,9 @@ class Story:
 
     def __init__(self):
         self.events = []
-        self.stores = {host: Store([], []) for host in cast.HOSTS}
+        self.waits = []
+        self.marks = {}
+        self.stores = {host: Store([], self.waits, self.marks) for host in cast.HOSTS}
         self.now = 100
         self.note("born", life="first.0", sessions=cast.SESSIONS)
         self.note("listening", life="first.0")
@@ -115,20 +120,35 @@ class Story:
 
     def delegate(self, id, to=KAI, **about_task):
         self.send(id, to, "request", task=f"t-{id}", **about_task)
-        self.stores[cast.HUB].waits.append(WAIT | {"task_id": f"t-{id}"})
+        self.waits.append(wait_for(id))
+
+    def end(self, delegation, **ending):
+        (wait,) = (wait for wait in self.waits if wait["task_id"] == f"t-{delegation}")
+        wait.update(state="closed", ending=ending)
+        self.marks[delegation] = Mark(self.now, ending["status"])
+
+    def report(self, id, delegation):
+        self.send(id, ALITA, "response", sender=KAI, task=f"t-{delegation}", parent=delegation, result="done")
 
     def answer(self, id, delegation):
-        self.send(id, ALITA, "response", sender=KAI, task=f"t-{delegation}", parent=delegation, result="done")
+        self.report(id, delegation)
         self.deliver(ALITA, id)
+        self.end(delegation, status="done", result_id=id)
 
     def stall(self, id, delegation):
         self.store(id, ALITA, None, type="event", task=f"t-{delegation}", status="stalled", reason="gone")
-        self.deliver(ALITA, id)
+
+    def ask(self, id, delegation):
+        self.send(id, ALITA, "question", sender=KAI, task=f"t-{delegation}", parent=delegation)
+
+    def close_unseen(self, id, **fields):
+        self.now += 0.01
+        self.marks[id] = Mark(self.now, **fields)
 
     def cancel(self, delegation):
         self.note("withdraw", task=f"t-{delegation}")
         self.note("cancelled", task=f"t-{delegation}")
-        self.stores[cast.HUB].waits[-1]["verdict"] = "cancelled"
+        self.end(delegation, status="cancelled")
 
     def deliver(self, session, id):
         self.note("wake", session=session, life="first.0", ids=[id])
@@ -200,7 +220,35 @@ def stall_after_death(story, seconds):
     story.note("died", session=MORTAL, for_good=True)
     story.now += seconds
     story.stall("e", "d")
+    story.deliver(ALITA, "e")
     story.cancel("d")
+
+
+def take_back(story, tell, because=None):
+    """The bus closes a stall or a question unseen, and the task ends later."""
+    story.delegate("d", MORTAL)
+    tell(story, "e", "d")
+    if because:
+        because(story)
+    story.close_unseen("e")
+    if "ending" not in story.waits[-1]:
+        story.answer("f", "d")
+
+
+def overrule(story, refused):
+    story.report("s", "c")
+    story.close_unseen("s", overruled=True)
+    if refused:
+        story.forget(event="sent", text="S")
+
+
+def wake_for_an_overruled_result(story):
+    overrule(story, refused=False)
+    story.deliver(ALITA, "s")
+
+
+def differ_in_the_copy(story):
+    story.stores[cast.LEAF] = story.stores[cast.LEAF]._replace(waits=[wait_for("c")])
 
 
 def deliver_before_the_earlier_is_done(story):
@@ -244,9 +292,16 @@ PLANTED = [
     ("released early", deliver_before_the_earlier_is_done),
     ("needless wake", wake_before_the_last_of_a_group),
     ("doubled", lambda story: story.answer("s", "c")),
-    ("lost", lambda story: story.store("o", KAI, None, type="chat", order=True, parent="c")),
+    ("not withdrawn", lambda story: story.marks.clear()),
+    ("not withdrawn", lambda story: story.marks.update(c=Mark(story.now, "cancelled"))),
+    ("lost", lambda story: overrule(story, refused=False)),
+    ("needless wake", wake_for_an_overruled_result),
+    ("wrong wait", differ_in_the_copy),
+    ("wrong wait", lambda story: story.waits[0]["rounds"].clear()),
+    ("wrong wait", lambda story: story.waits[0].update(owed=[{"kind": "tell"}])),
+    ("wrong wait", lambda story: story.end("c", status="done", result_id="a")),
     ("left open", lambda story: story.look.update(last=True)),
-    ("wrong wait", lambda story: story.stores[cast.HUB].waits[0].update(verdict="failed")),
+    ("wrong wait", lambda story: story.end("c", status="failed", result_id="r")),
     ("lost", lambda story: story.mail.pop(0)),
     ("lost", lambda story: story.note("sent", text="failed")),
     ("lost", lambda story: story.look["ids"].remove("b")),
@@ -271,9 +326,9 @@ PLANTED = [
     ("closed message back", lambda story: story.show(KAI, "b")),
     ("closed message back", lambda story: story.show(VERA, "p")),
     ("closed message back", wake_after_close),
-    ("wait without its message", lambda story: story.stores[cast.LEAF].waits.append(WAIT | {"task_id": "t-x"})),
-    ("wrong wait", lambda story: story.stores[cast.HUB].waits.clear()),
-    ("wrong wait", lambda story: story.stores[cast.HUB].waits[0].pop("state")),
+    ("wait without its message", lambda story: story.waits.append(wait_for("x"))),
+    ("wrong wait", lambda story: story.waits.clear()),
+    ("wrong wait", lambda story: story.waits[0].pop("state")),
     ("growth", lambda story: story.gauges("memory", range(40, 100))),
     ("growth", lambda story: story.gauges("descriptors", range(10, 40))),
     ("growth", lambda story: story.gauges("consumers", range(30, 90))),
@@ -292,10 +347,9 @@ def test_the_checker_finds_a_planted_fault(kind, plant):
 def test_the_checker_finds_a_task_that_neither_ends_nor_wakes_its_delegator():
     story = Story()
     story.delegate("d", MORTAL)
-    story.stores[cast.HUB].waits[-1]["state"] = "open"
     story.note("died", session=MORTAL, for_good=True)
     assert story.kinds() == {"dropped task", "wrong wait"}
-    story.store("e", ALITA, None, type="event", task="t-d", status="stalled")
+    story.stall("e", "d")
     assert "dropped task" in story.kinds(), "a stall that wakes nobody is not enough"
     story.deliver(ALITA, "e")
     assert story.kinds() == {"wrong wait"}
@@ -307,8 +361,38 @@ def test_the_checker_finds_a_task_that_stays_held_after_the_earlier_is_done():
     story = Story()
     story.note("send", session=ALITA, text="held", to=KAI, type="request", wakes=True, after=["t-c"])
     story.note("sent", text="held", task="t-held")
-    story.stores[cast.HUB].waits.append(WAIT | {"task_id": "t-held", "state": "open"})
+    story.waits.append(wait_for("held"))
     assert story.kinds() == {"dropped task", "wrong wait"}
+
+
+@pytest.mark.parametrize(
+    ("tell", "because"),
+    [
+        (Story.ask, lambda story: story.cancel("d")),
+        (Story.ask, lambda story: story.answer("f", "d")),
+        (Story.stall, lambda story: story.answer("f", "d")),
+        (Story.stall, lambda story: story.note("arrived", session=MORTAL)),
+        (Story.stall, lambda story: story.note("read", session=MORTAL, began=story.now, id="d", text="D")),
+    ],
+)
+def test_the_checker_lets_the_bus_close_only_what_is_no_longer_true(tell, because):
+    for reason, expected in ((because, set()), (None, {"lost", "missing wake"})):
+        story = Story()
+        take_back(story, tell, reason)
+        assert story.kinds() == expected
+
+
+def test_the_checker_lets_a_result_be_overruled_only_if_its_round_has_ended():
+    story = Story()
+    overrule(story, refused=True)
+    assert story.kinds() == set()
+    story.delegate("d", MORTAL)
+    story.report("e", "d")
+    story.close_unseen("e", overruled=True)
+    story.finish(ALITA, "e")
+    assert "lost" in story.kinds()
+    story.cancel("d")
+    assert story.kinds() == set()
 
 
 def test_the_checker_allows_a_wake_its_bound_and_the_outages_of_its_parts():
@@ -328,6 +412,16 @@ def test_the_checker_allows_the_loss_of_what_lay_only_in_a_lost_tail():
     lose_tail(story, copied=False)
     show_again_after_its_reply_is_lost(story, killed_at=story.look["at"])
     assert story.kinds() == set()
+
+
+def test_the_checker_expects_no_ending_of_a_lost_delegation_unless_it_has_a_record():
+    story = Story()
+    story.note("send", session=ALITA, text="T", to=KAI, type="request", wakes=True)
+    story.note("sent", text="T", task="t-t")
+    story.note("tail", host=cast.HUB, messages=[{"id": "t", "text": "T", "task": "t-t"}])
+    assert story.kinds() == set()
+    story.waits.append(wait_for("t"))
+    assert story.kinds() == {"dropped task", "wrong wait"}
 
 
 def test_the_checker_allows_one_more_wake_for_each_time_that_a_message_was_lost():

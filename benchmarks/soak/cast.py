@@ -15,6 +15,7 @@ TO_EACH = " to each"
 
 _MEMBERS = 5
 _HAND_OVER = "\n\nHanded over by "
+_TOO_LATE = "This is no result "
 
 
 def owner(session):
@@ -75,6 +76,8 @@ def text_of(summary, to):
         return None
     if _HAND_OVER in summary:
         return summary.rpartition(_HAND_OVER)[2].partition(": ")[2]
+    if summary.startswith(_TOO_LATE):
+        summary = summary.partition("\n\n")[2]
     text = summary.partition("\n\n")[0].removeprefix("failed: ").removeprefix("declined: ")
     if text.endswith(TO_EACH):
         return f"{text}: {to}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.soak import cast, lateness, task_rules
 
-CURABLE = ("lost", "missing wake", "dropped task", "wait without its message", "wrong wait")
+CURABLE = ("lost", "missing wake", "dropped task", "wait without its message", "wrong wait", "not withdrawn")
 """While the sessions still work, these may only be late."""
 
 ALLOWANCE = {
@@ -85,7 +85,7 @@ def by_its_addressee_alone(evidence):
 
 def _may_see(evidence, session, id):
     if cast.is_mortal(session):
-        return evidence.mail[id]["to"] in (session, cast.owner(session)) and not evidence.stored[id].order
+        return evidence.mail[id]["to"] in (session, cast.owner(session))
     return session in evidence.addressees[id]
 
 

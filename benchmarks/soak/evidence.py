@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from benchmarks.soak import cast
+from benchmarks.soak.stores import Mark
 
 
 class Task:
@@ -16,6 +17,8 @@ class Task:
         self.delegations = []
         """The first, and one for each hand-over. A task that is held has none."""
         self.results = []
+        self.overruled = []
+        """The results that came too late, and show as notices."""
         self.alerts = []
         """The bus's events: stalls, and a cancellation because of an earlier task."""
         self.withdrawals = []
@@ -55,11 +58,20 @@ class Evidence:
         self.returned -= {message["text"] for message in self.lost.values()}
         self.held_by = {host: {stored.id: stored for stored in store.mail} for host, store in stores.items()}
         self.stored = {id: stored for held in self.held_by.values() for id, stored in held.items()}
+        self.marks = {id: mark for store in stores.values() for id, mark in store.marks.items()}
+        self.waits = {
+            wait["task_id"]: wait
+            for host, store in stores.items()
+            for wait in store.waits
+            if cast.host_of(cast.with_host(wait["delegator"])) == host
+        }
+        """Each task's record, as its delegator's host has it."""
         self.mail = {}
         """The send behind each stored message. A send that failed and was stored is mail like any other."""
         self.addressees = {}
         for stored in self.stored.values():
             self._add_mail(stored)
+        self._forget_closes_by_notice()
         self.tasks = self._find_tasks()
         self.groups = defaultdict(list)
         for task in self.tasks.values():
@@ -70,7 +82,6 @@ class Evidence:
             for id in wake["ids"]:
                 self.woken_at.setdefault((wake["session"], id), wake["at"])
         self.read = {self.copy(*pair) for pair in self.pairs("read")}
-        self.closed = {id for _, id in self.pairs("closed")}
 
     def _without_lost(self, store):
         if not store.missing:
@@ -85,6 +96,11 @@ class Evidence:
                 event | {"ids": [id for id in event["ids"] if id not in self.lost]} for event in self.events[kind]
             ]
 
+    def _forget_closes_by_notice(self):
+        """A result that went as a notice has closed nothing. Its delegation is left to `delegations_follow`."""
+        notices = {(one.sender, one.parent) for one in self.stored.values() if one.type == "info"}
+        self.events["closed"] = [one for one in self.events["closed"] if (one["session"], one["id"]) not in notices]
+
     def _add_mail(self, stored):
         if stored.text is None:
             wakes = stored.type != "info"
@@ -93,17 +109,21 @@ class Evidence:
             send = self.sends[stored.text]
         else:
             return
-        if send.get("result") and stored.type == "info":  # It came after its task was taken away.
+        came_too_late = stored.type == "info" or self.mark(stored.id).overruled
+        if send.get("result") and came_too_late:
             send = send | {"type": "info", "wakes": False, "result": False}
         self.mail[stored.id] = send
-        self.addressees[stored.id] = [] if stored.order else cast.addressees(send["session"], send["to"])
+        self.addressees[stored.id] = cast.addressees(send["session"], send["to"])
 
     def _find_tasks(self):
         tasks = {}
         named = [(sent.get("task"), self.sends[sent["text"]]) for sent in self.events["sent"]]
         named += [(self.stored[id].task, send) for id, send in self.mail.items()]
+        # If a power cut comes between a delegation and its record, and takes the delegation, no task is left.
+        unborn = {one["task"] for one in self.lost.values()} - self.waits.keys()
+        unborn -= {stored.task for stored in self.stored.values()}
         for id, send in named:
-            if id and send["type"] == "request" and not send.get("hand_over"):
+            if id and id not in unborn and send["type"] == "request" and not send.get("hand_over"):
                 tasks[id] = Task(id, send)
         for host, store in self.stores.items():
             for stored in store.mail:
@@ -125,6 +145,11 @@ class Evidence:
             task.alerts.append(stored)
         elif self.mail[stored.id].get("result"):
             task.results.append(stored)
+        elif self.mark(stored.id).overruled:
+            task.overruled.append(stored)
+
+    def mark(self, id):
+        return self.marks.get(id, Mark())
 
     def pairs(self, kind):
         """Each session and message that these events have brought together."""
@@ -138,17 +163,41 @@ class Evidence:
         return self.tasks.get(self.stored[id].task)
 
     def taken_back(self, id):
-        """Whether the bus may have closed a message unseen, because its task was cancelled or moved.
-
-        Closing a task's result closes its stalls too.
-        """
+        """Whether the bus has closed a message, and had a reason. Its recipient then need not have seen it."""
         stored = self.stored[id]
         task = self.task_of(id)
-        if task and stored.status == "stalled" and any(result.id in self.closed for result in task.results):
-            return True
-        if task is None or not (task.withdrawals or task.id in self.damaged_tasks):
+        closed_at = self.mark(id).closed_at
+        if task is None or closed_at == math.inf:
             return False
-        return stored.type in ("request", "question", "event")
+        if stored in task.overruled:  # Its sender was refused.
+            return stored.text not in self.returned
+        if stored.type not in ("request", "question") and stored.status != "stalled":
+            return False
+        if task.id in self.damaged_tasks or min(task.withdrawals, default=math.inf) < closed_at:
+            return True
+        if stored.type == "request":
+            return False
+        if _round_ended(task, stored, closed_at):
+            return True
+        return stored.status == "stalled" and self._stall_passed(task, stored, closed_at)
+
+    def _stall_passed(self, task, stall, by):
+        """Whether a graver stall has taken its place, or its cause has gone."""
+        if stall.reason == "unreachable" or any(other.at > stall.at for other in task.stalls):
+            return True  # Every outage is mended.
+        box = task.delegations[-1].to
+        arrivals = [
+            event for event in self.events["arrived"] if box in (event["session"], cast.owner(event["session"]))
+        ]
+        if stall.reason == "gone" and any(event["at"] > stall.at for event in arrivals):
+            return True
+        for read in self.events["read"]:
+            by_executor = read["session"] != task.delegator and read["id"] in self.stored
+            if by_executor and self.stored[read["id"]].task == task.id and read["began"] < by:
+                # Word of a read on the other host may have been on its way for any length of time.
+                if read["at"] > stall.at or cast.host_of(read["session"]) != cast.host_of(task.delegator):
+                    return True
+        return False
 
     def close_was_lost(self, closed):
         """Whether only a reply that is lost said that a message was closed: the server died before its mark.
@@ -181,6 +230,12 @@ class Evidence:
             return f"{id} (in no store)"
         stored = self.stored[id]
         return f"{id} ({stored.text or f'{stored.type} from the bus'})"
+
+
+def _round_ended(task, stored, by):
+    """Whether the round that a question or a stall belongs to was over by then."""
+    hand_overs = [one.at for one in task.delegations[1:] if one.parent == stored.parent]
+    return min([task.ended_at, *hand_overs]) < by
 
 
 def _only_in_lost_tails(tails, stores):

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
+import math
 import time
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import NamedTuple
 
 import nats
-from nats.js.errors import NotFoundError
 
 from benchmarks.soak import cast
 from benchmarks.soak.history import History
@@ -31,17 +31,24 @@ class Stored(NamedTuple):
     status: str | None = None
     reason: str | None = None
     parent: str | None = None
-    order: bool = False
-    """Whether it asks another host to take a task back."""
     deadline: float = 0
+
+
+class Mark(NamedTuple):
+    """What a message's own host has noted on it."""
+
+    closed_at: float = math.inf
+    verdict: str = ""
+    """How a delegation's round has ended."""
+    overruled: bool = False
 
 
 class Store(NamedTuple):
     mail: list[Stored]
     """All that the host has ever held."""
     waits: list[dict]
-    obeyed: frozenset[str] = frozenset()
-    """The orders that it has closed."""
+    """The newest record of each task: its own, and its copies of the other host's."""
+    marks: dict[str, Mark]
     held: int = 0
     """How many messages retention has left."""
     missing: frozenset[str] = frozenset()
@@ -125,9 +132,14 @@ def _stored(message):
         status=fields.get("status"),
         reason=fields.get("reason"),
         parent=fields.get("in_reply_to"),
-        order="order" in fields,
         deadline=_on_history_clock(fields["response_by"]) if "response_by" in fields else 0,
     )
+
+
+def _mark(message):
+    fields = json.loads(message.data)
+    closed_at = fields["closed_at"] - time.time() + time.monotonic() if fields.get("outcome") else math.inf
+    return Mark(closed_at, fields.get("verdict", ""), "overruled" in fields)
 
 
 class Witness:
@@ -139,11 +151,10 @@ class Witness:
         self._turn = asyncio.Lock()
         self._mail = []
         self._mail_cursor = 0
-        self._ended_waits = {}
+        self._waits = {}
         self._waits_cursor = 0
-        self._orders = []
-        """Those for this host that it has yet to close."""
-        self._obeyed = set()
+        self._marks = {}
+        self._marks_cursor = 0
         self._history = History(folder)
         self._stream = f"BUS_{host}"
         self._to_see_again = set()
@@ -156,24 +167,22 @@ class Witness:
             await asyncio.sleep(_FOLLOW_SEC)
 
     async def read(self, timeout=_PATIENCE_SEC):
-        """The mail is read last, since a wait or an order is closed only after the mail that it causes is stored."""
+        """The mail is read last, since a record or a mark is written only after the mail that it speaks of."""
         async with self._turn, connection(self._folder, self._host, timeout) as client:
             js = client.jetstream(timeout=timeout)
             self._notice_lost_tails()
-            await self._read_mail(client, timeout)
-            waits = await self._read_waits(client, timeout)
-            await self._read_orders(js)
+            await self._read_waits(client, timeout)
+            await self._read_marks(client, timeout)
             await self._read_mail(client, timeout)
             state = (await js.stream_info(self._stream, subjects_filter="mail.*._doctor.>")).state
             held = state.messages - len(state.subjects or ())
-        return Store(list(self._mail), waits, frozenset(self._obeyed), held, frozenset(self._missing))
+        return Store(list(self._mail), list(self._waits.values()), dict(self._marks), held, frozenset(self._missing))
 
     def _notice_lost_tails(self):
         """After one, it reads everything again."""
         tails = [tail for tail in self._history.news("tail") if tail["host"] == self._host]
         if tails:
             self._mail_cursor = 0
-            self._waits_cursor = 0
             self._to_see_again = {stored.id for stored in self._mail}
             self._missing.update(message["id"] for tail in tails for message in tail["messages"])
 
@@ -188,25 +197,16 @@ class Witness:
                 self._to_see_again.remove(stored.id)
                 continue
             self._mail.append(stored)
-            if stored.order and cast.host_of(stored.to) == self._host:
-                self._orders.append(stored)
 
     async def _read_waits(self, client, timeout):
-        """A wait is under its open key until all that it owes is done, so it counts as open until then."""
-        opened = await scan(client, "KV_bus_waits", "$KV.bus_waits.open.>", 0, timeout)
-        for message in await scan(client, "KV_bus_waits", "$KV.bus_waits.ended.>", self._waits_cursor, timeout):
-            wait = json.loads(message.data)
-            self._ended_waits[wait["task_id"]] = wait
+        """A task has an open key and an ended one, and the newer counts."""
+        for message in await scan(client, "KV_bus_waits", ">", self._waits_cursor, timeout):
             self._waits_cursor = message.seq
-        open_waits = [json.loads(message.data) | {"state": "open"} for message in opened]
-        return list((self._ended_waits | {wait["task_id"]: wait for wait in open_waits}).values())
+            wait = json.loads(message.data)
+            self._waits[wait["task_id"]] = wait
 
-    async def _read_orders(self, js):
-        for order in self._orders:
-            agent = order.to.partition("@")[0]
-            slug = order.to.partition("/")[2] or "_all"
-            with suppress(NotFoundError):
-                mark = await js.get_last_msg("KV_bus_marks", f"$KV.bus_marks.{self._host}.{agent}.{slug}.{order.id}")
-                if json.loads(mark.data).get("outcome"):
-                    self._obeyed.add(order.id)
-        self._orders = [order for order in self._orders if order.id not in self._obeyed]
+    async def _read_marks(self, client, timeout):
+        own = f"$KV.bus_marks.{self._host}.>"
+        for message in await scan(client, "KV_bus_marks", own, self._marks_cursor, timeout):
+            self._marks_cursor = message.seq
+            self._marks[message.subject.rpartition(".")[2]] = _mark(message)

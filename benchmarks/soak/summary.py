@@ -24,12 +24,13 @@ def _spread(delays):
 
 def _task_figures(evidence):
     tasks = evidence.tasks.values()
-    waits = [wait for store in evidence.stores.values() for wait in store.waits]
-    yield f"tasks: {len(tasks)} ({_counts(wait.get('verdict', 'without a verdict') for wait in waits)})"
+    endings = [wait.get("ending", {}).get("status", "not ended") for wait in evidence.waits.values()]
+    yield f"tasks: {len(tasks)} ({_counts(endings)})"
     turns = ["handed over" for task in tasks for _ in task.delegations[1:]]
     turns += ["held" for task in tasks if "after" in task.send]
     turns += ["gathered" for task in tasks if "group" in task.send]
     turns += ["abandoned" for _ in evidence.events["abandon"]]
+    turns += ["results overruled" for task in tasks for _ in task.overruled]
     yield f"turns: {_counts(turns)}"
     yield f"stalls: {_counts(stall.reason for task in tasks for stall in task.stalls)}"
     yield f"wakes, late by: {_spread(wake_delays(evidence))}"

@@ -1,9 +1,6 @@
 """The promises about tasks. Nothing here comes from natsbus."""
 
 import math
-from collections import Counter
-
-from benchmarks.soak import cast
 
 
 def ends_or_wakes(evidence):
@@ -33,11 +30,14 @@ def _rightly_held(evidence, task):
 
 
 def one_result(evidence):
-    """For each delegation, since an executor beyond a cut link can finish a task that has been moved."""
+    """Any other is overruled, and only because an ending or a hand-over came first."""
     for task in evidence.tasks.values():
-        for delegation, number in Counter(result.parent for result in task.results).items():
-            if number > 1:
-                yield "doubled", f"{evidence.name(delegation)} has {number} results"
+        if len(task.results) > 1:
+            yield "doubled", f"{task.id} has {len(task.results)} results"
+        moved = {one.parent for one in task.delegations[1:]}
+        for late in task.overruled:
+            if not (task.ended_at < math.inf or late.parent in moved or task.id in evidence.damaged_tasks):
+                yield "lost", f"{evidence.name(late.id)} was overruled, although its round had not ended"
 
 
 def held_until_done(evidence):
@@ -67,47 +67,76 @@ def _left_its_group(task, by):
     return task.cancelled_at < math.inf and min(task.withdrawals) < by
 
 
-def orders_obeyed(evidence):
-    for stored in evidence.stored.values():
-        if stored.order and stored.id not in evidence.stores[cast.host_of(stored.to)].obeyed:
-            yield "lost", f"the order {stored.id} to take back {evidence.name(stored.parent)} was not carried out"
+def delegations_follow(evidence):
+    """Each host closes its delegations as their task's record says."""
+    for task in evidence.tasks.values():
+        wait = evidence.waits.get(task.id)
+        if wait is None:
+            continue
+        endings = {one["id"]: one.get("ending", wait.get("ending")) for one in wait["rounds"]}
+        for delegation in task.delegations:
+            name = evidence.name(delegation.id)
+            mark = evidence.mark(delegation.id)
+            if delegation.id not in endings:
+                yield "wrong wait", f"{name} is no round of {task.id}"
+            elif ending := endings[delegation.id]:
+                if mark.closed_at == math.inf or mark.verdict != ending["status"]:
+                    yield "not withdrawn", f"{name} is marked {mark.verdict or 'open'}, and not {ending['status']}"
+
+
+def copies_agree(evidence):
+    for host, store in evidence.stores.items():
+        copies = {wait["task_id"]: wait for wait in store.waits}
+        for id in sorted(copies.keys() | evidence.waits.keys()):
+            if copies.get(id) != evidence.waits.get(id):
+                yield "wrong wait", f"the copy of {id} on {host} differs from its record"
 
 
 def waits_match_tasks(evidence):
-    """In the end every delegator has closed its result or cancelled its task, and no wait is open."""
-    waits = {wait["task_id"]: wait for store in evidence.stores.values() for wait in store.waits}
-    for id, wait in waits.items():
-        if id not in evidence.tasks and not _ended_by_a_repair(evidence, wait):
+    """In the end every delegator has closed its result or cancelled its task, and no wait is open.
+
+    A record is written after its delegation, so only a lost tail can leave one without it.
+    """
+    for id, wait in evidence.waits.items():
+        ended_by_a_repair = id in evidence.damaged_tasks and wait.get("state", "open") != "open"
+        if id not in evidence.tasks and not ended_by_a_repair:
             yield "wait without its message", f"{id} ({wait['description']})"
     for task in evidence.tasks.values():
-        if task.id in waits:
-            yield from _judge_wait(evidence, task, waits[task.id])
-        elif task.send["text"] in evidence.returned:
+        if task.id in evidence.waits:
+            for fault in _faults_of(evidence, task, evidence.waits[task.id]):
+                yield "wrong wait", f"the wait for {task.id} ({task.send['text']}) {fault}"
+        elif task.delegations or task.send["text"] in evidence.returned:
             yield "wrong wait", f"{task.id} ({task.send['text']}) has no wait"
 
 
-def _ended_by_a_repair(evidence, wait):
-    """For a send that never returned. A repair cannot tell whether its delegation was lost or never stored."""
-    if wait["task_id"] in evidence.damaged_tasks:
-        return wait["state"] != "open"
-    return bool(evidence.events["tail"]) and wait.get("verdict") == "cancelled"
-
-
-def _judge_wait(evidence, task, wait):
+def _faults_of(evidence, task, wait):
     state = wait.get("state", "open")
+    ending = wait.get("ending", {})
     overdue = any(stall.reason == "overdue" for stall in task.stalls)
     if state == "open" or (state == "expired" and not overdue):
-        yield "wrong wait", f"the wait for {task.id} ({task.send['text']}) is {state}"
+        yield f"is {state}"
+    elif wait.get("owed"):
+        yield f"still owes {wait['owed']}"
     elif task.id not in evidence.damaged_tasks:  # A lost tail may have held the result.
-        verdict = wait.get("verdict")
-        if verdict not in _verdicts(evidence, task):
-            yield "wrong wait", f"the wait for {task.id} ({task.send['text']}) ended as {verdict}"
+        results = [result.id for result in task.results] or [None]
+        if ending.get("status") not in _statuses(evidence, task):
+            yield f"ended as {ending.get('status')}"
+        elif ending.get("result_id") not in results:
+            yield f"has the result {ending.get('result_id')}, and its delegator was given {results[0]}"
 
 
-def _verdicts(evidence, task):
+def _statuses(evidence, task):
     if task.cancelled_at < math.inf:
         return {"cancelled"}
     return {evidence.mail[ending.id].get("result", "cancelled") for ending in task.endings}
 
 
-RULES = (ends_or_wakes, one_result, held_until_done, gathered_wake_last, orders_obeyed, waits_match_tasks)
+RULES = (
+    ends_or_wakes,
+    one_result,
+    held_until_done,
+    gathered_wake_last,
+    delegations_follow,
+    copies_agree,
+    waits_match_tasks,
+)
