@@ -47,7 +47,8 @@ _KEPT = (
     "dispatch/jobs",
     "dispatch/worktrees",
     "node/clients.json",
-    "node/workers/*/worker.json",
+    "node/workers/*/busy.lock",
+    "runs",
 )
 _SECRETS = ("password", "certificate", "key", "peer_ca", "own_ca")
 

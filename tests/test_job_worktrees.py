@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from natsbus.home import projects
+from natsbus.home import projects, runs
 from natsbus.runners.jobs import overview
-from natsbus.runners.jobs.branches import Branches
+from natsbus.runners.jobs.branches import expire
 from tests.repositories import add_submodule, branches, commit, git, repository, worktree_count
 from tests.rig import until
 
@@ -113,10 +113,12 @@ async def test_however_a_job_ends_its_work_is_kept_and_nothing_else(yard):
     assert "notes.local" in (await yard.wake()).summary
     strayed = await shop.send("git checkout --quiet --detach; echo astray > app.py")
     assert (await yard.wake()).details["worktree"] == str(yard.files.worktrees / strayed)
-    kept = Branches(yard.rig.home)
-    for job in kept.job_ids():
-        await asyncio.to_thread(kept.expire, job)
-    assert {path.name for path in yard.files.worktrees.iterdir()} == {strayed, f"{strayed}.json"}
+    home = yard.rig.home
+    await until(lambda: {run.name for run in runs.recorded(home, runs.JOB)} == {noted, strayed})
+    for run in runs.recorded(home, runs.JOB):
+        await asyncio.to_thread(expire, home, run)
+    assert [path.name for path in yard.files.worktrees.iterdir()] == [strayed]
+    assert [run.name for run in runs.recorded(home, runs.JOB)] == [strayed]
     assert f"natsbus/job-{noted}" not in branches(shop.root) and shop.on_branch(failed, "api/app.py") == "half"
     assert shop.is_untouched()
 

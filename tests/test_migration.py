@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,14 @@ import pytest
 import natsbus
 from natsbus.bus.host import Host
 from natsbus.core.errors import Unreachable
+from natsbus.home import runs
 from natsbus.home.folder import write_file
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.store import layout
 from natsbus.store.migration import home_files
 from natsbus.store.store import FORMAT
 from tests.old_releases import FIRST, LAST_OF_FORMAT_1, SECOND, running, source_of
+from tests.repositories import git, repository
 from tests.rig import PATIENCE, Rig, finished, free_port, line, texts, until, woken
 from tests.tasks import delegate, status_of
 
@@ -122,6 +125,18 @@ async def test_an_older_program_that_stays_connected_sees_no_held_task_to_delete
     assert await still_connected("bus.session.host.store.waits.all()") == "gave []\n"
 
 
+def upgrade(installed):
+    shutil.copytree(Path(natsbus.__file__).parent, installed.with_name("new"))
+    (installed / "natsbus").rename(installed.with_name("old"))
+    installed.with_name("new").rename(installed / "natsbus")
+
+
+async def stored_format(rig):
+    with suppress(Unreachable):
+        async with Host.open(rig.home) as host:
+            return host.store.meta.format
+
+
 async def test_a_node_that_renews_itself_migrates_the_store(cold, tmp_path):
     installed = shutil.copytree(source_of(LAST_OF_FORMAT_1), tmp_path / "installed")
     variables = {"PYTHONPATH": str(installed)}
@@ -129,17 +144,38 @@ async def test_a_node_that_renews_itself_migrates_the_store(cold, tmp_path):
     await cold.cli("send", "--to", "kai/desk", "before", env=variables)
     pid = cold.files.node.pid()
 
-    shutil.copytree(Path(natsbus.__file__).parent, tmp_path / "new")
-    (installed / "natsbus").rename(tmp_path / "old")
-    (tmp_path / "new").rename(installed / "natsbus")
-
-    async def stored_format():
-        with suppress(Unreachable):
-            async with Host.open(cold.home) as host:
-                return host.store.meta.format
-
-    assert await until(stored_format) == FORMAT
+    upgrade(installed)
+    assert await until(partial(stored_format, cold)) == FORMAT
     assert (await texts(await cold.bus("kai/desk")), cold.files.node.pid()) == (["before"], pid)
+
+
+async def test_a_dispatcher_that_renews_itself_goes_on_with_a_job_whose_test_is_running(cold, tmp_path):
+    installed = shutil.copytree(source_of(LAST_OF_FORMAT_1), tmp_path / "installed")
+    old = {"PYTHONPATH": str(installed)}
+    await up(cold, old)
+    project = repository(cold.cwd / "depot")
+    with cold.home.config_file.open("a") as config:
+        config.write('\n[dispatch.models]\nquick = ["sh", "-c", "cat > /dev/null; echo ran >> runs; echo Fixed"]\n')
+    await cold.cli("register", "depot", project, env=old)
+    await cold.cli("dispatch", "allow", "depot", "--from", "alita", "--test", "sh", "--worktree", env=old)
+    await cold.cli("dispatch", "start", env=old)
+    test = "sh -c 'cd $NATSBUS_HOME; echo ran >> tests; until test -e go; do sleep 0.05; done'"
+    words = ["--to", "depot", "--type", "bug", "--model", "quick", "--test", test, "--as", "alita/desk", "fix it"]
+    job = await cold.json("send", *words, env=old)
+    await until((cold.home.path / "tests").exists)
+    pid = cold.home.dispatcher.pid()
+
+    upgrade(installed)
+    await until(lambda: runs.find(cold.home, runs.JOB, job["id"]))
+    await until(partial(stored_format, cold))
+    (cold.home.path / "go").touch()
+    alita = await cold.bus("alita/desk")
+    (row,) = (await alita.wait([job["task_id"]], timeout=PATIENCE)).messages
+    result = await alita.read(row.id)
+    assert result.summary.endswith("Fixed") and result.details["verified"]
+    assert git(project, "show", f"{result.details['branch']}:runs") == "ran"
+    assert ((cold.home.path / "tests").read_text(), cold.home.dispatcher.pid()) == ("ran\n", pid)
+    assert not list(DispatchFiles(cold.home).worktrees.iterdir())
 
 
 async def test_a_job_that_an_older_dispatcher_began_is_finished_by_a_new_one(cold, tmp_path):

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from natsbus import Refused
-from natsbus.home import worktrees
+from natsbus.home.runs import Work
 from natsbus.home.surroundings import this_process
-from natsbus.home.worktrees import Removal
+from natsbus.runners.git import worktrees
+from natsbus.runners.git.worktrees import Removal
 from tests.repositories import branches, commit, git, repository, worktree_count
 
 
@@ -75,7 +76,7 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
     (root / "README.md").write_text("changed")
     assert "uncommitted work in 'README.md', 'api/new é.py'" in kept()
     commit(root, "api/new é.py")
-    assert worktrees.changes(caller, worktree) == (worktree.branch, 1, ["README.md", "api/new é.py"], ["README.md"])
+    assert worktrees.changes(caller, worktree) == Work(worktree.branch, 1, files=None)
 
     git(root, "checkout", "--quiet", "--detach")
     commit(root, "README.md", "changed")
@@ -99,7 +100,7 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
 
     assert worktrees.remove(caller, worktree) == Removal(deleted=(".cache", "api/__pycache__"))
     assert worktrees.remove(caller, worktree) == Removal()
-    assert worktrees.changes(caller, worktree) == (worktree.branch, 2, ["README.md", "api/new é.py"], [])
+    assert worktrees.changes(caller, worktree) == Work(worktree.branch, 2, ["README.md", "api/new é.py"])
     assert not root.exists()
 
     unused = made(shop, tmp_path / "unused", "unused")

@@ -21,7 +21,7 @@ from natsbus.core.presence import BLOCKED, WORKING, Presence
 from natsbus.core.task import Reason, Status, Task
 from natsbus.core.text import cut, listed
 from natsbus.core.views import Need
-from natsbus.home import workers
+from natsbus.home import runs
 
 TEXT = 400
 """How many characters of a text an item has."""
@@ -153,7 +153,7 @@ async def _of_stall(host: Host, task: Task, alert: Entry | None) -> Need:
     # A delegator that has closed the notice has chosen to wait on.
     knows = _has_heard(alert) if alert else not task.owed
     attended = host.presences.live(presence) and (knows or _will_hear(host, presence))
-    at_start = not task.begun and any(worker.task_id == task.task_id for worker in workers.recorded(host.home))
+    at_start = not task.begun and any(one.task_id == task.task_id for one in runs.recorded(host.home, runs.WORKER))
     cause = notices.cause(Reason(task.reason), task.executor if task.rounds else "its executor", at_start=at_start)
     return Need(
         id=_id("stall", task.delegator, task.task_id, task.created, task.notices),

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.host import Host
-from natsbus.clients.setup.per_run import configure_job
 from natsbus.core.errors import BusError
 from natsbus.core.presence import BLOCKED, IDLE, WORKING
 from natsbus.core.views import Attachment, Sent
@@ -109,7 +108,7 @@ async def staged(stage: Stage) -> AsyncIterator[tuple[Home, Team]]:
         lock = laptop.dispatcher.acquire()  # This is how the page and the node know that a dispatcher runs.
         assert lock
         stack.enter_context(lock)
-        dispatcher = Dispatcher(await stack.enter_async_context(Host.open(laptop)), configure_job)
+        dispatcher = Dispatcher(await stack.enter_async_context(Host.open(laptop)))
         # Otto does not listen, so that the page has a session that nothing would wake.
         tasks = [asyncio.create_task(_attend(bus)) for bus in team if bus is not team.otto]
         tasks.append(asyncio.create_task(dispatcher.run(lambda: None)))

@@ -76,9 +76,9 @@ def _spawned_app(home: Home, address: str) -> str:
     task_id = home.caller.variable(SPAWN_VARIABLE)
     if not task_id:
         return ""
-    from natsbus.home import workers  # Only now, since most hooks have no use for it.
+    from natsbus.home import runs  # Only now, since most hooks have no use for it.
 
-    worker = workers.find(home, address)
+    worker = runs.find(home, runs.WORKER, address)
     return worker.client if worker and worker.task_id == task_id else ""
 
 

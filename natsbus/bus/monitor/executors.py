@@ -8,7 +8,7 @@ from natsbus.core.inbox import Mark
 from natsbus.core.presence import BLOCKED, WORKING, Presence
 from natsbus.core.stall import Whereabouts
 from natsbus.core.task import Task
-from natsbus.home import workers
+from natsbus.home import runs
 
 
 class Executors:
@@ -18,9 +18,9 @@ class Executors:
         self._presences: dict[Address, Presence] = {}
         self._live_in: dict[Address, set[Address]] = {}
         self._dispatching: dict[str, bool] = {}
-        self._workers: dict[Address, workers.Worker] = {}
+        self._workers: dict[Address, runs.Run] = {}
         """This host's spawned clients."""
-        self._running: list[workers.Worker] = []
+        self._running: list[runs.Run] = []
 
     async def refresh(self) -> None:
         host = self._host
@@ -33,14 +33,14 @@ class Executors:
         for session, presence in self._presences.items():
             if host.presences.live(presence) and presence.app != "job":
                 self._live_in[session.shared_box].add(session)
-        spawned = workers.recorded(host.home)
+        spawned = runs.recorded(host.home, runs.WORKER)
         self._workers = {host.site.here(one.session): one for one in spawned}
-        self._running = [one for one in spawned if workers.lives(host.home, one)]
+        self._running = [one for one in spawned if runs.lives(host.home, one)]
 
     def one_has_died(self) -> bool:
         """Nothing announces that a process was killed, and a worker that has not started is in no presence."""
         host = self._host
-        if not all(workers.lives(host.home, worker) for worker in self._running):
+        if not all(runs.lives(host.home, worker) for worker in self._running):
             return True
         local = (seen for session, seen in self._presences.items() if host.site.holds(session))
         return any(host.presences.dead(client) for presence in local for client in presence.clients)

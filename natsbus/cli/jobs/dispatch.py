@@ -36,11 +36,10 @@ def start(
     """Start the dispatcher, and return when it takes jobs. Safe to repeat."""
     home = own_home()
     if foreground:
-        from natsbus.clients.setup.per_run import configure_job
         from natsbus.runners.jobs.foreground import dispatch
 
         _start_logging(home)
-        until_stopped(dispatch(home, configure_job, on_ready=lambda: _report(home, True, as_json)))
+        until_stopped(dispatch(home, on_ready=lambda: _report(home, True, as_json)))
     else:
         config.load(home)  # a faulty file is reported here, and not in the dispatcher's log
         on_host(lambda host: host.ready())  # fails at once if the bus is down

@@ -5,15 +5,16 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
+from natsbus.bus.concurrency import to_its_end
+from natsbus.bus.host import Host
 from natsbus.bus.records.peers import CALM_SEC
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
 from natsbus.core.terms import PRIORITIES
-from natsbus.runners.jobs import intake
+from natsbus.runners.jobs import branches, intake
 from natsbus.runners.jobs import job as jobs
-from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
-from natsbus.runners.jobs.running.run import Means
+from natsbus.runners.jobs.running.progress import Report
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,9 @@ class Queued(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, means: Means) -> None:
-        self._host = means.host
-        self._report = means.report
-        self._branches = means.branches
+    def __init__(self, host: Host, report: Report) -> None:
+        self._host = host
+        self._report = report
         self._queue: dict[str, Queued] = {}
         self.seen: set[str] = set()
         """The ids of the open mail that has been considered."""
@@ -91,13 +91,13 @@ class Backlog:
 
     async def _retire(self, job: Job, message: Envelope) -> None:
         """Record the end of a job that sends no result. If it had begun in a worktree, its work is kept."""
-        work = await self._branches.close(job)
+        work = await to_its_end(branches.finish, self._host.home, job.id, job.summary)
         if work:
             job = job.changed(branch=work.branch)
-            if work.described() not in job.note:
-                job = job.changed(note=f"{job.note.rstrip('.')}. {work.described()}")
+            if branches.described(work) not in job.note:
+                job = job.changed(note=f"{job.note.rstrip('.')}. {branches.described(work)}")
         await self._publish(job, message)
-        DispatchFiles(self._host.home).forget_run(job.id)
+        branches.forget(self._host.home, job.id)
 
     async def review(self, entries: dict[str, Entry]) -> None:
         """Drop the jobs whose message was closed, and note those that a live session has claimed."""

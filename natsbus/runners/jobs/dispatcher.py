@@ -17,17 +17,18 @@ from natsbus.core import ids, records, wire
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
 from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
 from natsbus.core.presence import BEAT_SEC
 from natsbus.core.wire import Stored
-from natsbus.runners.jobs import intake
+from natsbus.runners.jobs import branches, intake
 from natsbus.runners.jobs.backlog import Backlog
-from natsbus.runners.jobs.branches import Branches
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.hold import Hold
-from natsbus.runners.jobs.running.agent import Configure
+from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running.program import Program, State, briefly, end_survivors
+from natsbus.runners.jobs.running.progress import Progress
 from natsbus.runners.jobs.running.reporting import Reporter
-from natsbus.runners.jobs.running.run import Means, Run
+from natsbus.runners.jobs.running.run import RunningJob
 from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.consumer import Consumer
 
@@ -42,16 +43,15 @@ _SHUTDOWN_SEC = 6
 
 
 class Dispatcher:
-    def __init__(self, host: Host, configure: Configure) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
         self._files = DispatchFiles(host.home)
         self._reporter = Reporter(self._files, host.home.caller)
-        self._means = Means(host, self._reporter.report, Branches(host.home), configure)
-        self._backlog = Backlog(self._means)
+        self._backlog = Backlog(host, self._reporter.report)
         self._signal = ChangeSignal(host.store.connection)
         self._consumer = Consumer(host.store, _CONSUMER, self._on_delivery)
         self._delivered: list[Stored] = []
-        self._running: dict[Run, asyncio.Task[None]] = {}
+        self._running: dict[RunningJob, asyncio.Task[None]] = {}
         self._recovered = False
         self._up_to_date = False
         """Whether the last turn got through all of the open mail."""
@@ -162,8 +162,7 @@ class Dispatcher:
         for job, message in self._backlog.ready():
             program = self._inherited.pop(job.id, None)
             if program:
-                in_worktree = self._means.branches.has(job.id)
-                self._start(Run(self._means, job, message, in_worktree=in_worktree, inherited=program))
+                self._start(job, message, branches.is_begun(self._host.home, job.id), program)
                 self._backlog.remove(job)
         for job_id, program in self._inherited.items():
             if program:
@@ -230,14 +229,14 @@ class Dispatcher:
             if overruled and run.working and not task.cancelling():
                 task.cancel()
 
-    async def _start_jobs(self) -> list[Run]:
+    async def _start_jobs(self) -> list[RunningJob]:
         """Start as many jobs as the owner allows. At most one runs in each project's own folder."""
         settings = intake.settings(self._host.home)
         started = []
         for job, message in self._backlog.ready():
             if len(self._running) >= settings.max_jobs or self._renew:
                 break
-            in_worktree = settings.wants_worktree(job.project) or self._means.branches.has(job.id)
+            in_worktree = settings.wants_worktree(job.project) or branches.is_begun(self._host.home, job.id)
             folder_is_busy = any(run.job.project == job.project and not run.in_worktree for run in self._running)
             if folder_is_busy and not in_worktree:
                 continue
@@ -249,16 +248,16 @@ class Dispatcher:
             except Refused as error:
                 await self._backlog.refuse(job.at("refused", str(error)), message)
             else:
-                run = Run(self._means, job, message, in_worktree=in_worktree)
-                self._start(run)
-                started.append(run)
+                started.append(self._start(job, message, in_worktree))
             self._backlog.remove(job)
         return started
 
-    def _start(self, run: Run) -> None:
+    def _start(self, job: Job, message: Envelope, in_worktree: bool, inherited: Program | None = None) -> RunningJob:
+        run = RunningJob(self._host, Progress(self._host, job, message, self._reporter.report), in_worktree, inherited)
         self._running[run] = asyncio.create_task(self._perform(run))
+        return run
 
-    async def _perform(self, run: Run) -> None:
+    async def _perform(self, run: RunningJob) -> None:
         """Run a job, and queue it again unless it came to a conclusion."""
         interruptions = run.job.interruptions
         try:

@@ -11,8 +11,7 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder
 from natsbus.outbound import webhooks
 from natsbus.outbound.settings import Webhook
-from natsbus.runners.jobs import config
-from natsbus.runners.jobs.branches import Branches
+from natsbus.runners.jobs import branches, config
 from natsbus.runners.jobs.config import Allowance, Config
 
 
@@ -27,7 +26,7 @@ def allow(
         source = config.project_folder(home, project, chosen)  # refuses a project whose jobs would have nowhere to run
         in_worktrees = old.worktree if worktree is None else worktree
         if in_worktrees:
-            Branches(home).check(source)
+            branches.plan(home, "0" * 10, source)  # refuses a folder of which no worktree can be made
         if not old.senders and not senders:
             raise Refused(f"Name who may start jobs in {project}, with --from AGENT.")
         changes = {

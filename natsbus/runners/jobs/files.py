@@ -46,17 +46,9 @@ class DispatchFiles:
         """The job's progress, for a task monitor to read."""
         return self.jobs / f"{job_id}.json"
 
-    def checkpoint(self, job_id: str) -> Path:
-        return self.jobs / f"{job_id}.checkpoint"
-
     def client_files(self, job_id: str) -> Path:
         """The folder of the settings that give a preset's client the bus, while it runs."""
         return self.jobs / f"{job_id}.client"
-
-    def forget_run(self, job_id: str) -> None:
-        """Remove what only an unfinished job needs."""
-        self.checkpoint(job_id).unlink(missing_ok=True)
-        shutil.rmtree(self.client_files(job_id), ignore_errors=True)
 
     def job_ids(self) -> set[str]:
         """The jobs that have files here."""
@@ -68,6 +60,6 @@ class DispatchFiles:
         return [path.stem for path in sorted(self.jobs.glob("*.log"), key=os.path.getmtime)]
 
     def forget(self, job_id: str) -> None:
-        self.forget_run(job_id)
+        shutil.rmtree(self.client_files(job_id), ignore_errors=True)
         for path in self.jobs.glob(f"{job_id}.*"):
             path.unlink(missing_ok=True)

@@ -89,7 +89,7 @@ class Submission(NamedTuple):
 
 
 async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, triage: bool) -> Submission:
-    """ProjectMatch a message that has no recipient, and with `triage` rate it. What the sender chose wins over both."""
+    """Route a message that has no recipient, and with `triage` rate it. What the sender chose wins over both."""
     try:
         options = JobOptions.parse(draft.job)
     except Refused as error:

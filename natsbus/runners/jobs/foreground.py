@@ -10,10 +10,10 @@ from natsbus.node.renewal import Renewal
 from natsbus.runners.jobs import config
 from natsbus.runners.jobs.dispatcher import Dispatcher
 from natsbus.runners.jobs.files import DispatchFiles
-from natsbus.runners.jobs.running.agent import Configure
+from natsbus.store.migration import home_files
 
 
-async def dispatch(home: Home, configure: Configure, on_ready: Callable[[], None]) -> None:
+async def dispatch(home: Home, on_ready: Callable[[], None]) -> None:
     """Take jobs until cancelled. Raises `Refused` if another dispatcher is running."""
     home = home.impersonal()
     files = DispatchFiles(home)
@@ -28,10 +28,11 @@ async def dispatch(home: Home, configure: Configure, on_ready: Callable[[], None
         on_ready()
 
     with lock:
+        home_files.migrate_jobs(home)
         if not renewal.note:  # One that has jobs running waits for faulty settings to be corrected.
             config.load(home)
         host = Host(home)
-        dispatcher = Dispatcher(host, configure)
+        dispatcher = Dispatcher(host)
 
         async def renew_at_upgrade() -> None:
             await renewal.upgraded()

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from natsbus.bus.host import Host
 from natsbus.runners.jobs import intake
 from natsbus.runners.jobs.backlog import Queued
-from natsbus.runners.jobs.running.run import Run
+from natsbus.runners.jobs.running.run import RunningJob
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Hold:
             log.warning("jobs are held: %s", cause)
         self.cause = cause
 
-    async def tell_senders(self, unfinished: Iterable[Queued | Run]) -> None:
+    async def tell_senders(self, unfinished: Iterable[Queued | RunningJob]) -> None:
         """Tell once of each job that waits for the settings. One whose agent is at work does not wait."""
         if not self.cause or time.monotonic() - self._began < self._patience_sec:
             return

@@ -11,7 +11,6 @@ from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.views import View
 
-RUNNER = "job"
 ATTEMPTS = 3
 STEPS = {"pending": 0, "dispatched": 1, "in_progress": 2, "needs_verification": 3, "done": 4}
 LAST_STEP = STEPS["done"]

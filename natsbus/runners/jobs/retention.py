@@ -7,8 +7,9 @@ from contextlib import suppress
 from natsbus.bus.host import Host
 from natsbus.core import times
 from natsbus.core.errors import Refused
+from natsbus.home import runs
 from natsbus.home.folder import Home
-from natsbus.runners.jobs.branches import Branches
+from natsbus.runners.jobs import branches
 from natsbus.runners.jobs.files import DispatchFiles
 
 
@@ -18,11 +19,10 @@ async def remove_old_files(host: Host, cutoff: float) -> None:
     for job_id in files.job_ids():
         if not await host.mail.find(job_id):
             files.forget(job_id)
-    branches = Branches(host.home)
-    for job_id in branches.job_ids():
-        if not await host.mail.find(job_id):
+    for run in runs.recorded(host.home, runs.JOB):
+        if not await host.mail.find(run.name):
             with suppress(Refused):  # If git cannot be run, the next sweep tries again.
-                await asyncio.to_thread(branches.expire, job_id)
+                await asyncio.to_thread(branches.expire, host.home, run)
     _remove_old_decisions(host.home, cutoff)
 
 

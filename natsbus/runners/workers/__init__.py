@@ -7,5 +7,5 @@
 - `leftovers`: its processes.
 - `launcher`: the program that tmux runs, which becomes the client.
 
-The records are in `home/workers.py`, where the node's watch over tasks reads them.
+The records are in `home/runs.py`, where the task monitor reads them.
 """

@@ -15,15 +15,17 @@ from natsbus.core.address import Address
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.text import listed, printable
 from natsbus.core.views import Dismissed, WorkerView
-from natsbus.home import client_registry, processes, workers, worktrees
+from natsbus.home import client_registry, processes, runs
 from natsbus.home.folder import Home
-from natsbus.home.workers import Window, Worker
+from natsbus.home.runs import WORKER, Run, Window, Worktree
+from natsbus.runners import checkout
+from natsbus.runners.git import worktrees
 from natsbus.runners.workers import leftovers, places, tmux
 
 _NAMED = 8
 
 
-def view(host: Host, worker: Worker) -> WorkerView:
+def view(host: Host, worker: Run) -> WorkerView:
     """This call blocks."""
     worktree = worker.worktree
     branch = None
@@ -34,7 +36,7 @@ def view(host: Host, worker: Worker) -> WorkerView:
         address=str(host.site.here(worker.session)),
         client=worker.client,
         task_id=worker.task_id,
-        running=workers.lives(host.home, worker),
+        running=runs.lives(host.home, worker),
         folder=printable(worker.folder),
         worktree=printable(worktree.root) if worktree and os.path.lexists(worktree.root) else None,
         branch=printable(branch) if branch else None,
@@ -43,7 +45,7 @@ def view(host: Host, worker: Worker) -> WorkerView:
 
 
 async def listing(host: Host) -> list[WorkerView]:
-    return [await asyncio.to_thread(view, host, worker) for worker in workers.recorded(host.home)]
+    return [await asyncio.to_thread(view, host, worker) for worker in runs.recorded(host.home, WORKER)]
 
 
 async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False) -> Dismissed:
@@ -56,21 +58,21 @@ async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False)
 async def clear_abandoned(session: Session) -> None:
     """Undo the spawns that were cut short before they had given their worker its task."""
     home = session.host.home
-    for worker in workers.recorded(home):
-        if not worker.delegated and not workers.busy_file(home, worker).held():
+    for worker in runs.recorded(home, WORKER):
+        if not worker.delegated and not runs.busy_file(home, worker).held():
             with suppress(Refused):  # Another call is at it.
                 await _dismiss(session, worker)
 
 
-async def _worker_named(host: Host, typed: str) -> Worker:
+async def _worker_named(host: Host, typed: str) -> Run:
     address = Address.parse(typed)
-    recorded = workers.recorded(host.home)
+    recorded = runs.recorded(host.home, WORKER)
     if address.host in ("", host.site.host):
         for worker in recorded:
             if worker.session == address._replace(host=""):
                 return worker
 
-    spawned = f"The workers here: {listed([worker.address for worker in recorded], _NAMED) or 'none'}."
+    spawned = f"The workers here: {listed([worker.name for worker in recorded], _NAMED) or 'none'}."
     if address.shared:
         raise Refused(f"{address} names no session. Give a worker's whole address. {spawned}")
     found = await forgetting.local_session(host, typed, command="dismiss")
@@ -79,22 +81,22 @@ async def _worker_named(host: Host, typed: str) -> Worker:
     raise NotFound(f"There is no worker {found}. {spawned}")
 
 
-async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = False) -> Dismissed:
+async def _dismiss(session: Session, seen: Run, *, leave_worktree: bool = False) -> Dismissed:
     host = session.host
     home = Home(session.caller, host.home.path)
     with await asyncio.to_thread(places.hold, home, seen):
-        if workers.find(home, seen.address) != seen:
-            raise Refused(f"Another call has just spawned or dismissed {seen.address}. Try again.")
+        if runs.find(home, WORKER, seen.name) != seen:
+            raise Refused(f"Another call has just spawned or dismissed {seen.name}. Try again.")
         worker = await to_its_end(places.follow, home, seen)
         if worker != seen:
-            workers.save(home, worker)
+            runs.save(home, worker)
         if worker.window:
             await _end_client(host, home, worker, worker.window)
 
         address = host.site.here(worker.session)
         dismissed = Dismissed(address=str(address))
         # The user may have opened another client in its place.
-        if not client_registry.read(home).holder(worker.address):
+        if not client_registry.read(home).holder(worker.name):
             cancelled = await _cancel_own_tasks(session, address)
             forgotten = await forgetting.remove(host, address, f"{address} was dismissed")
             dismissed = Dismissed(address=str(address), cancelled=cancelled, declined=forgotten.declined)
@@ -105,8 +107,8 @@ async def _dismiss(session: Session, seen: Worker, *, leave_worktree: bool = Fal
         return dismissed
 
 
-async def _end_client(host: Host, home: Home, worker: Worker, window: Window) -> None:
-    client = client_registry.read(home).holder(worker.address)
+async def _end_client(host: Host, home: Home, worker: Run, window: Window) -> None:
+    client = client_registry.read(home).holder(worker.name)
     await to_its_end(leftovers.end, home.caller, worker, window)
     await to_its_end(tmux.close_window, home.caller, window)
     if client and not processes.runs(client.process):
@@ -124,27 +126,22 @@ async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:
     return cancelled
 
 
-def _put_away(home: Home, worktree: worktrees.Worktree, dismissed: Dismissed, leave: bool) -> Dismissed:
+def _put_away(home: Home, worktree: Worktree, dismissed: Dismissed, leave: bool) -> Dismissed:
     """Remove the worktree if it may go, and add to the result what git says of it."""
-    caller = home.caller
     root = Path(worktree.root)
-    changes = None
-    with suppress(Refused):  # The repository may be gone.
-        changes = worktrees.changes(caller, worktree)
+    keep_because = ""
     if leave:
-        removal = worktrees.Removal("it was to be left as it is")
-    elif user := _client_in(home, root) or leftovers.working_in(caller, root):
-        removal = worktrees.Removal(f"{user} works in it")
-    else:
-        removal = worktrees.remove(caller, worktree)
-    branch = changes.branch if changes and worktrees.has_branch(caller, worktree, changes.branch) else None
+        keep_because = "it was to be left as it is"
+    elif user := _client_in(home, root) or leftovers.working_in(home.caller, root):
+        keep_because = f"{user} works in it"
+    work = checkout.put_away(home, worktree, keep_because=keep_because)
     facts = {
         "worktree": printable(worktree.root),
-        "worktree_removed": not removal.kept_because,
-        "kept_because": printable(removal.kept_because) or None,
-        "deleted": [printable(path) for path in removal.deleted],
-        "branch": printable(branch) if branch else None,
-        "commits": changes.commits if changes else None,
+        "worktree_removed": not work.kept,
+        "kept_because": printable(work.kept_because) or None,
+        "deleted": [printable(path) for path in work.deleted],
+        "branch": printable(work.branch) if work.branch else None,
+        "commits": work.commits,
     }
     return dismissed.model_copy(update=facts)
 
@@ -153,7 +150,7 @@ def _client_in(home: Home, root: Path) -> str | None:
     """A running client or worker whose folder is in the worktree, such as one that this worker has spawned."""
     registry = client_registry.read(home)
     folders = {record.address: record.folder for record in registry.records if registry.lives(record)}
-    for worker in workers.recorded(home):
-        if not worker.worktree and workers.lives(home, worker):
-            folders[worker.address] = worker.folder
+    for worker in runs.recorded(home, WORKER):
+        if not worker.worktree and runs.lives(home, worker):
+            folders[worker.name] = worker.folder
     return next((address for address, folder in folders.items() if Path(folder).is_relative_to(root)), None)

@@ -8,12 +8,12 @@ import psutil
 
 from natsbus.core.caller import SPAWN_VARIABLE, Caller
 from natsbus.home import processes
-from natsbus.home.workers import Window, Worker
+from natsbus.home.runs import Run, Window
 
 _GRACE_SEC = 5
 
 
-def end(caller: Caller, worker: Worker, window: Window) -> None:
+def end(caller: Caller, worker: Run, window: Window) -> None:
     """End a worker's client and what it has started, also if the client itself has crashed."""
     leader = processes.find(window.pid)
 
@@ -66,5 +66,5 @@ def _works_in(process: psutil.Process, folder: Path) -> bool:
     return False
 
 
-def _is_of(process: psutil.Process, worker: Worker) -> bool:
+def _is_of(process: psutil.Process, worker: Run) -> bool:
     return process.environ().get(SPAWN_VARIABLE) == worker.task_id

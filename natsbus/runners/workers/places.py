@@ -13,10 +13,11 @@ from typing import IO, NamedTuple
 from natsbus.core.address import Address
 from natsbus.core.errors import Refused
 from natsbus.core.text import listed, quoted
-from natsbus.home import checkouts, client_registry, workers, workspaces, worktrees
+from natsbus.home import checkouts, client_registry, runs, workspaces
 from natsbus.home.folder import Home, write_file
-from natsbus.home.git import Git
-from natsbus.home.workers import Worker
+from natsbus.home.runs import WORKER, Run, Worktree
+from natsbus.runners.git import worktrees
+from natsbus.runners.git.command import Git
 
 _WORKTREES = ".natsbus/worktrees"
 """It lies in the main checkout, because the clients then trust it as they trust the project."""
@@ -43,16 +44,10 @@ class Names(NamedTuple):
     """Those that any session has had. Somebody may still write to that session."""
 
 
-class Place(NamedTuple):
-    worker: Worker
-    lock: IO[str]
-    """The worker's `busy_file`. Close it when the spawn has ended."""
-
-
-def take(home: Home, request: Request, names: Names) -> Place:
-    """Record a new worker. Its worktree is checked, and not yet made."""
+def take(home: Home, request: Request, names: Names) -> tuple[Run, IO[str]]:
+    """Record a new worker, and `hold` it. Its worktree is planned, and not yet made."""
     with home.locked("workers"):
-        others = workers.recorded(home)
+        others = runs.recorded(home, WORKER)
         _check_limit(home, others)
         taken = _taken_slugs(home, request.agent, others) | names.live
         slug = request.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
@@ -64,30 +59,30 @@ def take(home: Home, request: Request, names: Names) -> Place:
         if address.slug in names.with_mail:
             raise Refused(f"{address} has open mail or waits, which are no new worker's. Choose another --name.")
 
-        worker = Worker(str(address), request.client, str(request.project))
+        worker = Run(WORKER, str(address), str(request.project), client=request.client)
         if request.worktree:
             worktree = _plan_worktree(home, request, address.slug, others)
             worker = worker._replace(worktree=worktree, folder=str(worktree.folder))
-        folder = workers.folder_of(home, worker)
+        folder = runs.worker_folder(home, worker)
         shutil.rmtree(folder, ignore_errors=True)  # A call that was killed may have left one without a record.
         folder.mkdir(mode=0o700, parents=True)
         lock = hold(home, worker)
-        workers.save(home, worker)
-        return Place(worker, lock)
+        runs.save(home, worker)
+        return worker, lock
 
 
-def hold(home: Home, worker: Worker) -> IO[str]:
+def hold(home: Home, worker: Run) -> IO[str]:
     """Keep other calls away from a worker, until the result is closed."""
     lock = None
     with suppress(FileNotFoundError):
-        lock = workers.busy_file(home, worker).acquire()
+        lock = runs.busy_file(home, worker).acquire()
     if lock is None:
-        raise Refused(f"Another call is spawning or dismissing {worker.address}. Try again when it has ended.")
+        raise Refused(f"Another call is spawning or dismissing {worker.name}. Try again when it has ended.")
     return lock
 
 
-def make_worktree(home: Home, worktree: worktrees.Worktree) -> None:
-    """Make it, and hide it from its checkout."""
+def hide(worktree: Worktree) -> None:
+    """Keep a worktree out of the status of the checkout that it is to lie in."""
     ignore_file = Path(worktree.root).with_name(".gitignore")
     if not ignore_file.exists():
         ignore_file.parent.mkdir(parents=True, exist_ok=True)
@@ -99,10 +94,9 @@ def make_worktree(home: Home, worktree: worktrees.Worktree) -> None:
         excludes.seek(0)
         if _EXCLUDED not in excludes.read().splitlines():
             excludes.write(b"\n%s\n" % _EXCLUDED)
-    worktrees.make(home.caller, worktree)
 
 
-def follow(home: Home, worker: Worker) -> Worker:
+def follow(home: Home, worker: Run) -> Run:
     """The worker with its worktree where that is now. Its project may have been renamed, or moved to the caller's."""
     worktree = worker.worktree
     if worktree is None or os.path.lexists(worktree.root):
@@ -112,7 +106,7 @@ def follow(home: Home, worker: Worker) -> Worker:
     roots = list(old_checkout.parent.glob(f"*/{_WORKTREES}/{slug}"))
     if home.caller.folder:
         roots.append(_root_of(home.caller.folder, slug))
-    of_others = {Path(other.worktree.root) for other in workers.recorded(home) if other.worktree}
+    of_others = {Path(other.worktree.root) for other in runs.recorded(home, WORKER) if other.worktree}
     for root in roots:
         moved = None if root in of_others else worktrees.followed(home.caller, worktree, root.parents[2], root)
         if moved:
@@ -120,14 +114,15 @@ def follow(home: Home, worker: Worker) -> Worker:
     return worker
 
 
-def give_up(home: Home, worker: Worker) -> None:
+def give_up(home: Home, worker: Run) -> None:
     """Remove a worker's record. The last worktree takes the folder of worktrees with it."""
     with home.locked("workers"):
-        shutil.rmtree(workers.folder_of(home, worker), ignore_errors=True)
+        runs.forget(home, worker)
+        shutil.rmtree(runs.worker_folder(home, worker), ignore_errors=True)
         if not worker.worktree:
             return
         parent = Path(worker.worktree.root).parent
-        in_use = {Path(other.worktree.root).parent for other in workers.recorded(home) if other.worktree}
+        in_use = {Path(other.worktree.root).parent for other in runs.recorded(home, WORKER) if other.worktree}
         with suppress(OSError):  # The first folder that is not empty ends it.
             if parent not in in_use and {path.name for path in parent.iterdir()} <= {".gitignore"}:
                 (parent / ".gitignore").unlink(missing_ok=True)
@@ -135,8 +130,8 @@ def give_up(home: Home, worker: Worker) -> None:
                 parent.parent.rmdir()
 
 
-def _check_limit(home: Home, others: list[Worker]) -> None:
-    living = [other.address for other in others if workers.lives(home, other)]
+def _check_limit(home: Home, others: list[Run]) -> None:
+    living = [other.name for other in others if runs.lives(home, other)]
     limit = home.settings.max_spawned
     if len(living) >= limit:
         raise Refused(
@@ -145,7 +140,7 @@ def _check_limit(home: Home, others: list[Worker]) -> None:
         )
 
 
-def _taken_slugs(home: Home, agent: str, others: list[Worker]) -> set[str]:
+def _taken_slugs(home: Home, agent: str, others: list[Run]) -> set[str]:
     """Those of workers, of running clients and of folders. Mail for a worker must reach nobody else."""
     registry = client_registry.read(home)
     addresses = [other.session for other in others]
@@ -183,13 +178,13 @@ def _root_of(project: Path, slug: str) -> Path:
     return checkout / _WORKTREES / slug
 
 
-def _plan_worktree(home: Home, request: Request, slug: str, others: list[Worker]) -> worktrees.Worktree:
+def _plan_worktree(home: Home, request: Request, slug: str, others: list[Run]) -> Worktree:
     branch = request.branch or _branch_of(slug)
     planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch)
     for other in others:  # Its spawn may not have made them yet.
         theirs = other.worktree
         if theirs and (theirs.repository, theirs.branch) == (planned.repository, branch):
-            raise Refused(f"The branch {quoted(branch)} is taken by {other.address}. Choose another name.")
+            raise Refused(f"The branch {quoted(branch)} is taken by {other.name}. Choose another name.")
         if theirs and theirs.root == planned.root:
-            raise Refused(f"The folder {planned.root} is taken by {other.address}. Choose another --name.")
+            raise Refused(f"The folder {planned.root} is taken by {other.name}. Choose another --name.")
     return planned

@@ -8,6 +8,7 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import IO
 
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
@@ -19,10 +20,12 @@ from natsbus.clients.setup.options import project_folder
 from natsbus.core.address import Address, name
 from natsbus.core.errors import BusError, Refused, Unreachable
 from natsbus.core.views import Spawned
-from natsbus.home import workers, worktrees
+from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.identity import first_identity
-from natsbus.home.workers import Worker
+from natsbus.home.runs import Run
+from natsbus.runners import checkout
+from natsbus.runners.git import worktrees
 from natsbus.runners.workers import dismissing, leftovers, places, starts, tmux
 
 
@@ -84,14 +87,12 @@ class _Spawning:
     def __init__(self, session: Session, home: Home) -> None:
         self._session = session
         self._home = home
-        self._place: places.Place | None = None
-        self._worker: Worker
-        self._has_worktree = False
+        self._lock: IO[str] | None = None
+        self._worker: Run
         self._may_have_task = False
 
     def take_place(self, request: places.Request, names: places.Names) -> None:
-        self._place = places.take(self._home, request, names)
-        self._worker = self._place.worker
+        self._worker, self._lock = places.take(self._home, request, names)
 
     async def run(self, draft: Draft, program: Path, project: Path) -> Spawned:
         address = self._session.host.site.here(self._worker.session)
@@ -117,20 +118,20 @@ class _Spawning:
     def _prepare(self, program: Path, project: Path) -> starts.Start:
         start = starts.Start(self._home, self._worker, program, project)
         if self._worker.worktree:
-            places.make_worktree(self._home, self._worker.worktree)
-            self._has_worktree = True
+            places.hide(self._worker.worktree)
+            self._worker = checkout.check_out(self._home, self._worker, self._worker.worktree)
         window = tmux.open_window(self._home.caller, self._worker.session.slug, start.launcher)
         self._worker = self._worker._replace(window=window)
-        workers.save(self._home, self._worker)
+        runs.save(self._home, self._worker)
         return start
 
     def _launch(self, start: starts.Start) -> None:
-        workers.save(self._home, self._worker._replace(delegated=True))
+        runs.save(self._home, self._worker._replace(delegated=True))
         start.allow()
 
     def undo(self) -> None:
         """If a task may be stored, the record stays. The task then stalls, and the next spawn cancels it."""
-        if self._place is None:
+        if self._lock is None:
             return
         caller = self._home.caller
         worker = self._worker
@@ -138,13 +139,13 @@ class _Spawning:
             if worker.window:
                 leftovers.end(caller, worker, worker.window)
                 tmux.close_window(caller, worker.window)
-            if worker.worktree and self._has_worktree:
+            if worker.worktree and worker.checked_out:
                 worktrees.discard(caller, worker.worktree)
             if self._may_have_task:
-                workers.save(self._home, worker)
+                runs.save(self._home, worker)
             else:
                 places.give_up(self._home, worker)
 
     def let_go(self) -> None:
-        if self._place:
-            self._place.lock.close()
+        if self._lock:
+            self._lock.close()

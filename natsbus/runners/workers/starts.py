@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 from natsbus.clients.makes import CLIENTS, Client
+from natsbus.clients.setup import per_run
 from natsbus.clients.setup.audit import Registration, audit
 from natsbus.clients.setup.entries import flag_value
 from natsbus.clients.setup.options import Options
-from natsbus.clients.setup.per_run import Run
 from natsbus.core.caller import SPAWN_VARIABLE, WORKER_VARIABLE, Caller
 from natsbus.core.errors import Refused
-from natsbus.home import workers
+from natsbus.home import runs
 from natsbus.home.folder import Home, write_file
-from natsbus.home.workers import Worker
+from natsbus.home.runs import Run
 
 # These arrive as the user's own input, so they hold nothing of the task.
 _PROMPT = (
@@ -37,12 +37,12 @@ def program_of(client: Client, caller: Caller) -> Path:
 class Start:
     """The file from which the launcher starts a client."""
 
-    def __init__(self, home: Home, worker: Worker, program: Path, project: Path) -> None:
+    def __init__(self, home: Home, worker: Run, program: Path, project: Path) -> None:
         """`project` is the folder that the worker was spawned from. This writes the files that its client will read."""
         client = CLIENTS[worker.client]
-        scratch = workers.folder_of(home, worker)
+        scratch = runs.worker_folder(home, worker)
         options = _options(home, client, worker, project)
-        run_config = client.configure_run(Run(client, options, scratch))
+        run_config = client.configure_run(per_run.Run(client, options, scratch))
         variables = home.caller.child_variables(
             NATSBUS_HOME=str(home.path),
             AB_AGENT=worker.session.agent,
@@ -56,7 +56,7 @@ class Start:
 
         command = [str(program), *run_config.arguments, *client.start_words, _prompt(client, worker)]
         self._content = json.dumps({"command": command, "folder": worker.folder, "variables": variables})
-        self._lock = workers.busy_file(home, worker).path
+        self._lock = runs.busy_file(home, worker).path
         self._file = scratch / f"start-{os.urandom(4).hex()}.json"
 
     @property
@@ -70,7 +70,7 @@ class Start:
         write_file(self._file, self._content)
 
 
-def _prompt(client: Client, worker: Worker) -> str:
+def _prompt(client: Client, worker: Run) -> str:
     sentences = [_PROMPT]
     if worker.worktree:
         sentences.append(_IN_WORKTREE)
@@ -79,7 +79,7 @@ def _prompt(client: Client, worker: Worker) -> str:
     return " ".join(sentences)
 
 
-def _options(home: Home, client: Client, worker: Worker, project: Path) -> Options:
+def _options(home: Home, client: Client, worker: Run, project: Path) -> Options:
     """What the user chose at `setup` holds for a worker too."""
     everywhere = audit(client, home, None)
     in_project = audit(client, home, project)
@@ -97,7 +97,7 @@ def _options(home: Home, client: Client, worker: Worker, project: Path) -> Optio
         home,
         Path(worker.folder),
         tools=",".join(tools),
-        address=worker.address,
+        address=worker.name,
         allow="--no-allow" not in flags,
         worker=not has_trusted_hooks,
     )

@@ -8,7 +8,7 @@ from natsbus.clients.waking.pane import Pane
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.home import processes, programs
-from natsbus.home.workers import Window
+from natsbus.home.runs import Window
 
 _SESSION = "natsbus"
 """The tmux session for the workers of callers outside tmux."""

@@ -1,31 +1,17 @@
 """The command and the variables with which a job's programs run."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.clients.setup.per_run import configure_job
 from natsbus.core import ids
 from natsbus.home.folder import Home
 from natsbus.runners.jobs.config import Config
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
-
-
-class Folders(NamedTuple):
-    """Where a job runs."""
-
-    folder: Path
-    project: Path
-    """The project's own folder. It is the same unless the job has a worktree."""
-
-
-Configure = Callable[[Home, str, Path, Path, Path], tuple[list[str], dict[str, str]]]
-"""Gives the arguments and the variables with which a client reaches the bus. The last path is for its files.
-
-A face supplies it, because what natsbus knows of clients lies above the jobs.
-"""
 
 
 class Launch(NamedTuple):
@@ -45,17 +31,17 @@ def variables(home: Home, job: Job, folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def launch(home: Home, settings: Config, job: Job, place: Folders, configure: Configure) -> Iterator[Launch]:
+def launch(home: Home, settings: Config, job: Job, folder: Path, project: Path) -> Iterator[Launch]:
     """A preset's client is given the bus until the block ends. The owner's own command runs as it is written."""
     command = settings.command(job.model)
-    own = variables(home, job, place.folder)
+    own = variables(home, job, folder)
     if not settings.is_preset(job.model):
         yield Launch(command, own)
         return
 
     scratch = DispatchFiles(home).client_files(job.id)
     try:
-        arguments, configured = configure(home, command[0], place.folder, place.project, scratch)
+        arguments, configured = configure_job(home, command[0], folder, project, scratch)
         first_option = next(index for index, word in enumerate(command) if word.startswith("-"))
         yield Launch([*command[:first_option], *arguments, *command[first_option:]], own | configured)
     finally:

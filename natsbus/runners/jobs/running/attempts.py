@@ -1,31 +1,36 @@
 """The work of one job: its agent and then its test, until the test passes or the attempts or the time are used up."""
 
 import asyncio
+import logging
 import shlex
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
 
+from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.core.errors import BusError, Unreadable
 from natsbus.core.task import NOTE
 from natsbus.core.text import counted
-from natsbus.runners.jobs import config, intake, words
+from natsbus.home import runs
+from natsbus.home.runs import JOB, Conclusion
+from natsbus.runners.jobs import branches, config, intake, words
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import ATTEMPTS, Job
 from natsbus.runners.jobs.running import agent, memory, prompt
-from natsbus.runners.jobs.running.agent import Configure, Folders, Launch
-from natsbus.runners.jobs.running.checkpoint import Checkpoint, Conclusion
+from natsbus.runners.jobs.running.agent import Launch
 from natsbus.runners.jobs.running.program import Program, output_of, running
 from natsbus.runners.jobs.running.progress import Progress
+
+log = logging.getLogger(__name__)
 
 _RECALL_SEC = 15
 _MEMORY_COMMAND_SEC = 30
 
 
 class Attempts:
-    def __init__(
-        self, host: Host, progress: Progress, configure: Configure, launched: asyncio.Event, inherited: Program | None
-    ) -> None:
+    def __init__(self, host: Host, progress: Progress, launched: asyncio.Event, inherited: Program | None) -> None:
         """`launched` is set once the agent runs. `inherited` is the agent or test that ran through an upgrade."""
         job = progress.job
         self.inherited = inherited
@@ -34,35 +39,41 @@ class Attempts:
         self.is_held = False
         self._host = host
         self._progress = progress
-        self._configure = configure
         self._launched = launched
         self._files = DispatchFiles(host.home)
         self._log = self._files.job_log(job.id)
         self._resumed = job.attempt > 0 or job.interruptions > 0
         self._clock: asyncio.Timeout | None = None
-        self.checkpoint = Checkpoint.read(self._files.checkpoint(job.id))
+        self.run = runs.find(host.home, JOB, job.id) or runs.Run(JOB, job.id)
 
     @property
     def _job(self) -> Job:
         return self._progress.job
 
     @property
+    def _folder(self) -> Path:
+        return Path(self.run.folder)
+
+    @property
     def _this_attempt(self) -> str:
         return f"attempt {self._job.attempt} of {ATTEMPTS}"
 
-    def reach(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
-        checkpoint.write(self._files.checkpoint(self._job.id))
+    def reach(self, **step: Any) -> None:
+        """Record how far the job has come, so that the next dispatcher repeats no finished work."""
+        self.run = self.run._replace(**step)
+        try:
+            runs.save(self._host.home, self.run)
+        except OSError as error:  # On a full disk the job goes on, and only a crash would repeat work.
+            log.warning("cannot record the run of job %s: %s", self._job.id, error.strerror)
 
-    async def make(self, place: Folders) -> Conclusion:
-        """Go on from the checkpoint, within the job's time."""
-        if self.checkpoint.folder != str(place.folder):
-            self.checkpoint = Checkpoint(str(place.folder), attempt=max(self._job.attempt, 1))
+    async def make(self, in_worktree: bool) -> Conclusion:
+        """Go on from where the run stands, within the job's time."""
+        project = await self._enter_folder(in_worktree)
         try:
             async with asyncio.timeout(self._job.timeout_min * 60) as self._clock:
                 ending = None
                 while ending is None:
-                    ending = await self._attempt(place)
+                    ending = await self._attempt(project)
                 return ending
         except TimeoutError:
             during = "test" if self._job.step == "needs_verification" else "agent"
@@ -70,22 +81,37 @@ class Attempts:
         finally:
             self._clock = None
 
-    async def _attempt(self, place: Folders) -> Conclusion | None:
+    async def _enter_folder(self, in_worktree: bool) -> Path:
+        """Settle where the job works, and give the project's own folder."""
+        home = self._host.home
+        settings = await self._allowed()
+        project = config.project_folder(home, self._job.project, settings.allow[self._job.project].folder)
+        if in_worktree:
+            self.run = await to_its_end(branches.begin, home, self.run, project)
+        folder = str(project)
+        if self.run.worktree:
+            folder = str(self.run.worktree.folder)
+            self._progress.job = self._job.changed(branch=self.run.worktree.branch)
+        if self.run.folder != folder:  # What was done in another folder says nothing about this one.
+            self.run = self.run._replace(folder=folder, attempt=max(self._job.attempt, 1), failure="", agents_note=None)
+        return project
+
+    async def _attempt(self, project: Path) -> Conclusion | None:
         """Gives None if another attempt is to follow."""
         test = self._job.test
-        attempt = self.checkpoint.attempt
+        attempt = self.run.attempt
         self._progress.job = self._job.changed(attempt=attempt)
-        note = self.checkpoint.agents_note
+        note = self.run.agents_note
         if note is None:
-            program = await self._run_agent(place)
+            program = await self._run_agent(project)
             if program.fault:
                 return Conclusion("failed", f"the agent ({self._job.model}) {program.fault}", program.output[-NOTE:])
             note = program.stdout
         if not test:
             return Conclusion("done", "unverified, since no test command was given", note)
 
-        self.reach(self.checkpoint._replace(agents_note=note))
-        check = await self._run_test(test, place)
+        self.reach(agents_note=note)
+        check = await self._run_test(test)
         if not check.fault:
             return Conclusion("done", f"verified, `{test}` passed on {self._this_attempt}", note)
         self._log.say(f"the test {check.fault}")
@@ -93,27 +119,27 @@ class Attempts:
             return Conclusion(
                 "failed", f"`{test}` still fails after {counted(ATTEMPTS, 'attempt')}", check.output[-NOTE:]
             )
-        self.reach(Checkpoint(str(place.folder), attempt + 1, failure=f"`{test}` {check.fault}:\n{check.output}"))
+        self.reach(attempt=attempt + 1, failure=f"`{test}` {check.fault}:\n{check.output}", agents_note=None)
         return None
 
-    async def _run_agent(self, place: Folders) -> Program:
-        settings = await self.allowed()
-        with agent.launch(self._host.home, settings, self._job, place, self._configure) as launch:
-            async with self._running(launch, place, self._prompt(settings, place)) as program:
+    async def _run_agent(self, project: Path) -> Program:
+        settings = await self._allowed()
+        with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
+            async with self._running(launch, self._prompt(settings)) as program:
                 self._launched.set()
                 await self._progress.move("in_progress", self._this_attempt)
         return program
 
-    async def _run_test(self, test: str, place: Folders) -> Program:
-        await self.allowed()
+    async def _run_test(self, test: str) -> Program:
+        await self._allowed()
         with self._clock_stopped():
             await self._progress.move("needs_verification", self._this_attempt)
-        launch = Launch(words.split(test), agent.variables(self._host.home, self._job, place.folder))
-        async with self._running(launch, place) as check:
+        launch = Launch(words.split(test), agent.variables(self._host.home, self._job, self._folder))
+        async with self._running(launch) as check:
             pass  # Leaving the block waits for the program.
         return check
 
-    async def allowed(self) -> config.Config:
+    async def _allowed(self) -> config.Config:
         """Give the settings, or raise `Refused` if they no longer allow the job. Unreadable ones hold it."""
         progress = self._progress
         held = intake.held_note(self._host)
@@ -150,17 +176,16 @@ class Attempts:
             clock.reschedule(now() + left)
 
     @asynccontextmanager
-    async def _running(
-        self, launch: Launch, place: Folders, stdin: AsyncIterator[str] | str = ""
-    ) -> AsyncIterator[Program]:
+    async def _running(self, launch: Launch, stdin: AsyncIterator[str] | str = "") -> AsyncIterator[Program]:
         group = self._files.job_group(self._job.id)
         if self.inherited:
             step = self.inherited.awaited(group)
             self.inherited = None
         else:
             self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
-            log = self._log.try_write
-            step = running(launch.command, place.folder, launch.variables, stdin, log=log, pid_file=group)
+            step = running(
+                launch.command, self._folder, launch.variables, stdin, log=self._log.try_write, pid_file=group
+            )
         async with step as program:
             yield program
             self.awaited = program
@@ -169,7 +194,7 @@ class Attempts:
             finally:
                 self.awaited = None
 
-    async def _prompt(self, settings: config.Config, place: Folders) -> AsyncIterator[str]:
+    async def _prompt(self, settings: config.Config) -> AsyncIterator[str]:
         """Give the prompt in parts, so that the agent starts up while the rest is looked up.
 
         A look-up that fails leaves its part out. It does not fail the job.
@@ -177,7 +202,7 @@ class Attempts:
         job = self._job
         message = self._progress.message
         has_tools = settings.is_preset(job.model)
-        yield prompt.opening(job, message, self.checkpoint.failure, resumed=self._resumed, has_tools=has_tools)
+        yield prompt.opening(job, message, self.run.failure, resumed=self._resumed, has_tools=has_tools)
         try:
             yield prompt.thread(await memory.rest_of_thread(self._host, message))
             async with asyncio.timeout(_RECALL_SEC):
@@ -189,8 +214,8 @@ class Attempts:
         command = settings.memory_command
         if command:
             try:
-                variables = agent.variables(self._host.home, job, place.folder)
-                notes = await output_of(command, place.folder, variables, message.summary, _MEMORY_COMMAND_SEC)
+                variables = agent.variables(self._host.home, job, self._folder)
+                notes = await output_of(command, self._folder, variables, message.summary, _MEMORY_COMMAND_SEC)
                 yield prompt.section("From the project's memory", notes)
             except BusError as error:
                 self._log.say(f"the memory command failed: {error}")

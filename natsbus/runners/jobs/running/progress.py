@@ -22,8 +22,9 @@ from natsbus.core.message import Envelope
 from natsbus.core.presence import Presence
 from natsbus.core.task import NOTE
 from natsbus.core.text import cut
+from natsbus.home.runs import JOB
 from natsbus.runners.jobs import job as jobs
-from natsbus.runners.jobs.job import RUNNER, Job
+from natsbus.runners.jobs.job import Job
 
 T = TypeVar("T")
 Report = Callable[[Job], None]
@@ -33,7 +34,7 @@ _HAND_BACK_SEC = 2
 
 
 class _JobSession(Session):
-    runner = RUNNER
+    runner = JOB
 
     async def arrive(self) -> None:
         def arrived(presence: Presence) -> Presence:

@@ -3,40 +3,27 @@
 import asyncio
 import logging
 from contextlib import suppress
-from typing import NamedTuple
 
+from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.core.message import Envelope
-from natsbus.runners.jobs import config
-from natsbus.runners.jobs.branches import Branches
+from natsbus.home.runs import Conclusion
+from natsbus.runners.jobs import branches
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
-from natsbus.runners.jobs.running.agent import Configure, Folders
 from natsbus.runners.jobs.running.attempts import Attempts
-from natsbus.runners.jobs.running.checkpoint import Conclusion
 from natsbus.runners.jobs.running.program import CannotStart, Program, State
-from natsbus.runners.jobs.running.progress import Progress, Report
+from natsbus.runners.jobs.running.progress import Progress
 
 log = logging.getLogger(__name__)
 
 INTERRUPTIONS = 3
 
 
-class Means(NamedTuple):
-    """What all the runs of one dispatcher share."""
-
-    host: Host
-    report: Report
-    branches: Branches
-    configure: Configure
-
-
-class Run:
-    def __init__(
-        self, means: Means, job: Job, message: Envelope, *, in_worktree: bool, inherited: Program | None = None
-    ) -> None:
+class RunningJob:
+    def __init__(self, host: Host, progress: Progress, in_worktree: bool, inherited: Program | None) -> None:
         self.in_worktree = in_worktree
         self.working = False
         """True from the claim until the ending is known."""
@@ -44,12 +31,11 @@ class Run:
         """True once the result and the last record are stored."""
         self.launched = asyncio.Event()
         """Set once the agent runs, or it is clear that it will not."""
-        self._home = means.host.home
-        self._branches = means.branches
+        self._home = host.home
         self._files = DispatchFiles(self._home)
-        self._log = self._files.job_log(job.id)
-        self._progress = Progress(means.host, job, message, means.report)
-        self._attempts = Attempts(means.host, self._progress, means.configure, self.launched, inherited)
+        self._log = self._files.job_log(progress.job.id)
+        self._progress = progress
+        self._attempts = Attempts(host, progress, self.launched, inherited)
 
     @property
     def job(self) -> Job:
@@ -92,10 +78,10 @@ class Run:
 
     def _earlier_ending(self) -> Conclusion | None:
         """How the job ended under a dispatcher that could not send the result."""
-        checkpoint = self._attempts.checkpoint
-        if checkpoint.ending:
-            self._progress.job = self.job.changed(attempt=max(checkpoint.attempt, self.job.attempt))
-        return checkpoint.ending
+        run = self._attempts.run
+        if run.ending:
+            self._progress.job = self.job.changed(attempt=max(run.attempt, self.job.attempt))
+        return run.ending
 
     async def _claim_and_work(self) -> Conclusion:
         try:
@@ -108,7 +94,7 @@ class Run:
             raise
         finally:
             self.working = False
-        self._attempts.reach(self._attempts.checkpoint._replace(ending=ending, attempt=self.job.attempt))
+        self._attempts.reach(ending=ending, attempt=self.job.attempt)
         return ending
 
     async def _work(self) -> Conclusion:
@@ -117,35 +103,25 @@ class Run:
         if interruptions >= INTERRUPTIONS:
             return Conclusion("failed", f"the dispatcher was interrupted {interruptions} times during this job")
         try:
-            return await self._attempts.make(await self._place())
+            return await self._attempts.make(self.in_worktree)
         except (Held, AlreadyEnded, Unreadable):
             raise  # These are no failures of the job: another session is doing it, or it has to wait.
         except (CannotStart, Refused) as error:
             return Conclusion("failed", str(error).removesuffix("."))
-
-    async def _place(self) -> Folders:
-        job = self.job
-        settings = await self._attempts.allowed()
-        project = config.project_folder(self._home, job.project, settings.allow[job.project].folder)
-        if not self.in_worktree:
-            return Folders(project, project)
-        worktree = await self._branches.open(job, project)
-        self._progress.job = self.job.changed(branch=worktree.branch)
-        return Folders(worktree.folder, project)
 
     async def _conclude(self, ending: Conclusion) -> None:
         self._log.say(f"{ending.status}: {ending.headline}")
         log.info("job %s %s: %s", self.job.id, ending.status, ending.headline)
         headline = f"{ending.headline}."
         details = {}
-        work = await self._branches.close(self.job)
+        work = await to_its_end(branches.finish, self._home, self.job.id, self.job.summary)
         if work:
-            self._log.say(work.described())
+            self._log.say(branches.described(work))
             self._progress.job = self.job.changed(branch=work.branch)
-            headline = f"{headline} {work.described()}"
-            details = work.details()
+            headline = f"{headline} {branches.described(work)}"
+            details = branches.details(work)
         await self._progress.conclude(ending.status, f"{headline}\n\n{ending.report}".strip(), details)
         self.concluded = True
-        self._files.forget_run(self.job.id)
+        branches.forget(self._home, self.job.id)
         with suppress(BusError):
             await self._progress.empty_box()

@@ -1,7 +1,4 @@
-"""A git worktree with a branch of its own: making one, saying what changed in it, and removing it without loss.
-
-Every function runs git and blocks, so on an event loop it belongs in `asyncio.to_thread`.
-"""
+"""A git worktree with a branch of its own: making one, saying what changed in it, and removing it without loss."""
 
 import math
 import os
@@ -14,43 +11,12 @@ from typing import NamedTuple
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
-from natsbus.home import checkouts, submodules
-from natsbus.home.git import Git
+from natsbus.home import checkouts
 from natsbus.home.locks import wait_for_lock
-from natsbus.home.worktree_contents import Contents, some
-
-
-class Worktree(NamedTuple):
-    """Its fields are plain values, so that it can be stored as it is."""
-
-    repository: str
-    """The git folder that all the worktrees share."""
-    root: str
-    branch: str
-    base: str
-    """The commit that the branch began at."""
-    inside: str = ""
-    """Where the source folder lies in its checkout, if it is not the top."""
-    source: str = ""
-    """The checkout that it was made from."""
-    repository_inode: int = 0
-    """It tells the repository from another that has taken its place. Zero if it is not known."""
-
-    @property
-    def folder(self) -> Path:
-        """This worktree's counterpart of the source folder. The work is done there."""
-        return Path(self.root, self.inside)
-
-
-class Changes(NamedTuple):
-    branch: str | None
-    """The branch that has the work, which an agent may have changed or renamed. None if there is none."""
-    commits: int
-    """How many the branch has gained."""
-    files: list[str]
-    """All that differ from the base, committed or not."""
-    uncommitted: list[str]
-    """Those that are changed or new and in no commit, without what git ignores."""
+from natsbus.home.runs import Work, Worktree
+from natsbus.runners.git import submodules
+from natsbus.runners.git.command import Git
+from natsbus.runners.git.contents import Contents, some
 
 
 class Removal(NamedTuple):
@@ -63,10 +29,7 @@ class Removal(NamedTuple):
 
 
 def plan(caller: Caller, source: Path, root: Path, branch: str) -> Worktree:
-    """Check that a worktree of `source` could be made at `root`, and change nothing.
-
-    A caller that may be killed stores the result before `make`, and can then `discard` what was left half made.
-    """
+    """Check that a worktree of `source` could be made at `root`, and change nothing."""
     git = Git(caller, source)
     found = git.attempt("rev-parse", "--git-common-dir")
     if found is None:
@@ -146,17 +109,18 @@ def present_branch(caller: Caller, worktree: Worktree) -> str | None:
     return Git(caller, worktree.root).attempt("branch", "--show-current") or None
 
 
-def changes(caller: Caller, worktree: Worktree) -> Changes:
-    """What has been done since `make`. Once the worktree is gone, that is what its branch holds."""
+def changes(caller: Caller, worktree: Worktree) -> Work:
+    """What has been committed since `make`, and to which branch: an agent may have changed or renamed it."""
     git = _shared_git(caller, worktree)
     branch = present_branch(caller, worktree)
     if not branch or git.commit_of(f"refs/heads/{branch}") == worktree.base:
         branch = worktree.branch
-    tip = git.commit_of(f"refs/heads/{branch}")
-    commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip or worktree.base}"))
-    committed = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip or worktree.base)
-    uncommitted = sorted(set(_contents(caller, worktree).uncommitted)) if _is_checked_out(worktree) else []
-    return Changes(branch if tip else None, commits, sorted({*committed, *uncommitted}), uncommitted)
+    tip = git.commit_of(f"refs/heads/{branch}") or worktree.base
+    commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip}"))
+    if _is_checked_out(worktree) and _contents(caller, worktree).uncommitted:
+        return Work(branch, commits)
+    files = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip)
+    return Work(branch, commits, sorted(files))
 
 
 def has_branch(caller: Caller, worktree: Worktree, branch: str | None) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from natsbus.core.text import listed, quoted
-from natsbus.home import checkouts, submodules
-from natsbus.home.git import Git
+from natsbus.home import checkouts
+from natsbus.runners.git import submodules
+from natsbus.runners.git.command import Git
 
 _CACHES = frozenset({"__pycache__", "node_modules", ".DS_Store"})
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")

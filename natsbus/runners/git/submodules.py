@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from natsbus.core.errors import Refused
-from natsbus.home.git import Git
+from natsbus.runners.git.command import Git
 
 _SUBMODULE_MODE = "160000 "
 

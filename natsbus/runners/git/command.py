@@ -1,4 +1,4 @@
-"""Running git. These calls block, so on an event loop they belong in `asyncio.to_thread`."""
+"""Running git."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -1,0 +1,1 @@
+"""What runs need of git. Every call blocks, so on an event loop it belongs in a thread."""
