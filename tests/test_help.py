@@ -11,7 +11,7 @@ from natsbus.cli.main import COMMANDS
 from tests.rig import NATSBUS
 
 
-async def test_piped_help_lists_each_command_under_its_heading_with_mail_first(cold):
+async def test_piped_help_lists_each_command_under_its_heading_with_the_everyday_ones_first(cold):
     text = (await cold.cli("--help")).stdout
     listed = []
     for section in text.split("\n\n"):
@@ -19,7 +19,8 @@ async def test_piped_help_lists_each_command_under_its_heading_with_mail_first(c
         if heading.removesuffix(":") in COMMANDS:
             listed.append((heading.removesuffix(":"), [row.split()[0] for row in rows]))
     assert listed == [(heading, list(names)) for heading, names in COMMANDS.items()]
-    assert listed[0][0] == "Mail" and listed[0][1][:3] == ["send", "inbox", "read"]
+    assert listed[0][0] == "Every day" and len(listed[0][1]) == 12
+    assert {"check", "triage"} <= set(listed[-1][1])
     assert "Commands:" not in text
 
 

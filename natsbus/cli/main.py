@@ -22,29 +22,35 @@ from natsbus.ipc.local_call import LocalCall
 # The headings of `natsbus --help`, the everyday ones first. Each command names the `module:attribute` under
 # `natsbus.cli` that is its function, or its group of subcommands.
 COMMANDS = {
-    "Mail": {
+    "Every day": {
+        "up": "host.node:up",
+        "setup": "clients.setup:setup",
+        "status": "host.status:status",
+        "ui": "host.ui:ui",
         "send": "mail.send:send",
         "inbox": "mail.inbox:inbox",
         "read": "mail.inbox:read",
         "reply": "mail.inbox:reply",
         "close": "mail.inbox:close",
+        "tasks": "jobs.tasks:tasks",
+        "wait": "mail.waits:wait",
+        "spawn": "clients.workers:spawn",
+    },
+    "Mail": {
         "thread": "mail.inbox:thread",
         "watch": "clients.watch:watch",
         "search": "mail.search:search",
         "tail": "mail.tail:tail",
         "trace": "mail.inbox:trace",
     },
-    "Tasks": {
+    "Tasks, workers and jobs": {
         "waits": "mail.waits:waits",
-        "wait": "mail.waits:wait",
         "cancel": "mail.waits:cancel",
-        "update-status": "mail.projects:update_status",
         "expect": "mail.waits:expect",
-    },
-    "Workers": {
-        "spawn": "clients.workers:spawn",
         "workers": "clients.workers:workers",
         "dismiss": "clients.workers:dismiss",
+        "dispatch": "jobs.dispatch:commands",
+        "projects": "host.roster:projects",
     },
     "Channels and files": {
         "join": "mail.channels:join",
@@ -55,7 +61,6 @@ COMMANDS = {
         "reservations": "mail.reservations:reservations",
     },
     "Agent clients": {
-        "setup": "clients.setup:setup",
         "doctor": "clients.doctor:doctor",
         "whoami": "host.roster:whoami",
         "forget": "host.status:forget",
@@ -63,26 +68,11 @@ COMMANDS = {
         "hook": "clients.hook:hook",
     },
     "This host": {
-        "up": "host.node:up",
         "down": "host.node:down",
-        "status": "host.status:status",
-        "ui": "host.ui:ui",
         "notify": "host.notify:commands",
         "demo": "host.demo:demo",
         "service": "host.login_service:commands",
         "url": "host.node:url",
-    },
-    "Projects": {
-        "check": "mail.projects:check",
-        "list": "mail.projects:list_",
-        "register": "host.roster:register",
-        "unregister": "host.roster:unregister",
-        "projects": "host.roster:projects",
-    },
-    "Jobs": {
-        "dispatch": "jobs.dispatch:commands",
-        "tasks": "jobs.tasks:tasks",
-        "triage": "jobs.triage:commands",
     },
     "Links and data": {
         "link": "host.link:commands",
@@ -90,6 +80,14 @@ COMMANDS = {
         "backup": "host.backup:backup",
         "restore": "host.backup:restore",
         "import": "host.importing:import_",
+    },
+    "As Agent Inbox spells them": {
+        "check": "mail.projects:check",
+        "list": "mail.projects:list_",
+        "update-status": "mail.projects:update_status",
+        "register": "host.roster:register",
+        "unregister": "host.roster:unregister",
+        "triage": "jobs.triage:commands",
     },
 }
 
