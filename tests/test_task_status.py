@@ -111,6 +111,14 @@ async def test_a_job_belongs_to_its_dispatcher_until_that_refuses_it_or_stops(ya
     assert sorted(await woken(desk)) == sorted([running, queued])
 
 
+async def test_mail_that_the_dispatcher_has_passed_over_stays_the_sessions_when_jobs_are_allowed(yard, kai):
+    await yard.start()
+    earlier = await delegate(yard.sender, "kai")
+    await yard.finish(await yard.send())
+    yard.set("allow", "kai", to={"from": ["alita"]})
+    assert (await kai.read(earlier.id)).claimed_by == kai.address
+
+
 async def test_a_stall_that_has_passed_leaves_the_inbox_and_the_owners_hand_over_is_told(cold):
     cold.configure(stall_min=0.005)
     rig = await cold.up()

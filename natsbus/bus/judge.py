@@ -64,6 +64,8 @@ class Judge:
 
     async def admit(self, entry: Entry, message: Envelope) -> Entry:
         """Hear a message as it comes into an inbox, so that no reader sees a result that the judge has not."""
+        if message.imported:  # The older tool may have dealt with it. The import has the open ones heard.
+            return entry
         try:
             task = await self.hear(message)
         except StoreFull:  # Reading must go on. The task monitor hears it when there is room.

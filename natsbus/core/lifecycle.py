@@ -33,11 +33,12 @@ class Released(NamedTuple):
 
 
 class Reported(NamedTuple):
-    """The executor has read its delegation or reported on it, or its claim has `lapsed`."""
+    """The executor has read its delegation or reported on it, or its claim has lapsed."""
 
     round: str
     mark: Mark
-    lapsed: bool = False
+    lapsed: bool | None = None
+    """Only the task monitor knows."""
 
 
 class Asked(NamedTuple):
@@ -240,11 +241,11 @@ def _report(task: Task, event: Reported, now: float) -> Task:
     if event.round != task.message_id or task.ending or mark.active_at < task.last_sign:
         return task
     if mark.active_at == task.last_sign:
-        return task._replace(lapsed=event.lapsed)
+        return task if event.lapsed is None else task._replace(lapsed=event.lapsed)
     return _alive(task, now)._replace(
         last_sign=mark.active_at,
         claimed_by=mark.claimed_by,
-        lapsed=event.lapsed,
+        lapsed=bool(event.lapsed),
         step=mark.status,
         step_note=cut(mark.note, NOTE),
     )

@@ -48,7 +48,7 @@ def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     """A copy of a task with what its present round's mark shows, which the delegator's host may not know yet."""
     if task.ending or task.delivered:
         return task
-    task = step(task, Reported(task.message_id, mark, task.lapsed and mark.active_at == task.last_sign), now)
+    task = step(task, Reported(task.message_id, mark), now)
     ending = Ending(mark.state, mark.finisher, outcome=mark.outcome, note=mark.note)
     if mark.verdict == MOVED:
         return task._replace(rounds=(*task.rounds[:-1], task.rounds[-1]._replace(ending=ending)))

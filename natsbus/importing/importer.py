@@ -17,7 +17,7 @@ from natsbus.importing.files import all_but, find, read_object
 from natsbus.importing.old import Format, OldMessage
 from natsbus.importing.roster import merge_roster
 from natsbus.importing.source import format_of, read_contents, renumbered
-from natsbus.importing.waits import import_wait, open_afresh
+from natsbus.importing.waits import import_wait, judge_open_returns, open_afresh
 
 
 @dataclass
@@ -68,6 +68,7 @@ class Importer:
         # The wait of an open delegation has come with its message by now, and so follows that.
         for wait in contents.waits:
             report.waits += await import_wait(self._host, wait)
+        await judge_open_returns(self._host)
         await self._host.inboxes.catch_up(save=True)
         report.left_out = self._left_out(contents.paths)
         return report

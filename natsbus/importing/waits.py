@@ -37,3 +37,10 @@ async def import_wait(host: Host, old: Task) -> bool:
         await host.judge.apply(host.site.here(old.owner), old.task_id, Imported(_here(host, old)))
     await host.store.state.put(key, {"state": old.state})
     return is_new
+
+
+async def judge_open_returns(host: Host) -> None:
+    """The questions and results that the older tool had not dealt with count for their tasks."""
+    for entry in await host.inboxes.entries():
+        if entry.imported and entry.returning and (message := await host.mail.at(entry.seq)):
+            await host.judge.hear(message)

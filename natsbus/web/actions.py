@@ -85,10 +85,11 @@ async def cancel(owner: Owner, id: str = "", waiter: str = "", task_id: str = ""
     site = owner.host.site
     outcome = "Cancelled."
     if cancelled.warnings:
-        outcome = "The wait has ended, but the work has not been stopped."
+        is_stopped = found.delegation is not None and site.holds(found.delegation.to)
+        outcome = "The work is stopped." if is_stopped else "The wait has ended, but the work has not been stopped."
     elif found.delegation and not site.holds(found.delegation.to):
         there = site.host_of(found.delegation.to)
-        outcome = f"The wait has ended, and the order to stop the work is on its way to {there}."
+        outcome = f"The wait has ended, and the word to stop the work is on its way to {there}."
     return cancelled.model_copy(update={"note": outcome})
 
 

@@ -113,6 +113,8 @@ class Commands:
         options = {}
         if earlier and random.random() < 0.3:
             options["after"] = [random.choice(earlier)]
+        if random.random() < 0.25:
+            options["task_id"] = f"reused-on-{host}"
         if random.random() < 0.1:
             options["response_by"] = datetime.fromtimestamp(self.on(host).clock.now() + 100, UTC)
         text = self._text()

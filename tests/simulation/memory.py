@@ -1,7 +1,6 @@
 """JetStream in memory. `tests/test_store_contract.py` holds it to what nats-server does."""
 
-import re
-from functools import cache
+from functools import lru_cache
 
 from natsbus.core.times import stamp
 from natsbus.core.wire import Stored
@@ -10,10 +9,22 @@ from natsbus.store.store import FORMAT, Meta, Store
 from natsbus.store.stream import EXPECTED, Batch
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _matcher(pattern):
-    tokens = {"*": "[^.]+", ">": ".+"}
-    return re.compile(r"\.".join(tokens.get(token) or re.escape(token) for token in pattern.split("."))).fullmatch
+    """Tells whether a subject matches the pattern."""
+    wanted = pattern.split(".")
+    has_tail = wanted[-1] == ">"
+    fixed = [(place, token) for place, token in enumerate(wanted) if token not in ("*", ">")][::-1]
+    surest = fixed[0][1] if fixed else ""
+
+    def matches(subject):
+        if surest not in subject:  # This is only a shortcut.
+            return False
+        tokens = subject.split(".")
+        fits = len(tokens) >= len(wanted) if has_tail else len(tokens) == len(wanted)
+        return fits and all(tokens[place] == token for place, token in fixed)
+
+    return matches
 
 
 class Log:

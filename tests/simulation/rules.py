@@ -9,7 +9,7 @@ from natsbus.bus.session import Session
 from natsbus.core import records
 from natsbus.core.address import Address
 from natsbus.core.inbox import Mark
-from natsbus.core.task import ENDED, Task
+from natsbus.core.task import Task
 from natsbus.runners.jobs import overview
 from tests.simulation.world import HUB
 
@@ -31,6 +31,8 @@ class Rules:
         """Each task as its judge last wrote it."""
         self._delivered = set()
         self._results = set()
+        self._present = {}
+        """For each task, the delegations that its present executor was given."""
         self._world = world
         self._commands = commands
         for machine in world.machines.values():
@@ -54,7 +56,10 @@ class Rules:
         after = Task.load(json.loads(stored.data))
         before = self.tasks.get(after.task_id, after)
         self.tasks[after.task_id] = after
+        self._note_round(machine, before, after)
         require(after.state != "closed" or after.ending, "a closed wait has an ending", after.task_id)
+        if after.message_id != before.message_id:  # It has gone to somebody else, or its id is used again.
+            before = before._replace(ending=None, delivered=None, held=False)
         require(not before.ending or after.ending in (None, before.ending), "a task has one result", after.task_id)
         if after.status == "cancelled":
             require(after.message_id not in self._delivered, "delivered work is never cancelled", after.task_id)
@@ -66,6 +71,15 @@ class Rules:
         if after.status == "done":
             self._delivered |= {after.message_id, after.task_id}
 
+    def _note_round(self, machine, before, after):
+        present = self._present.setdefault(after.task_id, set())
+        if after.message_id not in present:
+            delegation = next((one for one in machine.mail if one.id == after.message_id), None)
+            is_follow_up = delegation and not delegation.delegator and before.delegated_to == after.delegated_to
+            if before.ending or not is_follow_up:
+                present.clear()
+            present.add(after.message_id)
+
     def _on_result(self, machine, before, after):
         self._results.add(after.result_id)
         result = machine.logs["mail"].last(f"mail.*.*.*.*.{after.result_id}")
@@ -73,7 +87,7 @@ class Rules:
         text = json.loads(result.data)["summary"]
         said = self._commands.said[re.findall(r"<\d+>", text)[-1]]
         require(said.ends_task, "a task ends only by an act that is meant to end it", text)
-        require(said.round in ("", before.message_id), "a replaced executor changes nothing", text)
+        require(said.round in ("", *self._present[after.task_id]), "a replaced executor changes nothing", text)
 
     def at_rest(self):
         """With all links up, every call ended and nothing left to do."""
@@ -103,6 +117,9 @@ class Rules:
         stored = self._world.machines[host].logs["bus_marks"].last(f"$KV.bus_marks.{host}.{box.key}.{message_id}")
         return records.load(Mark, json.loads(stored.data)) if stored else Mark()
 
+    def _mail_of(self, session):
+        return self._world.machines[session.host or HUB].mail
+
     def _mail_is_true(self, machine):
         mail = [message for message in machine.mail if machine.site.holds(message.to)]
         stops = Counter(message.in_reply_to for message in mail if message.summary.startswith("Stop work"))
@@ -116,16 +133,19 @@ class Rules:
 
     def _delegation_is_true(self, delegation, mark, task, stops):
         require(task and task.round(delegation.id), "a task knows all its rounds", delegation.id)
-        is_present = delegation.id == task.message_id
+        is_present = delegation.id in self._present[task.task_id]
         require(mark.outcome or (is_present and not task.ending), "a task has one executor", delegation.id)
         if is_present and task.ending:
             require(mark.state == task.status, "every face shows the same status", f"`list` has {mark.state}")
+        executor = delegation.to._replace(slug=mark.claimed_by or delegation.to.slug)
+        has_spoken = any(one.sender == executor and one.type != "question" for one in self._mail_of(executor))
+        if mark.read and mark.has_ended and not (mark.runner or has_spoken):
+            require(stops, "an executor that has begun is told to stop", delegation.id)
         require(stops <= 1, "an executor is stopped once", delegation.id)
         if delegation.sender.is_the_owner:
             require(not delegation.from_person, "an agent's text is not labelled as a person's", delegation.id)
-            mail = self._world.machines[task.owner.host or HUB].logs["mail"].matching("mail.>")
-            news = f"handed over to {delegation.to} by the owner".encode()
-            was_told = any(news in stored.data for stored in mail)
+            news = f"handed over to {delegation.to} by the owner"
+            was_told = any(news in one.summary for one in self._mail_of(task.owner))
             require(was_told or not is_present, "the delegator hears of a hand-over", delegation.id)
 
     def _news_is_true(self, message, mark, task):
@@ -134,19 +154,24 @@ class Rules:
             is_true = message.id == task.alert and (task.status in ("stalled", "held") or task.state == "expired")
             require(is_true, rule, f"the stall {message.id}")
         elif message.type == "question" and message.round:
-            require(not task.ending and message.round == task.message_id, rule, f"the question {message.id}")
+            require(
+                not task.ending and message.round in self._present[task.task_id], rule, f"the question {message.id}"
+            )
             require(task.status in ("asked", "stalled"), "every face shows the same status", message.id)
-        elif message.status in ENDED and not mark.overruled and message.id not in self._results:
+        elif message.round in self._present[task.task_id] and message.status and not mark.overruled:
+            if message.id in self._results:  # The delegator may have rearmed its wait since.
+                return
             require(message.status == task.status, "every face shows the same status", f"the result {message.id}")
 
     def _somebody_can_act(self, task):
         """Long enough has passed for any stall. So somebody works on it, or its delegator has been told."""
         rule = "every task ends or wakes somebody"
-        delegators_mail = self._world.machines[task.owner.host or HUB].logs["mail"]
         if task.held:
             require(any(not self.tasks[one.task_id].ending for one in task.after), rule, f"{task.task_id} is held")
         elif task.status == "stalled":
-            require(delegators_mail.last(f"mail.*.*.*.*.{task.alert}"), rule, f"{task.task_id} has no notice")
+            require(
+                any(one.id == task.alert for one in self._mail_of(task.owner)), rule, f"{task.task_id} has no notice"
+            )
         elif task.status == "in_progress" and task.state == "open" and not task.delivered:
             require(not self._mark(task.box, task.message_id).outcome, rule, f"nobody has {task.task_id}")
         elif task.state == "open" and not task.delivered:

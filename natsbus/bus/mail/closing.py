@@ -86,7 +86,12 @@ async def _called_off(session: Session, found: lookup.Found, task: Task, outcome
 async def _warnings(session: Session, before: Task, after: Task) -> list[str]:
     if after.status is not Status.CANCELLED or after.result_id or before.held or not after.rounds:
         return []
-    return await cancelling.reach_warnings(session.host, after.box)
+    host = session.host
+    warnings = await cancelling.reach_warnings(host, after.box)
+    if not warnings and not await host.peers.reaches(after.owner):
+        name = host.site.host_of(after.owner)
+        return [f"{name} is not reachable now. It judges the task, so a result that got there first would stand."]
+    return warnings
 
 
 async def _target(session: Session, typed: str, *, tasks_too: bool) -> Envelope | Task:

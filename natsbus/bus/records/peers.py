@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from natsbus.bus.records.messages import Mail
 from natsbus.core import records, times, wire
+from natsbus.core.address import Address
 from natsbus.core.inbox import Mark
 from natsbus.core.links import WATCH_SEC, Contact, Contacts, Report
 from natsbus.core.message import Envelope
@@ -34,6 +35,14 @@ class Peers:
         watched = self._last_watched()
         now = self._mail.clock.now()
         return {one.name: one.as_of(now, watched) for one in stored.hosts}
+
+    async def reaches(self, box: Address) -> bool:
+        """Whether mail gets to the box's host now."""
+        site = self._store.site
+        if site.holds(box):
+            return True
+        contact = (await self.contacts()).get(site.host_of(box))
+        return contact is not None and contact.reachable
 
     def _last_watched(self) -> float | None:
         try:

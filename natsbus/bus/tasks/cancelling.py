@@ -86,12 +86,9 @@ async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Tas
 
 async def reach_warnings(host: Host, box: Address) -> list[str]:
     """Why an executor may go on although its task has been taken away."""
-    if host.site.holds(box):
+    if await host.peers.reaches(box):
         return []
     name = host.site.host_of(box)
-    contact = (await host.peers.contacts()).get(name)
-    if contact and contact.reachable:
-        return []
     return [f"{name} is not reachable now, so work there may go on. It takes the task back as soon as it is."]
 
 

@@ -39,8 +39,9 @@ async def _judge_again(host: Host, damage: Damage) -> int:
     """Rebuild the tasks from their mail and its marks. Gives the number of open waits that were missing."""
     known = {(task.delegator, task.task_id) for task in await host.tasks.everywhere()}
     async for stored in host.store.mail.scan("mail.>"):
-        if times.unstamp(stored.time) < damage.found:
-            await host.judge.hear(host.mail.decode(stored))
+        message = host.mail.decode(stored)
+        if times.unstamp(stored.time) < damage.found and not message.imported:
+            await host.judge.hear(message)
     await each(partial(_end_again, host), await host.tasks.unfinished())
     return sum((task.delegator, task.task_id) not in known for task in await host.tasks.unfinished())
 

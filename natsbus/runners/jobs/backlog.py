@@ -82,6 +82,8 @@ class Backlog:
             self.put(job, message)
             if await self._host.peers.came_late(message):
                 self.late[job.id] = time.monotonic() + CALM_SEC
+        else:  # It stays the sessions' mail, even if its project takes jobs from now on.
+            await self._host.mail.mark(Entry.of(message), lambda mark: mark._replace(refused=True))
         self.seen.add(message.id)
 
     async def refuse(self, job: Job, message: Envelope) -> None:
