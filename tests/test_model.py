@@ -96,6 +96,28 @@ def test_a_message_survives_the_wire(text, details):
     assert decoded(wire.subject(message, "laptop"), message.encode()) == message
 
 
+def test_details_are_parsed_only_when_they_are_used(monkeypatch):
+    made = ids.message_id("seed", None)
+    text = 'a text with ,\t"details": in it'
+    details = {"a": 1, "details": [0.5, text]}
+    message = Envelope(made, Address("alita", "hub"), KAI, text, times.stamp(NOW), made, details=details, keyed=True)
+    assert json.loads(message.encode()) == message.fields()
+    parsed = []
+    monkeypatch.setattr(wire, "_parse", lambda payload: parsed.append(payload) or json.loads(payload))
+
+    found = decoded(wire.subject(message, "laptop"), message.encode())
+    assert (found.summary, found.keyed, found.preview(5).attached, Entry.of(found).id) == (text, True, 1, made)
+    assert "0.5" not in "".join(parsed)
+    assert found.details == details and found.encode() == message.encode()
+
+
+@pytest.mark.parametrize(("token", "separator"), [("abcdefghjk", ","), ("_", ","), ("_", ",\t")])
+def test_details_may_stand_anywhere_in_a_plain_clients_mail_and_in_older_mail(token, separator):
+    data = json.dumps({"summary": "hi", "details": {"a": [1]}, "type": "bug"}, separators=(separator, ":")).encode()
+    message = decoded(f"mail.kai.cal.laptop.{token}.{token}", data)
+    assert (message.summary, message.details, message.type) == ("hi", {"a": [1]}, "bug")
+
+
 bodies = st.dictionaries(st.sampled_from([*Envelope._fields, "reply_to"]), json_values)
 
 

@@ -20,6 +20,9 @@ MAX_LABEL = 200
 MAX_CHOICES = 3
 MAX_CHOICE_LENGTH = 80
 
+DETAILS_MARK = b',\t"details":'
+"""What stands before `details`, a payload's last key. Compact JSON has no other tab, so a reader can cut here."""
+
 TOO_LARGE = "A message holds at most 4 MiB with its files. Send a path in context_refs, or split it."
 
 
@@ -48,6 +51,7 @@ class Envelope(NamedTuple):
     priority: str = "normal"
     intent: str | None = None
     details: Mapping[str, Any] | None = None
+    """A stored message parses these at their first use, so they may be no `dict`."""
     context_refs: Sequence[Any] = ()
     files: Sequence[Mapping[str, str]] = ()
     in_reply_to: str | None = None
@@ -115,14 +119,31 @@ class Envelope(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         """The public fields, without the empty ones."""
-        fields = {"id": self.id, "from": self.sender.owner, "to": str(self.to), "reply_to": str(self.sender)}
-        return fields | {key: value for key, value in zip(_PLAIN, self[3:-2], strict=True) if value}
+        fields: dict[str, Any] = {
+            "id": self.id,
+            "from": self.sender.owner,
+            "to": str(self.to),
+            "reply_to": str(self.sender),
+        }
+        fields |= {key: value for key, value in zip(_PLAIN, self[3:-2], strict=True) if value}
+        if self.details:
+            fields["details"] = dict(self.details)
+        return fields
+
+    def payload(self) -> bytes:
+        """The fields as one JSON object. A new message takes `encode`, which checks it too."""
+        fields = self.fields()
+        details = fields.pop("details", None)
+        data = compact_json(fields).encode()
+        if not details:
+            return data
+        return b"".join([data.removesuffix(b"}"), DETAILS_MARK, compact_json(details).encode(), b"}"])
 
     def encode(self) -> bytes:
         if too_deep(self.details) or too_deep(self.context_refs):
             raise Refused(f"details and context_refs nest at most {MAX_DEPTH} levels deep. Flatten them.")
         try:
-            data = compact_json(self.fields()).encode()
+            data = self.payload()
         except UnicodeEncodeError:
             raise Refused("The message holds bytes that are not text. Send UTF-8.") from None
         except (TypeError, ValueError) as error:
@@ -135,7 +156,7 @@ class Envelope(NamedTuple):
 
     def _size(self) -> int:
         parts = [self.summary, *(file["content"] for file in self.files)]
-        parts += [compact_json(part) for part in (self.details, self.context_refs) if part]
+        parts += [compact_json(part) for part in (dict(self.details or {}), self.context_refs) if part]
         return sum(len(part.encode()) for part in parts)
 
 

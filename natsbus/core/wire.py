@@ -3,11 +3,13 @@
 import json
 import math
 import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from natsbus.core import ids
 from natsbus.core.address import EXTERNAL, SHARED, SYSTEM, Address, Site, fold
-from natsbus.core.message import MAX_CHOICES, MAX_DEPTH, MAX_LABEL, Envelope, is_choice, too_deep
+from natsbus.core.message import DETAILS_MARK, MAX_CHOICES, MAX_DEPTH, MAX_LABEL, Envelope, is_choice, too_deep
 from natsbus.core.records import compact_json
 from natsbus.core.terms import KINDS, OUTCOMES, PRIORITIES, TYPES
 from natsbus.core.times import stamp, unstamp
@@ -34,6 +36,30 @@ class Stored(NamedTuple):
     def small(self) -> bool:
         """Whether many like it may be in memory at once."""
         return len(self.data) <= _SMALL_BYTES
+
+
+class _UnparsedDetails(Mapping[str, Any]):
+    """Most readers never look at `details`, and parsing a million values would hold up the node."""
+
+    def __init__(self, rest_of_payload: bytes) -> None:
+        self._rest = rest_of_payload
+
+    @cached_property
+    def _parsed(self) -> dict[str, Any]:
+        body = _json_object('{"details":' + self._rest.decode(errors="replace"))
+        return _shaped(body, "details", dict) or {}
+
+    def __bool__(self) -> bool:
+        return True  # Empty fields are never written.
+
+    def __getitem__(self, key: str) -> Any:
+        return self._parsed[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parsed)
+
+    def __len__(self) -> int:
+        return len(self._parsed)
 
 
 def subject(message: Envelope, origin: str) -> str:
@@ -77,7 +103,13 @@ def is_box(address: Address) -> bool:
 
 def decode(stored: Stored, site: Site) -> Envelope:
     *_, origin, _, id_token = stored.subject.split(".")
-    text = stored.data.decode("utf-8-sig", "replace")
+    data = stored.data
+    details = None
+    if ids.is_id(id_token) and DETAILS_MARK in data:  # A plain client's tabs mean nothing.
+        start, _, rest = data.partition(DETAILS_MARK)
+        data = start + b"}"
+        details = _UnparsedDetails(rest)
+    text = data.decode("utf-8-sig", "replace")
     body = _json_object(text)
     to = box_of(stored.subject)
     if ids.is_id(id_token):
@@ -101,7 +133,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
         kind=kind,
         priority=PRIORITIES.get(body.get("priority")) or "normal",
         intent=_label(body, "intent"),
-        details=_shaped(body, "details", dict),
+        details=details or _shaped(body, "details", dict),
         context_refs=_shaped(body, "context_refs", list) or (),
         files=_files(body.get("files")),
         in_reply_to=_label(body, "in_reply_to"),

@@ -80,7 +80,7 @@ async def _mail(store: Store, rewrite: Rewrite) -> AsyncIterator[Record]:
     async for stored in store.mail.scan("mail.>", 0, end):
         message, origin = rewrite(wire.decode(stored, store.site), wire.origin_of(stored.subject))
         last = stored.seq
-        yield Record(wire.subject(message, origin), records.compact_json(message.fields()), stored.seq)
+        yield Record(wire.subject(message, origin), message.payload().decode(), stored.seq)
     if last < end:  # The newest mail was deleted, and the copy must not use its sequences again.
         yield Record(FILLER, "", end)
 

@@ -115,7 +115,7 @@ async def _mark_events(host: Host, marks: list[Document[Mark]], since: float, to
 
 
 def _about(message: Envelope) -> dict[str, Any]:
-    fields = message.fields()
+    fields = message.preview(0).fields()
     kept = ("id", "from", "reply_to", "to", "type", "kind", "priority", "thread_id", "task_id")
     about = {key: fields[key] for key in kept if key in fields}
     return about | {"summary": cut(message.summary, _SUMMARY)}

@@ -101,7 +101,7 @@ class Attached(NamedTuple):
 def attachments(message: Envelope) -> list[Attached]:
     """A message's details, references and files."""
     found = []
-    for name, value in (("details", message.details), ("context_refs", message.context_refs)):
+    for name, value in (("details", dict(message.details or {})), ("context_refs", message.context_refs)):
         if value:
             found.append(Attached(name, json.dumps(value, indent=2, ensure_ascii=False), "json"))
     for file in message.files:

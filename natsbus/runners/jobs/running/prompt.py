@@ -26,7 +26,7 @@ def opening(job: Job, message: Envelope, failure: str, *, resumed: bool, has_too
     parts = [
         _instructions(job, resumed, has_tools),
         section(f"The {message.type}, from {job.sender} (priority {job.priority})", message.summary),
-        _data_section("Details", message.details),
+        _data_section("Details", dict(message.details or {})),
         _data_section("References", message.context_refs),
         *(section(f"Attached file {file['name']}", file["content"]) for file in message.files),
         section("The test failed after the last attempt", failure),
