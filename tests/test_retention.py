@@ -69,7 +69,7 @@ async def test_the_words_of_removed_mail_leave_the_logs_and_the_index(cold):
     for sent in (removed, kept):
         files.job_log(sent.id).write(b"output")
         files.state_file(sent.id).write_text("{}")
-    decisions.record(cold.home, {"severity": "low"}, "quokka", removed.id)
+    await decisions.record(cold.home, {"severity": "low"}, "quokka", removed.id)
     await index.catch_up()
     assert b"quokka" in index.path.read_bytes()
 

@@ -37,7 +37,8 @@ async def submit(session: Session, to: str | Sequence[str] | None, draft: Draft,
     copies = await recipients.address(session, submission.to, submission.draft)
     forecasts = [submission.forecast(session, copy) for copy in copies]
     sent = await _send(session, [one.copy for one in forecasts], options)
-    reports = [submission.report(session.host.home, one, receipt) for one, receipt in zip(forecasts, sent, strict=True)]
+    home = session.host.home
+    reports = [await submission.report(home, one, receipt) for one, receipt in zip(forecasts, sent, strict=True)]
     return _as_one(to, reports)
 
 

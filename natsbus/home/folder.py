@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from natsbus.core.address import fold, name
 from natsbus.core.caller import Caller
@@ -73,6 +73,23 @@ def read_text(path: Path) -> str | None:
         raise Unreadable(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def kept_token(path: Path, new: str) -> str:
+    """The token in a file, which gets `new` if it has none. Callers that race get the same one, and need no lock."""
+    if not _token_in(path):
+        draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+        write_file(draft, new)
+        with suppress(OSError):
+            path.hardlink_to(draft)  # Unlike a rename, this fails if another caller was first.
+        if not _token_in(path):  # The file is blank, or the disk has no hard links.
+            draft.replace(path)
+        draft.unlink(missing_ok=True)
+    return _token_in(path)
+
+
+def _token_in(path: Path) -> str:
+    return (read_text(path) or "").strip()
+
+
 class Home:
     """The folder of one bus, as one caller sees it."""
 
@@ -100,12 +117,15 @@ class Home:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.node_dir.mkdir(mode=0o700, exist_ok=True)
 
+    def open_lock(self, what: str) -> IO[str]:
+        self.create()
+        return (self.node_dir / f"{what}.lock").open("a")
+
     @contextmanager
     def locked(self, what: str) -> Iterator[None]:
         """Keep others out of a read-change-write of the home's files. This blocks, so the node calls it in a thread."""
         timeout_sec = math.inf if what in _LONG_LOCKS else _LOCK_SEC
-        self.create()
-        with (self.node_dir / f"{what}.lock").open("a") as lock:
+        with self.open_lock(what) as lock:
             if not wait_for_lock(lock, timeout_sec):
                 remedy = "If it is the node, run `natsbus down`."
                 raise BusError(f"A natsbus process that seems frozen holds {lock.name}. {remedy}")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from natsbus.home.folder import Home, read_text, write_file
+from natsbus.home.folder import Home, kept_token
 
 
 class Machine(NamedTuple):
@@ -26,24 +26,12 @@ class Machine(NamedTuple):
 def this_machine(home: Home) -> Machine:
     name = socket.gethostname()
     try:
-        token = _token(home)
+        home.create()
+        # A backup leaves the token out, so a restored home gets its own.
+        token = kept_token(home.node_dir / "machine", os.urandom(6).hex())
     except OSError:  # The home cannot be written, as on a full disk.
         return Machine(name, "")
     return Machine(name, f"{token}-{zlib.crc32(_process_space()):x}")
-
-
-def _token(home: Home) -> str:
-    """A random token that the home keeps. A backup leaves it out, so a restored home gets its own."""
-    path = home.node_dir / "machine"
-    token = read_text(path)
-    if token:
-        return token
-    with home.locked("machine"):
-        token = read_text(path)
-        if not token:
-            token = os.urandom(6).hex()
-            write_file(path, token)
-    return token
 
 
 def _process_space() -> bytes:

@@ -15,6 +15,7 @@ from natsbus.core.inbox import Mark
 from natsbus.core.link_state import Status, tuning
 from natsbus.core.links import CONTACT_SEC, Contact, format_mismatch
 from natsbus.core.sleep import Sleep
+from natsbus.home.async_lock import locked
 from natsbus.home.folder import read_text
 from natsbus.home.links import Link, closed_before_file, read_links, write_links
 from natsbus.links.copying import Copying
@@ -201,7 +202,7 @@ class LinkKeeper:
         link = self._links.to(peer)
         if not pong or not pong.pairing or not link:
             self._lose_contact(peer, fault)
-        elif not self._accept_pairing(link, pong.pairing):
+        elif not await self._accept_pairing(link, pong.pairing):
             self._contacts[peer] = before._replace(reachable=False, fault=_USED)
         else:
             offset = before.offset
@@ -223,12 +224,12 @@ class LinkKeeper:
         for name in lost:
             self._contacts[name] = self._contacts[name]._replace(reachable=False, fault=fault)
 
-    def _accept_pairing(self, link: Link, pairing: str) -> bool:
+    async def _accept_pairing(self, link: Link, pairing: str) -> bool:
         """Whether the neighbour is the home that this link belongs to. The first one to answer becomes that home."""
         if link.pairing:
             return pairing == link.pairing
         home = self._host.home
-        with home.locked("links"):
+        async with locked(home, "links"):
             self._links = read_links(home)
             if self._links.to(link.peer) == link:
                 self._links = self._links.with_link(link._replace(pairing=pairing))

@@ -2,7 +2,7 @@
 
 import secrets
 
-from natsbus.home.folder import Home, read_text, write_file
+from natsbus.home.folder import Home, kept_token, read_text
 from natsbus.home.pidfile import PidFile
 
 
@@ -20,13 +20,8 @@ class ServerFiles:
 
     def secret(self, name: str) -> str:
         """A random token, which is made at the first call and then kept."""
-        path = self.folder / name
-        with self.home.locked("secrets"):
-            token = (read_text(path) or "").strip()
-            if not token:
-                token = "s" + secrets.token_hex(24)
-                write_file(path, token)
-        return token
+        self.home.create()
+        return kept_token(self.folder / name, "s" + secrets.token_hex(24))
 
     def stored_hub(self) -> str | None:
         return read_text(self.hub_file)

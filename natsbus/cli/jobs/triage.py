@@ -35,11 +35,11 @@ def route(message: Report, no_llm: NoLlm = False, as_json: Json = False) -> None
     """Show the project that a report's file paths lead to. No model is ever asked for this."""
     home = own_home()
     text = require_text(asyncio.run(text_of(message)))
-    _report(home, decisions.route(home, text), text, as_json)
+    _report(home, asyncio.run(decisions.route(home, text)), text, as_json)
 
 
 def _report(home: Home, decision: decisions.Decision, text: str, as_json: bool) -> None:
-    decisions.record(home, decision, text)
+    asyncio.run(decisions.record(home, decision, text))
     if as_json:
         print_json(decision)
     else:

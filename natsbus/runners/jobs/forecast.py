@@ -13,7 +13,6 @@ from natsbus.home.folder import Home
 from natsbus.runners.jobs import admission, config, words
 from natsbus.runners.jobs.admission import JobOptions
 from natsbus.runners.jobs.triage import decisions
-from natsbus.runners.jobs.triage.severity import LEVELS
 
 _FOLLOW = "Follow the job: natsbus tasks --follow"
 
@@ -49,7 +48,9 @@ class Submission(NamedTuple):
         to = copy.to
         warnings = _shell_warnings(options)
         delegated = TYPES.parse(self.draft.type) in JOB_TYPES and self.draft.delegation
-        model = self._model() if delegated and options.dispatch and to.shared else None
+        model = None
+        if delegated and options.dispatch and to.shared:
+            model = decisions.for_job(options, self.draft.summary)["model"]
         note = None
         runs_here: bool | None = False
         if model is None:
@@ -69,18 +70,10 @@ class Submission(NamedTuple):
         draft = copy.draft._replace(warnings=(*copy.draft.warnings, *warnings), runs_as_job=runs_here)
         return Forecast(Outgoing(to, draft), model, note)
 
-    def _model(self) -> str:
-        """The model that the dispatcher will choose. It rates by the rules what the sender has not rated."""
-        options = self.options
-        severity = options.severity
-        if not severity and options.triage:
-            severity = decisions.by_rules(self.draft.summary)["severity"]
-        return options.model or LEVELS[severity or "medium"].model
-
-    def report(self, home: Home, forecast: Forecast, sent: Sent) -> Sent:
+    async def report(self, home: Home, forecast: Forecast, sent: Sent) -> Sent:
         """Log the decision, and add it to the send's result."""
         if self.decision and not sent.duplicate:
-            decisions.record(home, self.decision | {"dry_run": sent.dry_run}, self.draft.summary, sent.id)
+            await decisions.record(home, self.decision | {"dry_run": sent.dry_run}, self.draft.summary, sent.id)
         if not sent.note:  # Otherwise it is a duplicate or is held, and nothing runs now.
             sent = sent.model_copy(update={"note": forecast.note})
         if not self.rated:
@@ -102,7 +95,7 @@ async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, t
     decision = decisions.Decision()
     rated = triage or to is None
     if to is None:
-        decision = decisions.route(home, draft.summary)
+        decision = await decisions.route(home, draft.summary)
         to = str(decision["project"])
     if triage and options.triage and TYPES.parse(draft.type) in JOB_TYPES:
         decision |= await decisions.classify(home, draft.summary)

@@ -14,7 +14,6 @@ from natsbus.runners.jobs import admission, config
 from natsbus.runners.jobs.admission import TIMEOUT_MIN, JobOptions
 from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.triage import decisions
-from natsbus.runners.jobs.triage.severity import LEVELS
 
 HOLD_SEC = 0.5
 """How often settings that hold jobs are read again."""
@@ -67,7 +66,7 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
         meant_as_job = options.explicit or message.type == "bug" or job.project in settings.allow
         if not options.dispatch or not meant_as_job:
             return None
-        priority, model = _priority_and_model(host, message, options, logged)
+        priority, model = await _priority_and_model(host, message, options, logged)
         timeout_min = options.timeout_min or TIMEOUT_MIN
         job = job.changed(priority=priority, model=model, test=options.test, timeout_min=timeout_min)
         check(host, settings, job, message)
@@ -87,19 +86,13 @@ def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> N
     config.project_folder(host.home, job.project, settings.allow[job.project].folder)
 
 
-def _priority_and_model(host: Host, message: Envelope, options: JobOptions, logged: bool) -> tuple[str, str]:
-    """What the sender chose stands. Triage fills in the rest, and rates a message that has no severity yet."""
-    if options.severity or not options.triage:
-        level = LEVELS[options.severity or "medium"]
-        return message.priority, options.model or level.model
-
-    decision = decisions.by_rules(message.summary)
-    if message.priority != "normal":
+async def _priority_and_model(host: Host, message: Envelope, options: JobOptions, logged: bool) -> tuple[str, str]:
+    decision = decisions.for_job(options, message.summary)
+    is_rated_here = "by" in decision
+    if message.priority != "normal" or not is_rated_here:
         decision["priority"] = message.priority
-    if options.model:
-        decision["model"] = options.model
-    if logged:
-        decisions.record(host.home, decision, message.summary, message.id)
+    if logged and is_rated_here:
+        await decisions.record(host.home, decision, message.summary, message.id)
     return decision["priority"], decision["model"]
 
 

@@ -10,8 +10,10 @@ from typing import Any
 from natsbus.core import times
 from natsbus.core.errors import BusError, Refused
 from natsbus.core.text import cut
+from natsbus.home.async_lock import locked
 from natsbus.home.folder import Home
 from natsbus.runners.jobs import config
+from natsbus.runners.jobs.admission import JobOptions
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.triage.severity import LEVELS, RATED_TEXT, rate
 
@@ -19,6 +21,7 @@ Decision = dict[str, Any]
 """What triage found, in the form that its log and `--json` show."""
 
 _MODEL_SEC = 30
+_LOCK_SEC = 5
 _QUESTION = """Rate the report below. Answer with one word and do nothing else.
 critical: an outage, a crash, data loss or a security hole
 high: an error, an exception, a failure, something broken or a regression
@@ -41,6 +44,15 @@ def by_rules(text: str) -> Decision:
     return decided(severity, "rules", f"it says {', '.join(signs[:5])}")
 
 
+def for_job(options: JobOptions, text: str) -> Decision:
+    """How the dispatcher rates a job. What the sender chose stands, and the rules rate what has no severity yet."""
+    if options.triage and not options.severity:
+        decision = by_rules(text)
+    else:
+        decision = LEVELS[options.severity or "medium"]._asdict()
+    return decision | {"model": options.model or decision["model"]}
+
+
 async def classify(home: Home, text: str, *, ask_model: bool = True) -> Decision:
     """Rate a report with the owner's triage model. The rules decide if there is none, or if it fails."""
     if not ask_model:
@@ -56,14 +68,14 @@ async def classify(home: Home, text: str, *, ask_model: bool = True) -> Decision
     return decided(severity, "model", f"{model} said so")
 
 
-def route(home: Home, text: str) -> Decision:
+async def route(home: Home, text: str) -> Decision:
     """Choose a project, and give it with the paths that chose it. A refusal is a decision too, and is logged here."""
     from natsbus.runners.jobs.triage import routing
 
     try:
         return routing.route(home.caller, home.roster().rules, text)._asdict()
     except Refused as error:
-        record(home, {"refused": str(error)}, text)
+        await record(home, {"refused": str(error)}, text)
         raise
 
 
@@ -89,14 +101,27 @@ def _severity_in(answer: str) -> str:
     return str(named.pop())
 
 
-def record(home: Home, decision: Decision, text: str, message_id: str | None = None) -> None:
-    """Add a decision to the log. A full disk is passed over, or it would make a stored message look unsent."""
+async def record(home: Home, decision: Decision, text: str, message_id: str | None = None) -> None:
+    """Add a decision to the log. Any failure is passed over, or it would make a stored message look unsent."""
     files = DispatchFiles(home)
     entry = {"ts": times.stamp(time.time()), "id": message_id, **decision, "text": cut(text, 200)}
     line = json.dumps({key: value for key, value in entry.items() if value})
-    with suppress(OSError), home.locked("triage"):
-        files.create()
-        files.triage_log.write(f"{line}\n".encode())
+    with suppress(OSError):
+        async with locked(home, "triage", _LOCK_SEC):
+            files.create()
+            files.triage_log.write(f"{line}\n".encode())
+
+
+async def forget_older(home: Home, cutoff: float) -> None:
+    def is_recent(line: bytes) -> bool:
+        try:
+            return times.unstamp(json.loads(line)["ts"]) >= cutoff
+        except (ValueError, KeyError, TypeError):  # A crash may have cut a line short.
+            return False
+
+    with suppress(TimeoutError):  # The next sweep tries again.
+        async with locked(home, "triage", _LOCK_SEC):
+            DispatchFiles(home).triage_log.keep_lines(is_recent)
 
 
 def recorded(home: Home) -> list[Decision]:
