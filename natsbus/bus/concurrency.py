@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import islice
-from typing import Generic, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,22 +31,3 @@ async def to_its_end(step: Callable[P, T], *arguments: P.args, **options: P.kwar
         return await asyncio.shield(running)
     finally:
         await asyncio.gather(running, return_exceptions=True)
-
-
-class Pooled(Generic[R]):
-    """A reading for which callers would otherwise queue. All who ask while one is under way share the next."""
-
-    def __init__(self, read: Callable[[], Awaitable[R]]) -> None:
-        self._read = read
-        self._turn = asyncio.Lock()
-        self._begun = 0
-        self._latest: tuple[int, R] | None = None
-        """The number of the last reading that was finished, and its result."""
-
-    async def __call__(self) -> R:
-        begun_before = self._begun
-        async with self._turn:
-            if self._latest is None or self._latest[0] <= begun_before:
-                self._begun += 1
-                self._latest = (self._begun, await self._read())
-            return self._latest[1]

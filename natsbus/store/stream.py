@@ -7,7 +7,6 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from nats.aio.msg import Msg
@@ -15,7 +14,6 @@ from nats.aio.msg import Msg
 from natsbus.core.errors import BusError, StoreFull, Unreachable
 from natsbus.core.wire import Stored
 from natsbus.store.connection import OVERLOADED, Connection, NoResponders, status
-from natsbus.store.sharing import SharedReads
 
 T = TypeVar("T")
 
@@ -115,7 +113,6 @@ class Stream:
         self.name = name
         self._getting = asyncio.Semaphore(_LARGE_AT_ONCE) if large else nullcontext()
         self._connection = connection
-        self._shared = SharedReads()
 
     async def append(
         self, subject: str, data: bytes, after: int | None = None, *, replace: bool = False, among: str = ""
@@ -161,10 +158,6 @@ class Stream:
         acknowledged(self.name, seq)
         return seq
 
-    async def shared_last_seq(self) -> int:
-        """`last_seq`, for a moment at which many may ask."""
-        return await self._shared.read("last_seq", self.last_seq)
-
     async def touch(self) -> None:
         """Make the cheapest round trip, by asking for a message that does not exist."""
         await self._direct({"seq": 2**62}, batch=False)
@@ -204,16 +197,10 @@ class Stream:
         subject = f"$JS.API.DIRECT.GET.{self.name}"
         return await self._connection.request(subject, json.dumps(query).encode(), batch=batch)
 
-    async def scan(
-        self, pattern: str, after: int = 0, until: int | None = None, *, shared: bool = False
-    ) -> AsyncIterator[Stored]:
-        """The matching messages past `after`, in order, up to and including `until`.
-
-        `shared` says that many may ask for the same at the same moment.
-        """
+    async def scan(self, pattern: str, after: int = 0, until: int | None = None) -> AsyncIterator[Stored]:
+        """The matching messages past `after`, in order, up to and including `until`."""
         while until is None or after < until:
-            request = partial(self._batch, {"seq": after + 1, "next_by_subj": pattern})
-            batch = await (self._shared.read((pattern, after), request) if shared else request())
+            batch = await self._batch({"seq": after + 1, "next_by_subj": pattern})
             for stored in batch.messages:
                 if until is not None and stored.seq > until:
                     return

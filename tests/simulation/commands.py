@@ -13,7 +13,8 @@ from natsbus.core import ids
 from natsbus.core.address import OWNER, Address
 from natsbus.core.inbox import Entry
 from natsbus.core.wake import due
-from natsbus.runners.jobs.job import RUNNER, Job
+from natsbus.home import runs
+from natsbus.runners.jobs.job import Job
 from tests.simulation.processes import Crash
 from tests.simulation.rules import Broken
 from tests.simulation.world import HOSTS, HUB
@@ -177,7 +178,7 @@ class Commands:
                 await answering.send_closing_result(bus.session, delegation, Draft(text, "response", status=status))
 
         address = f"shop/{ids.job_slug(delegation.id)}"
-        self._start(machine, address, f"job {delegation.id} {status} {text}", call, runner=RUNNER)
+        self._start(machine, address, f"job {delegation.id} {status} {text}", call, runner=runs.JOB)
 
     def steer(self):
         """The delegator, another session of its agent, or the owner on any host, does something with a task."""

@@ -60,7 +60,7 @@ class Memberships:
             if not memberships:
                 return []
             if end is None:
-                end = await self._store.mail.shared_last_seq()
+                end = await self._store.mail.last_seq()
             unread = []
             for membership in memberships:
                 tail = await self._extend(earlier.get(membership.channel), membership, end)
@@ -103,7 +103,7 @@ class Memberships:
         if tail is None or not tail.start <= cursor <= tail.end:
             tail = _Tail(cursor)
         pattern = wire.box_filter(Address.exact(membership.channel))
-        found = self._store.mail.scan(pattern, tail.end, end, shared=True)
+        found = self._store.mail.scan(pattern, tail.end, end)
         posts = [await self._entry(stored) async for stored in found]
         new = [post for post in posts if post]
         kept = [entry for entry in tail.posts if entry.seq > cursor]
