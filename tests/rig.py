@@ -1,6 +1,7 @@
 """A home with a real node, and the real programs that use it."""
 
 import asyncio
+import atexit
 import inspect
 import json
 import os
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -35,22 +37,31 @@ FOREIGN_VARIABLES = ("AB_", "CLAUDE", "CODEX", "GEMINI", "TMUX", "XDG_", "NATSBU
 SAMPLES = Path(__file__).parent / "samples"
 
 
+_PORTS = range(20_000, 32_000)
+"""Below the ephemeral range, so that no connection takes one while a killed server is down."""
+_BLOCK = 200
+
+
+@cache
 def _own_ports():
-    """No two workers of a run share a port. Each begins at a place of its own, so that two runs seldom meet."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
-    ports = range(20_000 + worker, 32_000, workers)
-    first = random.SystemRandom().randrange(len(ports))
-    return cycle([*ports[first:], *ports[:first]])
-
-
-_PORTS = _own_ports()
+    """A block of ports that no other test process on the machine uses. Listening on its first port claims it."""
+    firsts = list(_PORTS[::_BLOCK])
+    random.SystemRandom().shuffle(firsts)  # A run that was killed may have left servers in its blocks.
+    for first in firsts:
+        try:
+            claim = socket.create_server(("127.0.0.1", first))
+        except OSError:
+            continue
+        atexit.register(claim.close)
+        return cycle(range(first + 1, first + _BLOCK))
+    raise AssertionError("no free block of ports")
 
 
 def free_port():
-    """Below the ephemeral range, so that no connection takes it while a killed server is down."""
-    for port in islice(_PORTS, 1000):
+    for port in islice(_own_ports(), _BLOCK):
         with socket.socket() as probe:
+            # A child that another thread is starting holds the probe for a moment. That must not block the port.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
                 probe.bind(("127.0.0.1", port))
             except OSError:

@@ -16,6 +16,7 @@ import pytest
 
 from natsbus import Refused, Unreachable
 from natsbus.home.surroundings import this_process
+from natsbus.node.files import NodeFiles
 from natsbus.server import binary
 from tests.rig import finished, free_port, freeze, line, texts, until
 
@@ -63,6 +64,21 @@ async def test_mail_flows_while_the_node_is_dead_and_the_next_node_adopts_the_se
     assert rig.files.server.pid() == before["server_pid"]
     await rig.kill_server()
     assert await texts(kai) == ["no node needed"]
+
+
+async def test_up_starts_a_node_when_the_one_that_it_waited_for_was_dying(cold, monkeypatch):
+    cold.configure(port=free_port(), http_port=free_port())
+    cold.home.host_file.write_text(cold.host)
+    dying = cold.files.node.acquire()  # A killed process holds its lock until its memory is freed.
+    is_ready = NodeFiles.is_ready
+
+    def dies_at_the_first_look(files):
+        dying.close()
+        return is_ready(files)
+
+    monkeypatch.setattr(NodeFiles, "is_ready", dies_at_the_first_look)
+    await cold.up()
+    assert cold.files.is_ready()
 
 
 async def test_a_stale_pid_file_never_gets_another_process_killed(cold):

@@ -99,14 +99,12 @@ def up(home: Home, say: Say, host: str | None = None, **ports: int | None) -> bo
     """Have a node running, and return when it is ready. False if one was running already."""
     files = NodeFiles(home)
     with home.locked("up"):
-        binary = None
-        if not runs_as_asked(home, host, **ports):
-            binary = prepare(home, say, host, **ports)
-        child = None
-        if not files.node.held():
-            child = _spawn(home, files, binary)
-        _await_ready(home, files, child)
-        return child is not None
+        if runs_as_asked(home, host, **ports) and _await_ready(home, files):
+            return False
+        binary = prepare(home, say, host, **ports)
+        if files.node.held() and _await_ready(home, files):
+            return False
+        return _await_ready(home, files, _spawn(home, files, binary))
 
 
 def _spawn(home: Home, files: NodeFiles, binary: Path | None) -> subprocess.Popen[bytes]:
@@ -117,8 +115,11 @@ def _spawn(home: Home, files: NodeFiles, binary: Path | None) -> subprocess.Pope
         return start_detached(own_module("natsbus", "node"), variables, output=output)
 
 
-def _await_ready(home: Home, files: NodeFiles, child: subprocess.Popen[bytes] | None) -> None:
-    """Wait until the node answers. `child` is the node if this call started it."""
+def _await_ready(home: Home, files: NodeFiles, child: subprocess.Popen[bytes] | None = None) -> bool:
+    """Wait until the node answers. `child` is the node if this call started it.
+
+    False if another node ends instead. One that was killed holds its lock for a moment.
+    """
     give_up = time.monotonic() + _READY_SEC
     # Readiness is asked twice, because for an instant a new node still has the report and the pid of a killed one.
     while not (files.is_ready() and _answers(home) and files.is_ready()):
@@ -127,10 +128,12 @@ def _await_ready(home: Home, files: NodeFiles, child: subprocess.Popen[bytes] | 
             if child.returncode == Unreachable.exit_code:
                 raise Unreachable(cause)
             raise BusError(cause)
-        vanished = child is None and not files.node.held()
-        if vanished or time.monotonic() > give_up:
+        if child is None and not files.node.held():
+            return False
+        if time.monotonic() > give_up:
             raise Unreachable(f"The node did not become ready. See {files.node_log}, then run `natsbus up` again.")
         time.sleep(0.02)
+    return True
 
 
 def _answers(home: Home) -> bool:
