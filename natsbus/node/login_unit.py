@@ -55,7 +55,7 @@ def systemd(command: Sequence[str], environment: Mapping[str, str]) -> str:
 [Unit]
 Description=natsbus node
 
-[HostTask]
+[Service]
 ExecStart={" ".join(map(quote, command))}
 {variables}# Only after a failure, so that `natsbus down` still means down.
 Restart=on-failure
