@@ -181,17 +181,17 @@ async def test_a_listener_that_is_replaced_in_the_middle_of_a_look_leaves_the_wa
 async def test_a_sender_is_not_warned_of_a_listener_that_its_message_has_already_woken(alita, kai, way, monkeypatch):
     listening = asyncio.create_task(kai.watch(PATIENCE) if way == "watch" else kai.inbox(wait_sec=PATIENCE))
     directory = alita.session.host.directory
-    outlook = directory.outlook
+    warnings_for = directory.warnings_for
 
     async def listens():
         return (await session_of(alita, kai.address)).listening
 
-    async def slow_outlook(*arguments, **options):
+    async def slow_warnings(*arguments, **options):
         await listening
         assert not await listens()
-        return await outlook(*arguments, **options)
+        return await warnings_for(*arguments, **options)
 
     await until(listens)
-    monkeypatch.setattr(directory, "outlook", slow_outlook)
+    monkeypatch.setattr(directory, "warnings_for", slow_warnings)
     assert (await alita.send(kai.address, "now", type="question")).warnings == []
     assert "not listening" in (await alita.send(kai.address, "later", type="question")).warnings[0]
