@@ -8,7 +8,9 @@ from playwright.async_api import async_playwright, expect
 from natsbus.web import access
 from tests.rig import PATIENCE
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser")
+"""The first draws pages as the others do, and has no windows or profiles to set up."""
+CHROMIUM = next(filter(None, map(shutil.which, _PROGRAMS)), None)
 
 SCREENS = {
     "desktop": {"viewport": {"width": 1400, "height": 900}},

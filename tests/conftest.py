@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import signal
+import sys
 import tempfile
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from hypothesis import settings, strategies
 from natsbus.home.surroundings import this_process
 from natsbus.server.binary import find_server
 from natsbus.store.layout import mapping
+from tests import old_releases
 from tests.hosts import another_host, link
 from tests.rig import FOREIGN_VARIABLES, Rig
 from tests.warm import warm_starts
@@ -19,6 +21,7 @@ from tests.yard import Yard
 IN_MEMORY = "/dev/shm"
 
 gc.set_threshold(50_000)  # as natsbus does: imports make many objects and little garbage
+sys.dont_write_bytecode = False  # otherwise every worker of every run rewrites the asserts of every test
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,6 +56,9 @@ def pytest_configure(config):
     # A run in the background ignores Ctrl-C, and the processes that the tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if hasattr(config, "workerinput"):
+        # Linux shares the cores out by session, and each node and server has its own. In one session the workers
+        # would starve, while the nodes of their tests poll.
+        os.setsid()
         return
     if has_disk_in_memory():  # Every write is synced, and a process that is killed loses nothing there either.
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)
@@ -63,7 +69,7 @@ def pytest_configure(config):
         variables = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_VARIABLES)}
         stack = ExitStack()
         config.add_cleanup(stack.close)
-        os.environ.update(stack.enter_context(warm_starts(variables)))
+        os.environ.update(stack.enter_context(warm_starts(variables, old_releases.WARM)))
     strategies.text().validate()  # caches the tables of Unicode, which each worker would spend seconds building
 
 

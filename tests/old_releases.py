@@ -10,11 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.warm import of_release
+
 FIRST = "51772fb"
 SECOND = "abef93f"
 LAST_OF_FORMAT_1 = "cfba834"
 _REPOSITORY = Path(__file__).parents[1]
 _CACHE = _REPOSITORY / ".pytest_cache" / "releases"
+WARM = (_CACHE / FIRST, _CACHE / SECOND)
+"""The folders of the commits that `running` takes."""
 
 
 def source_of(commit):
@@ -37,4 +41,4 @@ def source_of(commit):
 
 def running(commit):
     """The variables under which a process that a rig starts is of that commit."""
-    return {"PYTHONPATH": str(source_of(commit))}
+    return of_release(source_of(commit))

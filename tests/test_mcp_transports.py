@@ -63,11 +63,11 @@ def socket_pair():
 
 
 @contextmanager
-def chat_server_with_an_answer(rig, make_pair=os.pipe):
+def chat_server_with_an_answer(rig, make_pair=os.pipe, warm=True):
     """A chat server and its output, in which the answer to a `read` waits. Nothing takes it out unasked."""
     ours, theirs = make_pair()
     command = [*NATSBUS, "mcp", "--tools", "chat"]
-    variables = without_warm_starts(rig.env())
+    variables = rig.env() if warm else without_warm_starts(rig.env())
     server = subprocess.Popen(command, env=variables, bufsize=0, stdin=subprocess.PIPE, stdout=theirs)
     os.close(theirs)
     with server, os.fdopen(ours, "rb", buffering=0) as output:
@@ -83,7 +83,7 @@ def chat_server_with_an_answer(rig, make_pair=os.pipe):
 
 async def test_chat_that_no_client_took_from_its_server_comes_again(rig, alita):
     await mail_for_qa(rig, alita)
-    with chat_server_with_an_answer(rig) as (server, output):
+    with chat_server_with_an_answer(rig, warm=False) as (server, output):
         server.kill()
     assert await open_mail_of_qa(rig) == ["direct", "task"]
 

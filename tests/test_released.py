@@ -21,6 +21,7 @@ from tests.rig import Rig, texts, until, woken
 
 RELEASED = Path(__file__).parent / "released"
 FORMATS = sorted(path.stem.removeprefix("backup-") for path in RELEASED.glob("backup-*.zip"))
+LINKED = sorted(path.name.removeprefix("linked-").partition(".")[0] for path in RELEASED.glob("linked-*.tar.gz"))
 FILE = Attachment(name="trace.txt", content="KeyError: è\n")
 
 
@@ -84,8 +85,16 @@ async def migrate_through_crashes(rig):
     await server.wait()
 
 
-@pytest.mark.parametrize("number", FORMATS)
-@pytest.mark.parametrize("form", ["store", "interrupted store", "backup"])
+def samples(names):
+    """Each sample in each form. A store of the present format has no migration to interrupt."""
+    for name in names:
+        yield name, "store"
+        yield name, "backup"
+        if not name.startswith(str(FORMAT)):
+            yield name, "interrupted store"
+
+
+@pytest.mark.parametrize(("number", "form"), list(samples(FORMATS)))
 async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     cold.configure(retention_days=1e6, wait_quiet_hours=1e6)
     if form != "backup":
@@ -118,15 +127,15 @@ async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     assert (await alita.close((await kai.reply(task.id, "done")).id)).wait == "closed"
 
 
-@pytest.mark.parametrize("form", ["store", "interrupted store", "backup"])
-async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, tmp_path, form):
+@pytest.mark.parametrize(("name", "form"), list(samples(LINKED)))
+async def test_two_linked_hosts_go_on_with_the_work_that_a_release_stored(cold, tmp_path, name, form):
     laptop, mini = cold, Rig(tmp_path, "mini")
     laptop.stack.push_async_callback(mini.close)
-    linked_scene.unpack("1b", tmp_path)
+    linked_scene.unpack(name, tmp_path)
     if form == "backup":
         for rig in (laptop, mini):
             shutil.rmtree(rig.files.store)
-            await rig.cli("restore", RELEASED / f"linked-1b-{rig.host}.zip")
+            await rig.cli("restore", RELEASED / f"linked-{name}-{rig.host}.zip")
     linked_scene.settle(laptop, mini)
     if form == "interrupted store":
         await asyncio.gather(migrate_through_crashes(laptop), migrate_through_crashes(mini))

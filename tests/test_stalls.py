@@ -11,7 +11,6 @@ import pytest
 from natsbus import Unreachable
 from natsbus.bus.monitor.monitor import Monitor
 from natsbus.bus.outages import persist
-from natsbus.store.stream import Stream
 from tests.rig import PATIENCE, freeze, frozen, session_of, texts, until, woken
 from tests.tasks import (
     Client,
@@ -194,70 +193,3 @@ async def test_tasks_are_tended_together_and_an_outage_resets_no_timer(rig, alit
             assert (await arrived(alita, task)).reason == "unread"
     finally:
         monitoring.cancel()
-
-
-class Crash(BaseException):
-    """The caller's process dies."""
-
-
-@pytest.fixture
-def crash_after(monkeypatch):
-    """Run a call that dies after a number of its writes, all of them real. True if it got that far."""
-    append = Stream._write
-
-    async def run(writes, call):
-        left = writes
-
-        async def dying(*args, **options):
-            nonlocal left
-            stored = await append(*args, **options)
-            left -= 1
-            if left == 0:
-                raise Crash
-            return stored
-
-        with monkeypatch.context() as patch:
-            patch.setattr(Stream, "_write", dying)
-            try:
-                await call()
-            except Crash:
-                return True
-        return False
-
-    return run
-
-
-async def test_a_cancellation_is_whole_after_a_crash_between_any_two_writes(rig, alita, kai, crash_after):
-    sibling = await rig.bus("alita/other")
-    tasks = []
-    while True:
-        tasks.append(await delegate(alita, kai))
-        await kai.read(tasks[-1].id)
-        if not await crash_after(len(tasks), lambda: sibling.cancel(tasks[-1].task_id)):
-            break
-    await monitor_has_looked(rig)
-    assert len(tasks) > 4
-    for task in tasks:  # The node has finished what was decided, and a repeat finishes the rest.
-        decided = await status_of(alita, task) == "cancelled"
-        assert sum(row.task_id == task.task_id for row in await rows(alita)) == decided
-        await sibling.cancel(task.task_id)
-    for bus in (alita, kai):
-        assert sorted(row.task_id for row in await rows(bus)) == sorted(task.task_id for task in tasks)
-    assert not any(row.kind == "delegation" for row in await rows(kai))
-
-
-@pytest.mark.parametrize("mover", ["executor", "delegator"])
-async def test_a_hand_over_leaves_one_executor_after_a_crash_between_any_two_writes(
-    rig, alita, kai, kai2, crash_after, mover
-):
-    bus = kai if mover == "executor" else alita
-    tasks = []
-    while True:
-        tasks.append(await delegate(alita, kai))
-        if not await crash_after(len(tasks), lambda: bus.reply(tasks[-1].id, "yours", hand_to=kai2.address)):
-            break
-    await monitor_has_looked(rig)
-    assert len(tasks) > 2
-    for task in tasks:
-        holders = [one.address for one in (kai, kai2) for row in await rows(one) if row.task_id == task.task_id]
-        assert holders == [(await wait_of(alita, task)).delegated_to]

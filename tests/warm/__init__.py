@@ -7,7 +7,7 @@ The process that the test started stays as a stand-in: it passes signals on, and
 
 Only the process id and the parent differ from an ordinary start. Where those matter, the start is ordinary:
 for the hooks that look for their client, and for whatever `Rig.spawn` starts. So is any start with an option for
-Python or with another PYTHONPATH. `pytest --fresh` turns warm starts off.
+Python or with a PYTHONPATH of the test's own. `pytest --fresh` turns warm starts off.
 """
 
 import os
@@ -15,36 +15,56 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 SOCKET_VARIABLE = "NATSBUS_TEST_WARM"
 _HERE = Path(__file__).parent
+_SITE = _HERE / "site"
 
 
 @contextmanager
-def warm_starts(variables):
-    """Run the parent, and give the variables under which a start is warm."""
-    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+def warm_starts(variables, releases=()):
+    """Run the parents, and give the variables under which a start is warm.
+
+    Each of the `releases`, which are folders with another natsbus, gets a parent of its own.
+    """
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as parents:
+        at_home = variables | {"HOME": folder}
+        parents.enter_context(_parent(f"{folder}/socket", at_home))
+        for source in releases:
+            parents.enter_context(_parent(f"{folder}/{source.name}", at_home, source))
+        search_path = [str(_SITE), variables.get("PYTHONPATH")]
+        yield {SOCKET_VARIABLE: f"{folder}/socket", "PYTHONPATH": os.pathsep.join(filter(None, search_path))}
+
+
+@contextmanager
+def _parent(address, variables, *arguments):
+    with socket.socket(socket.AF_UNIX) as listener:
         # Listening begins here, so a start that comes during the parent's imports waits for them.
-        address = f"{folder}/socket"
         listener.bind(address)
         listener.listen(128)
         parent = subprocess.Popen(
-            [sys.executable, "-P", _HERE / "parent.py", str(listener.fileno())],
-            env=variables | {"HOME": folder},
+            [sys.executable, "-P", _HERE / "parent.py", str(listener.fileno()), *arguments],
+            env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
-        listener.close()
-        search_path = [str(_HERE / "site"), variables.get("PYTHONPATH")]
-        try:
-            yield {SOCKET_VARIABLE: address, "PYTHONPATH": os.pathsep.join(filter(None, search_path))}
-        finally:
-            parent.kill()
-            parent.communicate()
+    try:
+        yield
+    finally:
+        parent.kill()
+        parent.communicate()
+
+
+def of_release(source):
+    """The variables under which a start is of one of the `releases`, and warm if others are."""
+    address = os.environ.get(SOCKET_VARIABLE)
+    if not address:
+        return {"PYTHONPATH": str(source)}
+    return {"PYTHONPATH": f"{_SITE}{os.pathsep}{source}", SOCKET_VARIABLE: str(Path(address).with_name(source.name))}
 
 
 def without_warm_starts(variables):

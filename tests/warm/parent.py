@@ -16,11 +16,10 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from multiprocessing.connection import wait
-
-import natsbus
-import natsbus.__main__
+from pathlib import Path
 
 FORK = multiprocessing.get_context("fork")
+MAC = Path(__file__).parents[1] / "mac/site/sitecustomize.py"
 
 # Libraries import these at their first use. One that has moved costs only time.
 LATE_IMPORTS = [
@@ -34,16 +33,26 @@ LATE_IMPORTS = [
 ]
 
 
-def import_everything():
-    gc.disable()
-    for module in pkgutil.walk_packages(natsbus.__path__, "natsbus."):
+def import_package(name):
+    for module in pkgutil.walk_packages(import_module(name).__path__, f"{name}."):
         import_module(module.name)
+
+
+def import_everything():
+    import_package("natsbus")
     for name in LATE_IMPORTS:
         with suppress(ImportError):
             import_module(name)
     import_module("apprise.plugins").N_MGR.load_modules()
-    gc.freeze()  # a collection in a child would otherwise copy every page
-    gc.enable()
+
+
+def import_release(source, listener):
+    """Few tests need an older release, so this waits for the first. None uses its MCP tools."""
+    if sys.stdin in wait([listener, sys.stdin]):
+        sys.exit()
+    sys.path.insert(0, source)
+    import_package("natsbus.cli")
+    import_module("natsbus.node.node")
 
 
 def serve(listener):
@@ -65,8 +74,12 @@ def supervise(stand_in, listener):
     def run():
         stand_in.close()
         take_surroundings(descriptors, **surroundings)
-        sys.argv = [natsbus.__main__.__file__, *arguments]
-        natsbus.__main__.main()
+        program = import_module("natsbus.__main__")
+        sys.argv = [program.__file__, *arguments]
+        sys.orig_argv = [sys.executable, "-m", "natsbus", *arguments]
+        if "NATSBUS_TEST_MAC" in os.environ:
+            exec(MAC.read_text(), {"__name__": "mac"})
+        program.main()
 
     command = FORK.Process(target=run)
     command.start()
@@ -102,6 +115,14 @@ def take_surroundings(descriptors, variables, umask, encoding, errors):
 
 
 if __name__ == "__main__":
-    import_everything()
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    descriptor, *release = sys.argv[1:]
+    listening = socket.socket(fileno=int(descriptor))
+    gc.disable()
+    if release:
+        import_release(*release, listening)
+    else:
+        import_everything()
+    gc.freeze()  # a collection in a child would otherwise copy every page
+    gc.enable()
+    serve(listening)
     os._exit(0)  # an ordinary exit would wait for any node that a test left running

@@ -1,8 +1,9 @@
-"""Python runs this file as it starts: see `tests/mac`."""
+"""Python runs this file as it starts, and so does a warm start: see `tests/mac`."""
 
 import errno
 import json
 import os
+import runpy
 import sys
 import time
 
@@ -34,6 +35,9 @@ def use_psutil_as_on_macos():
     true_start = psutil.Process.create_time
     psutil.Process.create_time = lambda process: true_start(process) + abs(state()["jump"] - jump_at_import)
 
+
+if __name__ == "sitecustomize":  # This file hides that of the warm starts.
+    runpy.run_path(__file__.replace("/mac/site/", "/warm/site/"))
 
 if os.environ.get("NATSBUS_HOME") == state()["home"] and "natsbus" in " ".join(sys.orig_argv[1:4]):
     time.time = lambda: _true_time() + state()["jump"]

@@ -19,20 +19,25 @@ def looks_at_its_parent(arguments):
 
 def node_would_run(arguments):
     """A thin client starts faster than a fork does, and a relay's pid is what tests look for."""
-    from natsbus.ipc.call import COMMANDS
-
-    if os.environ.get("NATSBUS_DIRECT") or not arguments:
+    if os.environ.get("NATSBUS_DIRECT") or not arguments or arguments == ["node"]:
+        return False
+    if arguments[0] == "mcp":
+        return "chat" not in " ".join(arguments)  # The chat tools go without the relay.
+    try:
+        from natsbus.ipc.call import COMMANDS
+    except ImportError:  # It is an older release.
         return False
     if {"--help", "--context-file", "--exec"} & set(arguments) or (arguments[0] == "send" and "--wait" in arguments):
         return False  # The node declines these.
     listening = os.path.exists(os.environ.get("NATSBUS_HOME", "") + "/node/socket")  # noqa: PTH110
-    return arguments[0] == "mcp" or (listening and arguments[0] in COMMANDS)
+    return listening and arguments[0] in COMMANDS
 
 
 def stand_in(address, arguments):
+    """Importing `socket` and `signal` would take as long as the rest of this process's life."""
+    import _signal
+    import _socket
     import marshal
-    import signal
-    import socket
 
     surroundings = {
         "variables": dict(os.environ),
@@ -40,19 +45,20 @@ def stand_in(address, arguments):
         "encoding": sys.stdout.encoding,
         "errors": sys.stdout.errors,
     }
-    with socket.socket(socket.AF_UNIX) as parent:
-        parent.connect(address)
-        socket.send_fds(parent, [b"!"], [0, 1, 2, os.open(".", os.O_RDONLY)])
-        parent.sendall(marshal.dumps((arguments, surroundings)))
-        answers = parent.makefile()
-        pid = int(answers.readline())
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda received, _: os.kill(pid, received))
-        code = int(answers.readline())
+    descriptors = b"".join(one.to_bytes(4, sys.byteorder) for one in (0, 1, 2, os.open(".", os.O_RDONLY)))
+    parent = _socket.socket(_socket.AF_UNIX)
+    parent.connect(address)
+    parent.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
+    parent.sendall(marshal.dumps((arguments, surroundings)))
+    answers = os.fdopen(parent.fileno(), "rb")
+    pid = int(answers.readline())
+    for number in (_signal.SIGTERM, _signal.SIGINT, _signal.SIGHUP):
+        _signal.signal(number, lambda received, _: os.kill(pid, received))
+    code = int(answers.readline())
     if code < 0:  # a signal ended it
-        if code != -signal.SIGKILL:
-            signal.signal(-code, signal.SIG_DFL)
-        signal.raise_signal(-code)
+        if code != -_signal.SIGKILL:
+            _signal.signal(-code, _signal.SIG_DFL)
+        _signal.raise_signal(-code)
     os._exit(code)
 
 
