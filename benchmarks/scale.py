@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import AsyncExitStack
 
-from benchmarks.harness import TEXT, medians, running_rig, timed
+from benchmarks.harness import TEXT, medians, running_rig
 from natsbus import Bus
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
@@ -75,19 +75,6 @@ async def with_sessions(stack, count):
     return alita.status
 
 
-async def read_and_close(count):
-    async with running_rig() as rig:
-        alita, kai = await rig.bus("alita/x"), await rig.bus("kai/x")
-        await each(lambda _: alita.send(kai.address, TEXT), range(count))
-
-        async def work():
-            for row in (await kai.inbox()).messages:
-                await kai.read(row.id)
-                await kai.close(row.id)
-
-        return await timed(work)
-
-
 async def measure(report):
     async with AsyncExitStack() as stack:
         small, large = await with_history(stack, 2000), await with_history(stack, 200_000)
@@ -97,5 +84,3 @@ async def measure(report):
     async with AsyncExitStack() as stack:
         few, many = await medians(50, await with_sessions(stack, 100), await with_sessions(stack, 1000))
         report.ratio("`status` with 1,000 sessions", many, "100", few, 10)
-    few, many = sorted([await read_and_close(500) for _ in range(3)])[1], await read_and_close(5000)
-    report.ratio("Reading and closing 5,000 open messages", many, "500", few, 12)

@@ -19,8 +19,8 @@ async def measure(report):
         bare, noticed, delegated = await medians(
             1000, publish, notice, lambda: alita.send(kai.address, TEXT, type="request")
         )
-        report.ratio("A notice through the library", noticed, "a bare publish", bare, 1.5)
-        report.ratio("A delegation through the library", delegated, "a bare publish", bare, 3)
+        report.ratio("A notice through the library", noticed, "a bare publish", bare, 1.4)
+        report.ratio("A delegation through the library", delegated, "a bare publish", bare, 2.6)
 
         def crowd(call):
             async def sender():
@@ -30,4 +30,4 @@ async def measure(report):
             return lambda: asyncio.gather(*(sender() for _ in range(50)))
 
         bare, ours = await medians(5, crowd(publish), crowd(notice))
-        report.ratio("1,000 notices from 50 concurrent senders", ours, "bare publishes", bare, 2)
+        report.ratio("1,000 notices from 50 concurrent senders", ours, "bare publishes", bare, 1.8)

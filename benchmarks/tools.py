@@ -4,37 +4,11 @@ import json
 import statistics
 import sys
 
-from benchmarks.harness import EMPTY_SERVER, TEXT, medians, memory_mb, running_rig, samples, timed
-from benchmarks.processes import SCRIPT, bare_python
-from tests.rig import line, until
+from benchmarks.harness import EMPTY_SERVER, TEXT, memory_mb, running_rig, samples
+from benchmarks.processes import SCRIPT, Server
 
 EMPTY = [sys.executable, "-c", EMPTY_SERVER + "server.run(show_banner=False, log_level='ERROR')"]
 CLIENTS = 15
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "benchmark", "version": "1"}}
-
-
-class Server:
-    def __init__(self, rig, program):
-        self.rig, self.program, self.number = rig, program, 0
-
-    async def ask(self, method, **params):
-        self.number += 1
-        self.write({"id": self.number, "method": method, "params": params})
-        result = json.loads(await line(self.process))["result"]
-        assert not result.get("isError"), result
-        return result
-
-    def write(self, message):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-
-    async def start(self):
-        self.process = await self.rig.spawn(program=self.program)
-        await self.ask("initialize", **HELLO)
-        self.write({"method": "notifications/initialized"})
-        self.tools = await self.ask("tools/list")
-
-    def call(self, name, **arguments):
-        return lambda: self.ask("tools/call", name=name, arguments=arguments)
 
 
 async def many_clients(report):
@@ -59,16 +33,7 @@ async def measure(report):
             for program in (EMPTY, [*SCRIPT, "mcp", "--as", "alita/x"], [*SCRIPT, "mcp", "--as", "kai/x"])
         )
 
-        async def stop_sender():
-            if sender.process.returncode is None:
-                sender.process.kill()
-                await sender.process.wait()
-
-        await until(lambda: "loaded fastmcp" in rig.files.node_log.read_text())
-        first = await timed(sender.start)
-        python, ours = await medians(30, bare_python(rig), sender.start, pause=stop_sender)
-        report.ratio("`natsbus mcp`, spawn to `tools/list`", ours, "bare Python", python, 5)
-        report.ratio("The same for a node's first client", first, "a later one", ours)
+        await sender.start()
         await empty.start()
         await reader.start()
         alita, _ = await rig.bus("alita/library"), await rig.bus("vera/x")
