@@ -110,8 +110,9 @@ async def test_what_a_release_stored_still_opens_whole(cold, number, form):
     assert await texts(kai) == ["open work", None, "plain text", "@kai unread post"]
     assert (await texts(alita), await woken(alita)) == (["a question"], [])
     waits = {wait.task_id: wait for wait in (await alita.waits(include_closed=True)).waits}
+    progress_at_the_end = "closed" if number == "1" else "result"  # That sample's wait does not name its result.
     assert {task: (wait.state, wait.progress) for task, wait in waits.items()} == {
-        "ended": ("closed", "closed"),
+        "ended": ("closed", progress_at_the_end),
         "open": ("open", "asked"),
         "shared": ("open", "delivered"),
     }
