@@ -5,7 +5,9 @@ BIN := .venv/bin
 
 .PHONY: test pytest test-clients lint demo bench simulate soak
 
-test: lint pytest
+# The linters use one core, so they run beside the tests.
+test: .venv/ready
+	$(MAKE) -j2 lint pytest
 
 # Many tests wait more than they compute, so there are more workers than cores. Tests are dealt out one by one.
 pytest: .venv/ready

@@ -16,8 +16,10 @@ import pytest
 
 from natsbus import Refused, Unreachable
 from natsbus.home.surroundings import this_process
+from natsbus.node import control
 from natsbus.node.files import NodeFiles
 from natsbus.server import binary
+from natsbus.server.process import port_is_free
 from tests.rig import finished, free_port, freeze, line, texts, until
 
 
@@ -77,6 +79,20 @@ async def test_up_starts_a_node_when_the_one_that_it_waited_for_was_dying(cold, 
         return is_ready(files)
 
     monkeypatch.setattr(NodeFiles, "is_ready", dies_at_the_first_look)
+    await cold.up()
+    assert cold.files.is_ready()
+
+
+async def test_up_waits_for_the_port_of_a_server_that_is_dying(cold, monkeypatch):
+    port = free_port()
+    cold.configure(port=port, http_port=free_port())
+    dying = socket.create_server(("127.0.0.1", port))
+
+    def dies_after_the_first_look(port):
+        with dying:
+            return port_is_free(port)
+
+    monkeypatch.setattr(control, "port_is_free", dies_after_the_first_look)
     await cold.up()
     assert cold.files.is_ready()
 

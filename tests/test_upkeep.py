@@ -21,6 +21,9 @@ async def sweep(bus):
     """Retention, as if everything so far were old."""
     await bus.session.ready()
     host = bus.session.host
+    for task in await host.tasks.everywhere():
+        if task.finished:  # The node would shelve it in a moment, and so write it anew behind the sweep's back.
+            await host.judge.settle(task.owner, task.task_id)
     await Sweep(host, time.time() + 1, dict.fromkeys(await host.peers.contacts(), 0)).run()
 
 

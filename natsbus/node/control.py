@@ -19,6 +19,8 @@ Say = Callable[[str], None]
 
 DEFAULT_PORTS = {"port": 9422, "http_port": 9440}
 _READY_SEC = 600  # A host that joins a hub first rewrites all of its mail.
+_RELEASE_SEC = 2
+_POLL_SEC = 0.02
 
 
 def prepare(home: Home, say: Say, host: str | None = None, **ports: int | None) -> Path | None:
@@ -61,6 +63,8 @@ def _port_changes(home: Home, files: NodeFiles, typed: dict[str, int | None]) ->
         already_ours = running and port == remembered
         unused = external_server and key == "port"
         if not already_ours and not unused:
+            if port == remembered:
+                _await_release(port)
             require_port(port, "--" + key.replace("_", "-"))
         if port != remembered:
             changes[key] = port
@@ -68,6 +72,13 @@ def _port_changes(home: Home, files: NodeFiles, typed: dict[str, int | None]) ->
     if chosen.port == chosen.http_port:
         raise Refused(f"--port and --http-port are both {chosen.port}. Give each its own.")
     return changes
+
+
+def _await_release(port: int) -> None:
+    """A node or a server that was killed may give up its lock a moment before its port."""
+    give_up = time.monotonic() + _RELEASE_SEC
+    while not port_is_free(port) and time.monotonic() < give_up:
+        time.sleep(_POLL_SEC)
 
 
 def _host_name(home: Home, files: NodeFiles, typed: str | None) -> str:
@@ -132,7 +143,7 @@ def _await_ready(home: Home, files: NodeFiles, child: subprocess.Popen[bytes] | 
             return False
         if time.monotonic() > give_up:
             raise Unreachable(f"The node did not become ready. See {files.node_log}, then run `natsbus up` again.")
-        time.sleep(0.02)
+        time.sleep(_POLL_SEC)
     return True
 
 
