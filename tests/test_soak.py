@@ -182,8 +182,8 @@ class Story:
     def mail(self):
         return self.stores[cast.LEAF].mail
 
-    def kinds(self):
-        return kinds(Evidence(Plan(), self.events, self.stores))
+    def kinds(self, **plan):
+        return kinds(Evidence(Plan(**plan), self.events, self.stores))
 
 
 def done_by_two(story):
@@ -422,6 +422,22 @@ def test_the_checker_expects_no_ending_of_a_lost_delegation_unless_it_has_a_reco
     assert story.kinds() == set()
     story.waits.append(wait_for("t"))
     assert story.kinds() == {"dropped task", "wrong wait"}
+
+
+def test_the_checker_allows_the_loss_of_a_text_whose_id_was_used_again():
+    story = Story()
+    story.note("send", session=KAI, text="first", to=ALITA, type="response", wakes=True, result="done")
+    story.note("sent", text="first")
+    assert story.kinds() == {"lost"}
+    story.note("tail", host=cast.HUB, messages=[{"id": "r", "text": "first", "task": "t-c"}], killed_at=story.now)
+    assert story.kinds() == set()
+
+
+def test_the_checker_expects_no_verdict_on_a_delegation_that_retention_may_have_removed():
+    story = Story()
+    story.marks["c"] = Mark(story.now - 70, "closed")
+    assert story.kinds(retention_sec=60) == set()
+    assert story.kinds(retention_sec=90) == {"not withdrawn"}
 
 
 def test_the_checker_allows_one_more_wake_for_each_time_that_a_message_was_lost():

@@ -55,9 +55,12 @@ class Evidence:
         """The repair may cancel these, if a linked host does not give their mail back in time."""
         self.sends = {send["text"]: send for send in self.events["send"]}
         self.returned = {sent["text"] for sent in self.events["sent"]}
-        self.returned -= {message["text"] for message in self.lost.values()}
         self.held_by = {host: {stored.id: stored for stored in store.mail} for host, store in stores.items()}
         self.stored = {id: stored for held in self.held_by.values() for id, stored in held.items()}
+        cut_off = {message["text"] for tail in self.events["tail"] for message in tail["messages"]}
+        self.lost_texts = cut_off - {stored.text for stored in self.stored.values()}
+        """Closing a delegation again gives the new result the id of the one that was lost."""
+        self.returned -= self.lost_texts
         self.marks = {id: mark for store in stores.values() for id, mark in store.marks.items()}
         self.waits = {
             wait["task_id"]: wait
@@ -209,7 +212,7 @@ class Evidence:
             on_its_host = tail["host"] == cast.host_of(closed["session"])
             if is_post and on_its_host and any(one["id"] == closed["id"] for one in tail["messages"]):
                 return True
-            if any(one.get("parent") == closed["id"] and one["id"] in self.lost for one in tail["messages"]):
+            if any(one.get("parent") == closed["id"] and one["text"] in self.lost_texts for one in tail["messages"]):
                 return closed["at"] > tail["killed_at"]
         return False
 

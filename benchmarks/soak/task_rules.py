@@ -79,6 +79,8 @@ def delegations_follow(evidence):
             mark = evidence.mark(delegation.id)
             if delegation.id not in endings:
                 yield "wrong wait", f"{name} is no round of {task.id}"
+            elif mark.verdict == "closed" and 0 < evidence.plan.retention_sec < task.ended_at - mark.closed_at:
+                continue  # Its executor filed it so long before that retention may have removed it.
             elif ending := endings[delegation.id]:
                 if mark.closed_at == math.inf or mark.verdict != ending["status"]:
                     yield "not withdrawn", f"{name} is marked {mark.verdict or 'open'}, and not {ending['status']}"
