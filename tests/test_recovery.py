@@ -307,16 +307,16 @@ async def test_a_wait_that_knows_its_result_and_has_lost_only_its_closing_is_clo
     assert [wait.task_id for wait in await alita.session.host.tasks.unfinished()] == [unread.task_id]
 
 
-async def test_a_delegator_is_woken_for_a_lost_result_even_if_its_wait_had_noted_it(rig, alita, kai):
+async def test_a_task_that_is_done_stays_so_when_its_result_is_lost_and_its_delegator_is_woken(rig, alita, kai):
     host = alita.session.host
     task = await alita.send(kai.address, "task", type="request")
     await kai.reply(task.id, "the result")
     await crash(rig)
     spoil(rig, "mail", cut_at("the result"))
     await rig.up()
-    assert report.unread(rig.files).cancelled == (task.task_id,)
+    assert report.unread(rig.files).cancelled == ()
     (told,) = await alita.watch(0)
-    assert (told.task_id, told.status) == (task.task_id, "cancelled")
+    assert (told.task_id, told.status) == (task.task_id, "done")
     assert "the result was lost" in (await alita.read(told.id)).summary
     assert await host.tasks.unfinished() == []
     assert await texts(kai) == []

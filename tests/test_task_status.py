@@ -134,3 +134,75 @@ async def test_a_stall_that_has_passed_leaves_the_inbox_and_the_owners_hand_over
     await vera.read((delegation := await wake(vera)).id)
     (notice,) = await rows(alita)
     assert not delegation.from_person and "handed over to vera/one by the owner" in notice.summary
+
+
+@pytest.mark.parametrize("claimed", [False, True])
+async def test_an_executor_that_hands_over_to_its_own_agent_is_replaced_too(alita, kai, kai2, claimed):
+    task = await delegate(alita, kai)
+    answer = await alita.reply((await kai.reply(task.id, "Which?", type="question")).id, "This")
+    moved = await kai.reply(task.id, "for one of you", hand_to="kai")
+    if claimed:
+        await kai2.read(moved.id)
+    await kai.reply(answer.id, "Thanks, I have passed it on")
+    late = await kai.send(alita.address, "my part", type="response", task_id=task.task_id)
+    assert "is no result" in late.warnings[0]
+    with pytest.raises(Refused, match="no longer yours"):
+        await kai.reply(task.id, "again", hand_to="vera")
+    assert await status_of(alita, task) == ("in_progress" if claimed else "sent")
+    assert [row.id for row in await rows(kai2)] == [moved.id]
+
+
+async def test_closing_what_is_no_result_ends_nothing_even_with_the_tasks_id(cold):
+    cold.configure(stall_min=0.005)
+    await cold.up()
+    alita, kai, vera = [await cold.bus(name) for name in ("alita/hub", "kai/a", "vera/v")]
+    task = await delegate(alita, kai)
+    stall = await wake(alita)
+    assert (await alita.close(stall.id, task_id=task.task_id)).wait == "open"
+    assert (await alita.close(stall.id, outcome="rearm")).wait == "open"
+    assert await status_of(alita, task) == "stalled: unread"  # If it had ended, it would be told again at once.
+
+    await vera.read((await alita.reply(task.task_id, "yours", hand_to=vera.address)).id)
+    late = await kai.reply(task.id, "I could not")
+    assert (await alita.close(late.id, task_id=task.task_id)).wait == "open"
+    assert await status_of(alita, task) == "in_progress"
+
+
+async def test_a_rearmed_task_ends_by_a_status_too_and_stays_with_its_executor(rig, alita, kai, kai2):
+    task = await delegate(alita, kai)
+    await alita.close((await kai.reply(task.id, "first")).id, outcome="rearm")
+    with pytest.raises(Refused, match="closed as done"):
+        await alita.reply(task.task_id, "yours", hand_to=kai2.address)
+    await rig.cli("update-status", task.id, "done", "--note", "second", "--as", kai.address)
+    assert ((await wake(alita)).summary, await status_of(alita, task)) == ("second", "done")
+
+
+async def test_rearming_a_question_of_a_task_that_has_ended_changes_nothing(alita, kai):
+    task = await delegate(alita, kai)
+    question = await kai.reply(task.id, "Which?", type="question")
+    await kai.reply(task.id, "I took the first")
+    await alita.close(question.id, outcome="rearm")
+    assert await status_of(alita, task) == "done"
+
+
+async def test_good_news_after_a_failure_is_not_called_a_failure(alita, kai):
+    task = await delegate(alita, kai)
+    await kai.reply(task.id, "no disk", status="failed")
+    later = await kai.reply(task.id, "It works after all")
+    assert "is no result" in later.warnings[0]
+    assert [(row.type, row.status) for row in await rows(alita)] == [("response", "failed"), ("info", None)]
+
+
+async def test_a_task_keeps_its_executor_when_the_id_of_its_expired_wait_is_used_again(alita, kai, kai2):
+    earlier = await delegate(alita, kai2)
+    task = await delegate(alita, kai, response_by="1s")
+    held = await delegate(alita, kai2, after=[earlier.task_id], response_by="1s")
+    for overdue in (task, held):
+        assert (await alita.wait([overdue.task_id], timeout=20)).outcome == "attention"
+    assert await status_of(alita, held) == "held"
+
+    with pytest.raises(Refused, match="is open already"):
+        await delegate(alita, kai, task_id=task.task_id, after=[earlier.task_id])
+    await alita.expect("still wanted", task_id=task.task_id)
+    await kai.reply(task.id, "the result")
+    assert (await status_of(alita, task), await texts(kai)) == ("done", [])

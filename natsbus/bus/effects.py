@@ -23,8 +23,8 @@ class Effects:
 
     async def carry_out(self, task: Task, effect: Effect) -> None:
         match effect.kind:
-            case Kind.DELIVER:
-                await self._deliver(task, effect.message_id)
+            case Kind.RELEASE:
+                await self._release(task, effect.message_id)
             case Kind.DISCARD:
                 await self._mail.discard_held(effect.message_id)
             case Kind.TELL:
@@ -45,12 +45,12 @@ class Effects:
             if await self._mail.has_verdict(one.box, one.id, ending.status):
                 continue
             if delegation := await self._own_delegation(task.owner, one.id):
-                await self._withdraw(delegation, ending, overrules=True)
+                await self._close_delegation(delegation, ending, is_judged=True)
 
     async def end_round(self, delegator: Address, round_id: str, ending: Ending) -> None:
         """Close a delegation of this host ahead of its judge, unless its round has ended."""
         if delegation := await self._own_delegation(delegator, round_id):
-            await self._withdraw(delegation, ending, overrules=False)
+            await self._close_delegation(delegation, ending, is_judged=False)
 
     async def _own_delegation(self, delegator: Address, message_id: str) -> Envelope | None:
         message = self._mail.remembered(message_id) or await self._mail.find(message_id)
@@ -58,7 +58,7 @@ class Effects:
             return message
         return None
 
-    async def _withdraw(self, delegation: Envelope, ending: Ending, *, overrules: bool) -> None:
+    async def _close_delegation(self, delegation: Envelope, ending: Ending, *, is_judged: bool) -> None:
         """The executor is told first, so that a crash in between leaves the delegation open and repeats this."""
         now = self._clock.now()
         has_told = False
@@ -67,7 +67,7 @@ class Effects:
             return None if has_told else rounds.stop_notice(delegation, mark, ending, self._store.site, now)
 
         def close(mark: Mark) -> Mark:
-            if notice(mark) or (mark.has_ended and not overrules):
+            if notice(mark) or (mark.has_ended and not is_judged):
                 return mark
             return rounds.ended(mark, ending, now)
 
@@ -77,7 +77,7 @@ class Effects:
             has_told = True
             await self._mail.mark(entry, close)
 
-    async def _deliver(self, task: Task, message_id: str) -> None:
+    async def _release(self, task: Task, message_id: str) -> None:
         held_round = task.round(message_id)
         message = await self._mail.held(message_id, held_round.box) if held_round else None
         if message:

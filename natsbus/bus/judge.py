@@ -1,4 +1,4 @@
-"""Changing a task: load its record, let `lifecycle` decide, and commit. No other code writes a task.
+"""Changing a task: load its record, let `lifecycle` decide, and commit.
 
 The delegator's host is the judge, and any of its processes acts for it. A change is stored together with its effects,
 which are then carried out. Every host keeps its own delegations in line with the record, or with its copy of it.

@@ -222,7 +222,7 @@ class Entry(NamedTuple):
 
     @property
     def alert(self) -> bool:
-        """The bus's word that a task has stalled, or was cancelled because of an earlier one."""
+        """The bus's word that a task has stalled, or has ended with no result to show."""
         return self.type == "event" and self.status is not None
 
     @property

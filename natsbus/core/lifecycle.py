@@ -81,7 +81,7 @@ class Closed(NamedTuple):
 
 
 class Rearmed(NamedTuple):
-    """The delegator waits on, after the result or the expiry that this message told of."""
+    """The delegator waits on, after the result, the question or the expiry in this message."""
 
     message_id: str = ""
 
@@ -128,7 +128,7 @@ def event_of(message: Envelope, now: float) -> Opened | HandedOver | Asked | End
     by = str(message.sender)
     if message.delegator:
         moved = Ending(MOVED, by, message.sender.is_the_owner, outcome="replied", note=f"handed over to {message.to}")
-        return HandedOver(message.in_reply_to or "", Round(message.id, str(message.to)), moved)
+        return HandedOver(message.in_reply_to or "", Round(message.id, str(message.to), handed_by=by), moved)
     if message.delegation:
         return Opened(Task.of(message, now))
     if not entry.returning:
@@ -199,8 +199,7 @@ def step(task: Task, event: Event, now: float) -> Task:
         case Imported():
             return _adopt(task, event.record, now)
         case Lost():
-            lost = Ending(Status.CANCELLED, str(SYSTEM), outcome="cancelled", note=event.why)
-            return _cancel(task._replace(ending=None, delivered=None), lost, event.why, now)
+            return _lose(task, event.why, now)
     assert_never(event)
 
 
@@ -212,6 +211,8 @@ def _reopen(known: Task, fresh: Task) -> Task:
         fresh = fresh._replace(created=known.created, deadline=fresh.deadline or known.deadline)
         if not fresh.rounds:
             return known._replace(deadline=fresh.deadline)
+    if known.rounds and not (known.ending or fresh.rounds):  # Its wait has expired, and its executor still has it.
+        return _waiting_again(_without_stall(known), fresh.touched)._replace(deadline=fresh.deadline)
 
     def ending_of(earlier: Round) -> Ending | None:
         stays_with_its_executor = earlier.to == fresh.delegated_to and not known.held
@@ -233,7 +234,7 @@ def _release(task: Task, now: float) -> Task:
     if not task.held:
         return task
     released = _without_stall(task)._replace(held=False, touched=now)
-    return _owing(released, Effect(Kind.DELIVER, task.message_id))
+    return _owing(released, Effect(Kind.RELEASE, task.message_id))
 
 
 def _report(task: Task, event: Reported, now: float) -> Task:
@@ -277,14 +278,14 @@ def _hand_over(task: Task, event: HandedOver, now: float) -> Task:
     replaced = task.round(event.round)
     if replaced is None:  # It belongs to an earlier task of this id.
         return task
-    if earlier_ending := task.ending_of(replaced):
+    if earlier_ending := task.bars_hand_over(replaced):
         # It crossed an ending or another hand-over. Its host has to learn that its round is over.
         void = successor._replace(ending=earlier_ending._replace(result_id=""))
         return task._replace(rounds=(*task.rounds[:-1], void, task.rounds[-1])[-_ROUNDS_KEPT:])
 
     earlier = [one._replace(ending=one.ending or event.ending) for one in task.rounds]
     moved = _waiting_again(_leave_round(task), now)._replace(rounds=(*earlier, successor)[-_ROUNDS_KEPT:])
-    moved = moved._replace(last_sign=0, claimed_by="", lapsed=False, step="", step_note="", delivered=None)
+    moved = moved._replace(last_sign=0, claimed_by="", lapsed=False, step="", step_note="", rearmed=None)
     mover = Address.exact(event.ending.by)
     if mover == task.owner or replaced.is_for(mover):
         return moved
@@ -308,7 +309,7 @@ def _judge_result(task: Task, event: Ended, now: float) -> Task:
 def _ended_before(task: Task, event: Ended) -> Ending | None:
     """The ending that a result comes too late for."""
     if event.ending.status == Status.CANCELLED:  # That is meant for the task, whoever has it by now.
-        return task.ending or task.delivered
+        return task.ending or task.rearmed
     reported_in = _round_meant(task, event.round, event.ending.by)
     if reported_in:
         return task.ending_of(reported_in)
@@ -319,14 +320,13 @@ def _ended_before(task: Task, event: Ended) -> Ending | None:
 
 def _cancel(task: Task, ending: Ending, note: str, now: float) -> Task:
     """Work that was delivered stays delivered."""
-    if task.ending or task.delivered:
+    if task.ending or task.rearmed:
         return task
     cancelled = _end(task, ending, now)._replace(state="closed", closed_at=now, note=note)
     if ending.by == task.delegator:
         return cancelled
     if ending.by == str(SYSTEM):
-        text = f"Task {task.task_id} is cancelled: {ending.note} It was for: {task.description}"
-        return _tell(cancelled, text, status=Status.CANCELLED)
+        return _tell(cancelled, notices.ended_by_the_bus(cancelled, ending.note), status=Status.CANCELLED)
     return _tell(cancelled, ending.note, status=Status.CANCELLED, by=ending.by, person=ending.person)
 
 
@@ -335,20 +335,22 @@ def _close(task: Task, event: Closed, now: float) -> Task:
         return task
     if event.result_id:
         task = _having_heard(task, event.result_id)
-    ending = task.ending or task.delivered
+    ending = task.ending or task.rearmed
     if ending is None and event.ending.status == Status.CANCELLED:
         return _cancel(task, event.ending, event.note, now)
     return _end(task, ending or event.ending, now)._replace(state="closed", closed_at=now, note=event.note)
 
 
 def _rearm(task: Task, message_id: str, now: float) -> Task:
-    if _is_outdated(task, message_id) or (task.delivered and task.delivered.result_id == message_id != ""):
+    if _is_outdated(task, message_id) or (task.rearmed and task.rearmed.result_id == message_id != ""):
         return task
     if task.status is Status.CANCELLED:
         raise NotNow("That task is cancelled, so no more will come of it. Send it again as a new task.")
+    if task.state == "open" and not task.ending:  # It is waited for already. A stall lasts as long as its cause.
+        return _waiting_again(task, now)
     if message_id:
         task = _having_heard(task, message_id)
-    return _waiting_again(_without_stall(task), now)._replace(ending=None, delivered=task.ending or task.delivered)
+    return _waiting_again(_without_stall(task), now)._replace(ending=None, rearmed=task.ending or task.rearmed)
 
 
 def _stall(task: Task, reason: Reason, text: str) -> Task:
@@ -374,8 +376,17 @@ def _adopt(task: Task, old: Task, now: float) -> Task:
     return task._replace(state=old.state, reason=old.reason, note=old.note, closed_at=now)
 
 
+def _lose(task: Task, why: str, now: float) -> Task:
+    """An ending that the judge has accepted stands, also without its text."""
+    ending = task.ending or task.rearmed
+    if ending is None:
+        return _cancel(task, Ending(Status.CANCELLED, str(SYSTEM), outcome="cancelled", note=why), why, now)
+    closed = _end(task, ending, now)._replace(state="closed", closed_at=now, note=why)
+    return _tell(closed, notices.ended_by_the_bus(closed, why), status=ending.status)
+
+
 def _end(task: Task, ending: Ending, now: float) -> Task:
-    return _leave_round(task)._replace(ending=ending, delivered=None, touched=now)
+    return _leave_round(task)._replace(ending=ending, rearmed=None, touched=now)
 
 
 def _leave_round(task: Task) -> Task:
@@ -432,6 +443,6 @@ def _is_early(task: Task, named_round: str) -> bool:
 
 def _is_outdated(task: Task, message_id: str) -> bool:
     """Whether the message that the delegator acts on is one that the task has left behind."""
-    latest = task.ending or task.delivered
-    still_counts = (task.alert, latest.result_id if latest else "")
+    latest = task.ending or task.rearmed
+    still_counts = (task.alert, latest.result_id if latest else "", *task.questions)
     return message_id in task.heard and message_id not in still_counts

@@ -61,6 +61,10 @@ def cancellation(by: str, person: bool, note: str, outcome: str = "cancelled") -
     return ending._replace(note=f"{why}: {note}" if note else why)
 
 
+def ended_by_the_bus(task: Task, why: str) -> str:
+    return f"Task {task.task_id} is {task.status}: {why} It was for: {task.description}"
+
+
 def hand_over(task: Task, ending: Ending) -> str:
     return (
         f"Task {task.task_id} was handed over to {task.delegated_to} by {_who(ending)}. It is for: {task.description}"

@@ -164,9 +164,9 @@ def _after_the_end(
     if ending.status == MOVED:
         if by_sender and context.status:
             return refused
-    elif by_sender and ending.status != Status.CANCELLED and context.status in (None, ending.status):
+    elif by_sender and ending.status == (context.status or Status.DONE):
         return Relation(_as_report(message, ending.status), answered)  # The delegator may rearm its wait for more.
-    elif context.status or (message.round and is_meant and ending.status != Status.CANCELLED):
+    elif context.status or (message.round and is_meant and not by_sender and ending.status != Status.CANCELLED):
         return refused
     notice = remark._replace(type="info", summary=f"{notices.too_late(ending)}\n\n{message.summary}")
     warning = f"That task was {notices.what_became(ending)}, so this went as a notice, and is no result."

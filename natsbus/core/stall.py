@@ -74,7 +74,7 @@ def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -
 def _left_waiting(task: Task, mark: Mark) -> bool:
     """Whether each side waits for the other, with no stop hook to notice it."""
     if mark.outcome:
-        return mark.verdict == NO_RESULT or not task.delivered
+        return mark.verdict == NO_RESULT or not task.rearmed
     # The question was closed without an answer, or the executor has not read the answer.
     return bool(mark.asked_by) and not task.questions and not task.lapsed
 

@@ -1,4 +1,4 @@
-"""The one record of a task, which its delegator knows as its wait. Only `lifecycle.step` changes it."""
+"""The one record of a task, which its delegator knows as its wait. `lifecycle.step` decides what becomes of it."""
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum
@@ -65,6 +65,7 @@ class Round(NamedTuple):
     to: str
     ending: Ending | None = None
     """Set once another round has taken its place."""
+    handed_by: str = ""
 
     @property
     def box(self) -> Address:
@@ -73,7 +74,7 @@ class Round(NamedTuple):
     def is_for(self, session: Address) -> bool:
         if session.is_the_owner:
             return self.box.is_owners
-        return self.box in (session, session.shared_box)
+        return self.box in (session, session.shared_box) and self.handed_by != str(session)
 
 
 class Earlier(NamedTuple):
@@ -84,7 +85,7 @@ class Earlier(NamedTuple):
 
 
 class Kind(StrEnum):
-    DELIVER = "deliver"
+    RELEASE = "release"
     """Send the delegation that was held."""
     DISCARD = "discard"
     """Drop the delegation that was held."""
@@ -144,7 +145,7 @@ class Task(NamedTuple):
     alert: str = ""
     """The id of the notice that told of the stall or the expiry."""
     ending: Ending | None = None
-    delivered: Ending | None = None
+    rearmed: Ending | None = None
     """The ending after which the delegator chose to wait for more."""
 
     state: str = "open"
@@ -164,7 +165,7 @@ class Task(NamedTuple):
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Task":
-        task = records.load(cls, document, after=Earlier, owed=Effect, ending=Ending, delivered=Ending)
+        task = records.load(cls, document, after=Earlier, owed=Effect, ending=Ending, rearmed=Ending)
         rounds = [records.load(Round, one, ending=Ending) for one in document.get("rounds", ())]
         return task._replace(rounds=tuple(rounds))
 
@@ -203,7 +204,7 @@ class Task(NamedTuple):
 
     @property
     def begun(self) -> bool:
-        return bool(self.delivered or (self.last_sign and not self.lapsed))
+        return bool(self.rearmed or (self.last_sign and not self.lapsed))
 
     @property
     def progress(self) -> str:
@@ -214,7 +215,7 @@ class Task(NamedTuple):
             return "result" if self.status is Status.DONE and self.result_id else "closed"
         if self.questions:
             return "asked"
-        if self.delivered:
+        if self.rearmed:
             return "in_progress"
         return (self.step or "read") if self.begun else ""
 
@@ -270,6 +271,11 @@ class Task(NamedTuple):
     def ending_of(self, one: Round) -> Ending | None:
         return one.ending or self.ending
 
+    def bars_hand_over(self, one: Round) -> Ending | None:
+        """The ending for which a round cannot be handed over. Work that is done stays done through a rearm."""
+        is_done = self.rearmed is not None and self.rearmed.status == Status.DONE
+        return self.ending_of(one) or (self.rearmed if is_done else None)
+
     def readdressed(self, move: Callable[[Address], Address]) -> "Task":
         """The task on a host that has taken another name."""
 
@@ -281,9 +287,11 @@ class Task(NamedTuple):
 
         return self._replace(
             delegator=moved(self.delegator),
-            rounds=tuple(Round(one.id, moved(one.to), by_moved(one.ending)) for one in self.rounds),
+            rounds=tuple(
+                Round(one.id, moved(one.to), by_moved(one.ending), moved(one.handed_by)) for one in self.rounds
+            ),
             ending=by_moved(self.ending),
-            delivered=by_moved(self.delivered),
+            rearmed=by_moved(self.rearmed),
         )
 
     def overdue(self, now: float) -> bool:

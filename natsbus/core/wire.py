@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _SMALL_BYTES = 65_536
 _RESULTS = ("done", "failed", "declined", "cancelled")
-_ALERTS = ("stalled", "cancelled")
+_ALERTS = ("stalled", *_RESULTS)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@([a-z0-9-]{1,64}))?(?:/([a-z0-9-]{1,64}))?")
 _PLAIN_BOX = re.compile(r"[a-z0-9-]+(@[a-z0-9-]+)?\.([a-z0-9-]+|_all)")

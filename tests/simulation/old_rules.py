@@ -24,7 +24,7 @@ def _a_result_counts_whatever_its_round():
 
 def _rearming_forgets_the_result():
     rearm = lifecycle._rearm
-    return patch.object(lifecycle, "_rearm", lambda *arguments: rearm(*arguments)._replace(delivered=None))
+    return patch.object(lifecycle, "_rearm", lambda *arguments: rearm(*arguments)._replace(rearmed=None))
 
 
 def _a_job_has_a_status_of_its_own():

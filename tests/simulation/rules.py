@@ -59,14 +59,14 @@ class Rules:
         self._note_round(machine, before, after)
         require(after.state != "closed" or after.ending, "a closed wait has an ending", after.task_id)
         if after.message_id != before.message_id:  # It has gone to somebody else, or its id is used again.
-            before = before._replace(ending=None, delivered=None, held=False)
+            before = before._replace(ending=None, rearmed=None, held=False)
         require(not before.ending or after.ending in (None, before.ending), "a task has one result", after.task_id)
         if after.status == "cancelled":
             require(after.message_id not in self._delivered, "delivered work is never cancelled", after.task_id)
         if before.held and not after.held and not after.ending:
             were_done = all(one.task_id in self._delivered for one in after.after)
             require(were_done, "a held task waits for the earlier ones", after.task_id)
-        if after.result_id and not before.ending and before.delivered != after.ending:
+        if after.result_id and not before.ending and before.rearmed != after.ending:
             self._on_result(machine, before, after)
         if after.status == "done":
             self._delivered |= {after.message_id, after.task_id}
@@ -172,8 +172,8 @@ class Rules:
             require(
                 any(one.id == task.alert for one in self._mail_of(task.owner)), rule, f"{task.task_id} has no notice"
             )
-        elif task.status == "in_progress" and task.state == "open" and not task.delivered:
+        elif task.status == "in_progress" and task.state == "open" and not task.rearmed:
             require(not self._mark(task.box, task.message_id).outcome, rule, f"nobody has {task.task_id}")
-        elif task.state == "open" and not task.delivered:
+        elif task.state == "open" and not task.rearmed:
             is_queued = self._mark(task.box, task.message_id).run
             require(task.status == "asked" or is_queued, rule, f"{task.task_id} is {task.status}")

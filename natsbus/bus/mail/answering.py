@@ -119,11 +119,13 @@ async def _end(session: Session, message: Envelope, status: str, note: str) -> s
     """Close a message with a status. Gives the id of the result, if its sender waits for one."""
     entry = Entry.of(message)
     mark = await session.host.mail.mark_of(entry)
-    if mark.outcome:
-        raise AlreadyEnded.as_marked(mark)
     draft = Draft(note or "closed", "response", status=status, stops_runner=True)
     if status != Status.DONE:
         draft = _unsuccessful(draft, status, note)
+    if mark.outcome and await _is_rearmed(session, message):
+        return (await send_reply(session, message, draft)).id
+    if mark.outcome:
+        raise AlreadyEnded.as_marked(mark)
     if owes_result(session, message):
         return (await send_closing_result(session, message, draft)).id
     if message.delegation:  # The delegator ends its own task, which withdraws it.
@@ -133,6 +135,12 @@ async def _end(session: Session, message: Envelope, status: str, note: str) -> s
     else:
         await executing.close(session, entry, "done", draft.summary, Status.FAILED)
     return None
+
+
+async def _is_rearmed(session: Session, message: Envelope) -> bool:
+    """Whether the delegator waits for a further result of this closed delegation."""
+    task = await session.host.judge.record_of(message) if owes_result(session, message) else None
+    return task is not None and task.rearmed is not None and task.message_id == message.id
 
 
 def owes_result(session: Session, message: Envelope) -> bool:

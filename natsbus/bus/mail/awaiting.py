@@ -39,8 +39,7 @@ class _Watched:
     @property
     def needs_caller(self) -> bool:
         """A stall does until its notice is closed, which is how the caller chooses to go on waiting."""
-        waiting_for_it = (self.task.alert,) if self.task.status is Status.STALLED else self.task.questions
-        return any(entry.id in waiting_for_it for entry in self.news)
+        return any(entry.id in (self.task.alert, *self.task.questions) for entry in self.news)
 
 
 async def wait_for(session: Session, typed: Sequence[str], *, any_one: bool, timeout: float | None) -> Waited:

@@ -8,6 +8,7 @@ from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
+from natsbus.core.address import SYSTEM
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.inbox import Entry
 from natsbus.core.lifecycle import Rearmed, Touched
@@ -117,7 +118,7 @@ async def _close(session: Session, message: Envelope | None, task_id: str | None
     before = await _task_concerned(session, message, task_id, how)
 
     # The wait goes first: after a crash the message is still in the inbox, to be closed again.
-    task = await _change_wait(session, before, entry, how, named=bool(task_id)) if before else None
+    task = await _change_wait(session, before, entry, how) if before else None
     closure = await _close_message(session, message, how) if message else _Closure()
     concerned = task or message
     return Closed(
@@ -152,17 +153,25 @@ async def _task_concerned(session: Session, message: Envelope | None, task_id: s
     return None
 
 
-async def _change_wait(session: Session, task: Task, entry: Entry | None, how: How, *, named: bool) -> Task:
-    """Rearm the wait, end it, or only note a sign of life. A wait that is not `named` is that of the entry."""
+async def _change_wait(session: Session, task: Task, entry: Entry | None, how: How) -> Task:
+    """Rearm the wait, end it, or only note a sign of life."""
     host = session.host
     if how.outcome == "rearm":
-        occasion = entry.id if entry and (entry.result or entry.alert) else ""
+        occasion = entry.id if entry and (entry.returning or entry.alert) else ""
         return await cancelling.change(host, task, Rearmed(occasion))
-    if how.outcome != "done" or how.keep_wait or (entry and entry.type == "question"):
+    if how.outcome != "done" or how.keep_wait or (entry and not _may_close_wait(entry, task)):
         return await cancelling.change(host, task, Touched(host.clock.now()))
-    if entry is None or entry.alert:
+    if entry is None:
         return await cancelling.close_wait(session, lookup.Found(task, None, judged_here=True), how.note)
-    return await cancelling.accept(session, task, entry.answer_to, how.note, "" if named else entry.id)
+    is_its_result = entry.result and entry.task_id == task.task_id
+    return await cancelling.accept(session, task, entry.answer_to, how.note, entry.id if is_its_result else "")
+
+
+def _may_close_wait(entry: Entry, task: Task) -> bool:
+    """The delegator may take stray mail for a result, but never a question, a remark or a notice from the bus."""
+    if entry.type == "question":
+        return False
+    return task.ending is not None or not (entry.remark or entry.answer_to.agent == SYSTEM.agent)
 
 
 async def _close_message(session: Session, message: Envelope, how: How) -> _Closure:

@@ -101,7 +101,7 @@ async def _send(session: Session, task: Task, given_up: Round, delegation: Envel
     host = session.host
     data = message.encode()
     is_new = not await host.mail.find(message.id)
-    if is_new and (ending := task.ending_of(given_up)):
+    if is_new and (ending := task.bars_hand_over(given_up)):
         raise AlreadyEnded(ending)
     if is_new and host.home.runs_server:
         require_room(host.home, len(data))

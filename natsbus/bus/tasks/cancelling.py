@@ -28,7 +28,7 @@ async def cancel(session: Session, found: Found, note: str) -> Task:
     else:
         task = await change(session.host, found.task, Cancelled(ending, note))
     if task.status is not Status.CANCELLED:
-        ended_as = task.delivered.status if task.delivered else task.status
+        ended_as = task.rearmed.status if task.rearmed else task.status
         raise NotNow(f"That task has ended as {ended_as}, so nothing is left to cancel. Close its result or its wait.")
     return task
 
@@ -61,7 +61,7 @@ async def change(host: Host, task: Task, event: Event) -> Task:
 async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Task:
     """The judge is elsewhere, so it is sent the cancellation as a result. The executor's host acts on that too."""
     host = session.host
-    if task.ending or task.delivered:
+    if task.ending or task.rearmed:
         return task
     result_id = new_id(SYSTEM, task.owner, f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}", task.thread_id)
     result = Envelope(

@@ -54,7 +54,7 @@ async def check_hold(host: Host, message: Envelope, after: Sequence[Earlier]) ->
     known = await host.tasks.find(message.sender, str(message.task_id))
     if known and message.id in known.heard:
         return True
-    if known and known.state == "open":
+    if known and (known.state == "open" or not known.ending):
         raise Refused(f"The task {quoted(message.task_id)} is open already. Give the one that comes after a new id.")
     # It has to fit with the results that will be added to it.
     message._replace(summary=message.summary + " " * _QUOTE_BYTES * len(after)).encode()

@@ -24,10 +24,11 @@ async def settle(host: Host, damage: Damage) -> None:
     tasks = [task for task in await host.tasks.unfinished() if task.rounds and task.touched <= damage.found]
     losses = await each(partial(_what_is_lost, host), tasks)
     lost = [(task, why) for task, why in zip(tasks, losses, strict=True) if why]
+    cancelled = [task for task, _ in lost if not (task.ending or task.rearmed)]
     # The record comes first. A crash in between then repeats the cancellations, and does not forget them.
     damage = damage._replace(
-        cancelled=tuple(dict.fromkeys([*damage.cancelled, *(task.task_id for task, _ in lost)])),
-        recalled=tuple(dict.fromkeys([*damage.recalled, *(task.message_id for task, _ in lost)])),
+        cancelled=tuple(dict.fromkeys([*damage.cancelled, *(task.task_id for task in cancelled)])),
+        recalled=tuple(dict.fromkeys([*damage.recalled, *(task.message_id for task in cancelled)])),
     )
     report.save(store_path, damage)
     for task, why in lost:
@@ -69,7 +70,7 @@ async def _what_is_lost(host: Host, task: Task) -> str:
     if not await host.mail.find(task.message_id):
         return _DELEGATION_LOST
     mark = await host.mail.peek_mark(task.box, task.message_id)
-    if runs_here and mark.has_ended and not task.delivered:
+    if runs_here and mark.has_ended and not task.rearmed:
         return _DELEGATION_LOST if mark.verdict == MOVED else _RESULT_LOST
     return ""
 

@@ -109,7 +109,7 @@ async def _task(store: Store, wait: Old, mail: list[Envelope]) -> Task:
         reason=wait["reason"] if is_stalled else "",
         alert=alert,
         ending=ending,
-        delivered=_result(spent, mark) if spent and not ending else None,
+        rearmed=_result(spent, mark) if spent and not ending else None,
         state=wait.get("state", "open"),
         closed_at=wait.get("ended", 0),
         note=wait.get("note", ""),
@@ -131,6 +131,7 @@ def _rounds(wait: Old, delegations: list[Envelope]) -> tuple[Round, ...]:
     if later is None and stops and (later := by_id.get(stops[0]["message_id"])):  # The move was cut short.
         rounds.insert(0, Round(later.id, str(later.to), Ending(MOVED, stops[0]["by"])))
     while later and later.delegator and (earlier := by_id.get(later.in_reply_to or "")):
+        rounds[0] = rounds[0]._replace(handed_by=str(later.sender))
         rounds.insert(0, Round(earlier.id, str(earlier.to), Ending(MOVED, str(later.sender))))
         later = earlier
     return tuple(rounds)
@@ -161,7 +162,7 @@ def _with_old_debts(task: Task, owed: list[Old]) -> Task:
     """What a process had decided and not done. Executors are stopped anyway, since each host follows the task."""
     effects = list(task.owed)
     for old in owed:
-        if old["duty"] in (Kind.DELIVER, Kind.DISCARD):
+        if old["duty"] in (Kind.RELEASE, Kind.DISCARD):
             effects.append(Effect(old["duty"], old["message_id"]))
         elif old["duty"].startswith("tell"):
             notice_id = ids.message_id(f"owed {task.task_id} {task.created} {old['number']}", task.thread_id)
