@@ -23,7 +23,7 @@ async def sweep(bus):
     host = bus.session.host
     for task in await host.tasks.everywhere():
         if task.finished:  # The node would shelve it in a moment, and so write it anew behind the sweep's back.
-            await host.judge.settle(task.owner, task.task_id)
+            await host.judge.settle(task.answer_to, task.task_id)
     await Sweep(host, time.time() + 1, dict.fromkeys(await host.peers.contacts(), 0)).run()
 
 

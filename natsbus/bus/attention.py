@@ -149,7 +149,7 @@ async def _stalls(host: Host, tasks: list[Task], entries: list[Entry]) -> list[N
 
 
 async def _of_stall(host: Host, task: Task, alert: Entry | None) -> Need:
-    presence = await host.presences.get(task.owner)
+    presence = await host.presences.get(task.answer_to)
     # A delegator that has closed the notice has chosen to wait on.
     knows = _has_heard(alert) if alert else not task.owed
     attended = host.presences.live(presence) and (knows or _will_hear(host, presence))

@@ -44,7 +44,7 @@ class Effects:
                 continue
             if await self._mail.has_verdict(one.box, one.id, ending.status):
                 continue
-            if delegation := await self._own_delegation(task.owner, one.id):
+            if delegation := await self._own_delegation(task.answer_to, one.id):
                 await self._close_delegation(delegation, ending, is_judged=True)
 
     async def end_round(self, delegator: Address, round_id: str, ending: Ending) -> None:
@@ -88,7 +88,7 @@ class Effects:
         await self._mail.discard_held(message_id)
 
     async def _quote_result(self, task: Task, earlier: Earlier) -> str:
-        done = await self._tasks.find(task.owner._replace(slug=earlier.slug), earlier.task_id)
+        done = await self._tasks.find(task.answer_to._replace(slug=earlier.slug), earlier.task_id)
         result = await self._mail.find(done.result_id) if done else None
         if result is None:
             remark = done.note if done else ""
@@ -104,7 +104,7 @@ class Effects:
         notice = Envelope(
             id=effect.message_id,
             sender=Address.exact(effect.by) if effect.by else SYSTEM,
-            to=task.owner,
+            to=task.answer_to,
             summary=effect.text,
             ts=times.stamp(self._clock.now()),
             thread_id=task.thread_id or effect.message_id,

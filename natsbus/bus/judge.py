@@ -88,7 +88,7 @@ class Judge:
 
     async def standing(self, task: Task) -> Task:
         """A task as far as this host knows it. While a link is down, that may be further than its copy shows."""
-        if self._store.site.holds(task.owner) or task.ending or not task.rounds:
+        if self._store.site.holds(task.answer_to) or task.ending or not task.rounds:
             return task
         return await self._with_mark(task)
 

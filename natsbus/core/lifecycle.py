@@ -287,7 +287,7 @@ def _hand_over(task: Task, event: HandedOver, now: float) -> Task:
     moved = _waiting_again(_leave_round(task), now)._replace(rounds=(*earlier, successor)[-_ROUNDS_KEPT:])
     moved = moved._replace(last_sign=0, claimed_by="", lapsed=False, step="", step_note="", rearmed=None)
     mover = Address.exact(event.ending.by)
-    if mover == task.owner or replaced.is_for(mover):
+    if mover == task.answer_to or replaced.is_for(mover):
         return moved
     return _tell(moved, notices.hand_over(moved, event.ending))
 
@@ -417,7 +417,7 @@ def _waiting_again(task: Task, now: float) -> Task:
 
 def _tell(task: Task, text: str, *, status: str = "", reason: str = "", by: str = "", person: bool = False) -> Task:
     number = task.notices + 1
-    notice_id = new_id(SYSTEM, task.owner, f"notice {task.task_id} {task.created} {number}", task.thread_id)
+    notice_id = new_id(SYSTEM, task.answer_to, f"notice {task.task_id} {task.created} {number}", task.thread_id)
     told = _having_heard(task, notice_id)._replace(notices=number)
     return _owing(told, Effect(Kind.TELL, notice_id, text, status, reason, by, person))
 

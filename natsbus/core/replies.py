@@ -75,7 +75,7 @@ def _relate(message: Envelope, context: Context) -> Relation:
     task = context.task
     if task and goes_to_delegator(message, task):
         # In the shared box, another session could take it.
-        return _to_delegator(message._replace(to=task.owner), context, task, answered)
+        return _to_delegator(message._replace(to=task.answer_to), context, task, answered)
     if context.sender_waits:
         return Relation(message._replace(answer=message.type == "response"), answered)
     if not (context.named_task or context.status):
@@ -84,7 +84,7 @@ def _relate(message: Envelope, context: Context) -> Relation:
 
 
 def goes_to_delegator(message: Envelope, task: Task) -> bool:
-    return message.to == task.owner or (message.to.shared and message.sender != task.owner)
+    return message.to == task.answer_to or (message.to.shared and message.sender != task.answer_to)
 
 
 def _goes_back(message: Envelope, parent: Envelope, site: Site) -> bool:
@@ -141,7 +141,7 @@ def _own_round(sender: Address, task: Task) -> Round | None:
     if own is None or not own.box.shared or sender.is_the_owner:
         return own
     claimed_by_another = own.id == task.message_id and task.executor not in (own.to, str(sender))
-    return None if claimed_by_another or sender == task.owner else own
+    return None if claimed_by_another or sender == task.answer_to else own
 
 
 def _as_report(message: Envelope, status: str | None) -> Envelope:

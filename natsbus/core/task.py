@@ -232,7 +232,8 @@ class Task(NamedTuple):
         return self.ending is not None and self.state != "open"
 
     @property
-    def owner(self) -> Address:
+    def answer_to(self) -> Address:
+        """The delegator's address."""
         return Address.exact(self.delegator)
 
     @property

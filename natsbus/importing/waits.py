@@ -7,7 +7,7 @@ from natsbus.core.task import Task
 
 
 def _here(host: Host, task: Task) -> Task:
-    return task._replace(delegator=str(host.site.here(task.owner)))
+    return task._replace(delegator=str(host.site.here(task.answer_to)))
 
 
 async def open_afresh(host: Host, old: Task) -> bool:
@@ -16,25 +16,25 @@ async def open_afresh(host: Host, old: Task) -> bool:
     Its old quiet hours, or a deadline that has passed, would end it on arrival, so neither counts.
     """
     task = _here(host, old)
-    if await host.tasks.find(task.owner, task.task_id):
+    if await host.tasks.find(task.answer_to, task.task_id):
         return False
     now = host.clock.now()
     deadline = 0 if task.overdue(now) else task.deadline
     fresh = task._replace(created=min(task.created, now), touched=now, deadline=deadline)
-    await host.judge.apply(task.owner, task.task_id, Opened(fresh._replace(state="open", ending=None, reason="")))
+    await host.judge.apply(task.answer_to, task.task_id, Opened(fresh._replace(state="open", ending=None, reason="")))
     return True
 
 
 async def import_wait(host: Host, old: Task) -> bool:
     """Store a wait, or end the one here if the older tool has ended it since. Says whether it is new."""
     # This record outlasts retention, so that a repeat does not bring back a wait that has ended and been removed.
-    key = f"imported-wait.{old.owner.key}.{ids.key_token(old.task_id)}"
+    key = f"imported-wait.{old.answer_to.key}.{ids.key_token(old.task_id)}"
     earlier = await host.store.state.get(key)
     if earlier == {"state": old.state}:
         return False
     is_new = not earlier and await open_afresh(host, old)
     if old.state != "open":
-        await host.judge.apply(host.site.here(old.owner), old.task_id, Imported(_here(host, old)))
+        await host.judge.apply(host.site.here(old.answer_to), old.task_id, Imported(_here(host, old)))
     await host.store.state.put(key, {"state": old.state})
     return is_new
 

@@ -127,7 +127,7 @@ class Sweep:
         found = []
         for held in (wait for wait in waits if wait.held):
             for earlier in held.after:
-                wait = await self._host.tasks.find(held.owner._replace(slug=earlier.slug), earlier.task_id)
+                wait = await self._host.tasks.find(held.answer_to._replace(slug=earlier.slug), earlier.task_id)
                 if wait:
                     found.append(wait)
         return found

@@ -47,7 +47,7 @@ async def report(host: Host, found: Found) -> TaskReport:
 
 
 async def _earlier_task(host: Host, task: Task, earlier: Earlier) -> EarlierTask:
-    waiter = task.owner._replace(slug=earlier.slug)
+    waiter = task.answer_to._replace(slug=earlier.slug)
     found = await host.tasks.find(waiter, earlier.task_id)
     if found is None:
         return EarlierTask(task_id=earlier.task_id, waiter=str(waiter), text=earlier.task_id, status="deleted")

@@ -108,7 +108,7 @@ class Rules:
         true = {task_id: task.status for task_id, task in self.tasks.items()}
         listed = {row.task_id: row.status for row in await overview.every_task(host)}
         require(listed == true, "every face shows the same status", f"`tasks` on {machine.name}: {listed}, not {true}")
-        if any(host.site.holds(task.owner) for task in self.tasks.values()):
+        if any(host.site.holds(task.answer_to) for task in self.tasks.values()):
             waits = await Bus(Session(host, Address("alita", "lead"))).waits(include_closed=True)
             require(all(wait.status == true[wait.task_id] for wait in waits.waits), "every face shows the same status")
 
@@ -128,7 +128,7 @@ class Rules:
             mark = self._mark(message.to, message.id)
             if message.delegation:
                 self._delegation_is_true(message, mark, task, stops[message.id])
-            elif task and message.to == task.owner and not mark.outcome:
+            elif task and message.to == task.answer_to and not mark.outcome:
                 self._news_is_true(message, mark, task)
 
     def _delegation_is_true(self, delegation, mark, task, stops):
@@ -145,7 +145,7 @@ class Rules:
         if delegation.sender.is_the_owner:
             require(not delegation.from_person, "an agent's text is not labelled as a person's", delegation.id)
             news = f"handed over to {delegation.to} by the owner"
-            was_told = any(news in one.summary for one in self._mail_of(task.owner))
+            was_told = any(news in one.summary for one in self._mail_of(task.answer_to))
             require(was_told or not is_present, "the delegator hears of a hand-over", delegation.id)
 
     def _news_is_true(self, message, mark, task):
@@ -170,7 +170,9 @@ class Rules:
             require(any(not self.tasks[one.task_id].ending for one in task.after), rule, f"{task.task_id} is held")
         elif task.status == "stalled":
             require(
-                any(one.id == task.alert for one in self._mail_of(task.owner)), rule, f"{task.task_id} has no notice"
+                any(one.id == task.alert for one in self._mail_of(task.answer_to)),
+                rule,
+                f"{task.task_id} has no notice",
             )
         elif task.status == "in_progress" and task.state == "open" and not task.rearmed:
             require(not self._mark(task.box, task.message_id).outcome, rule, f"nobody has {task.task_id}")

@@ -84,9 +84,9 @@ async def _resolve(session: Session, typed: Sequence[str]) -> list[_Watched]:
     watched: dict[tuple[str, str], _Watched] = {}
     for one in typed:
         task, _, judged_here = await lookup.find(session, one)
-        if not judged_here or task.owner.agent != session.me.agent:
+        if not judged_here or task.answer_to.agent != session.me.agent:
             raise NotFound(f"{quoted(one)} is not a task of {session.me.agent}. Wait as its delegator, with --as.")
-        address = task.owner
+        address = task.answer_to
         if address not in owners:
             owners[address] = Session(session.host, address)
         watched[address.slug, task.task_id] = _Watched(task, owners[address])

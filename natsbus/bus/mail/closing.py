@@ -89,8 +89,8 @@ async def _warnings(session: Session, before: Task, after: Task) -> list[str]:
         return []
     host = session.host
     warnings = await cancelling.reach_warnings(host, after.box)
-    if not warnings and not await host.peers.reaches(after.owner):
-        name = host.site.host_of(after.owner)
+    if not warnings and not await host.peers.reaches(after.answer_to):
+        name = host.site.host_of(after.answer_to)
         return [f"{name} is not reachable now. It judges the task, so a result that got there first would stand."]
     return warnings
 

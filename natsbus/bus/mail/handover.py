@@ -54,7 +54,7 @@ async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
 
 def _round_to_give_up(session: Session, task: Task) -> Round:
     """An executor hands over its own round, and whoever speaks for the delegator the present one."""
-    own = None if session.me == task.owner else task.round_of(session.me)
+    own = None if session.me == task.answer_to else task.round_of(session.me)
     speaks = lookup.speaks_for_delegator(session, task)
     if not (own or speaks):
         raise Refused("Only its executor or its delegator can hand a task over. Write to one of them.")

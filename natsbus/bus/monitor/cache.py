@@ -18,7 +18,7 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, task: Task) -> "Key":
-        return cls(task.owner, task.task_id)
+        return cls(task.answer_to, task.task_id)
 
 
 class TaskCache:
@@ -75,7 +75,7 @@ class TaskCache:
     def _note(self, stored: Document[Task]) -> None:
         task = stored.value
         key = Key.of(task)
-        is_own = self._host.site.holds(task.owner)
+        is_own = self._host.site.holds(task.answer_to)
         if is_own and not task.finished:
             self.tasks[key] = stored
         else:
@@ -87,7 +87,7 @@ class TaskCache:
 
     def _want_reviews(self, changed: set[Key]) -> None:
         for key, (_, _, task) in self.tasks.items():
-            earlier = [Key(task.owner._replace(slug=one.slug), one.task_id) for one in task.after]
+            earlier = [Key(task.answer_to._replace(slug=one.slug), one.task_id) for one in task.after]
             if task.held and not changed.isdisjoint([key, *earlier]):
                 self.to_review.add(key)
 

@@ -56,7 +56,7 @@ class Executors:
         name = self._host.site.host_of(box)
         reachable = name in self.reachable
         if box.shared and (task.lapsed or not mark.claimed_by):
-            nobody_left = not self._live_in.get(box, set()) - {task.owner}
+            nobody_left = not self._live_in.get(box, set()) - {task.answer_to}
             queued = bool(mark.run) and not (mark.refused or mark.outcome) and self._dispatching.get(name, False)
             return Whereabouts(reachable, gone=task.lapsed and nobody_left, queued=queued)
         presence = self._presences.get(box._replace(slug=mark.claimed_by) if box.shared else box)

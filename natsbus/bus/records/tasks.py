@@ -33,7 +33,7 @@ class TaskStore:
     def is_genuine(self, stored: Document[Task]) -> bool:
         """A link vouches for the host in a key, and for nothing in the value."""
         task = stored.value
-        return stored.key in (self.key(task.owner, task.task_id, shelf) for shelf in (OPEN, ENDED))
+        return stored.key in (self.key(task.answer_to, task.task_id, shelf) for shelf in (OPEN, ENDED))
 
     def last_seen(self, delegator: Address, task_id: str) -> Document[Task] | None:
         """A session's task as this process last saw it under its open key. It may have changed since."""
@@ -81,17 +81,17 @@ class TaskStore:
 
     async def put(self, task: Task, revision: int, shelf: str = OPEN) -> Document[Task] | None:
         """Write a task, or give None if somebody else has written it since that revision."""
-        key = self.key(task.owner, task.task_id, shelf)
-        written = await self._bucket.put(key, task, revision, among=self.key(task.owner, task.task_id))
+        key = self.key(task.answer_to, task.task_id, shelf)
+        written = await self._bucket.put(key, task, revision, among=self.key(task.answer_to, task.task_id))
         return Document(key, written, task) if written else None
 
     async def shelve(self, newest: Document[Task]) -> None:
         """Move a finished task out of the open ones. A deletion is not copied, so each host makes its own."""
         task = newest.value
         if not is_shelved(newest):
-            if self._store.site.holds(task.owner) and await self.put(task, newest.revision, ENDED):
+            if self._store.site.holds(task.answer_to) and await self.put(task, newest.revision, ENDED):
                 await self._bucket.delete(newest)
             return
-        left_behind = await self._bucket.find(self.key(task.owner, task.task_id, OPEN))
+        left_behind = await self._bucket.find(self.key(task.answer_to, task.task_id, OPEN))
         if left_behind and left_behind.revision < newest.revision:
             await self._bucket.delete(left_behind)

@@ -48,12 +48,12 @@ async def accept(session: Session, task: Task, by: Address, note: str, result_id
     """Close a wait on what the delegator takes for its result."""
     note = cut(note, NOTE)
     closed = Closed(Ending(Status.DONE, str(by)), note, result_id)
-    return _existing(await session.host.judge.apply(task.owner, task.task_id, closed))
+    return _existing(await session.host.judge.apply(task.answer_to, task.task_id, closed))
 
 
 async def change(host: Host, task: Task, event: Event) -> Task:
     """Apply an event, and see to it that this host's delegations follow, also if an earlier attempt applied it."""
-    changed = _existing(await host.judge.apply(task.owner, task.task_id, event))
+    changed = _existing(await host.judge.apply(task.answer_to, task.task_id, event))
     await host.judge.effects.follow(changed)
     return changed
 
@@ -63,11 +63,13 @@ async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Tas
     host = session.host
     if task.ending or task.rearmed:
         return task
-    result_id = new_id(SYSTEM, task.owner, f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}", task.thread_id)
+    result_id = new_id(
+        SYSTEM, task.answer_to, f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}", task.thread_id
+    )
     result = Envelope(
         id=result_id,
         sender=session.me,
-        to=task.owner,
+        to=task.answer_to,
         summary=ending.note,
         ts=times.stamp(host.clock.now()),
         thread_id=task.thread_id or result_id,
@@ -80,7 +82,7 @@ async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Tas
         closes_as=ending.outcome,
     )
     await host.mail.append(result)
-    await host.judge.effects.end_round(task.owner, task.message_id, ending)
+    await host.judge.effects.end_round(task.answer_to, task.message_id, ending)
     return task._replace(ending=ending)
 
 

@@ -29,9 +29,9 @@ async def earlier_tasks(session: Session, typed: Sequence[str]) -> tuple[Earlier
     earlier = []
     for one in typed:
         task, _, judged_here = await lookup.find(session, one)
-        if not judged_here or task.owner.agent != session.me.agent:
+        if not judged_here or task.answer_to.agent != session.me.agent:
             raise NotFound(f"{quoted(one)} is not a task of {session.me.agent}. A task can only come after your own.")
-        earlier.append(Earlier(task.owner.slug, task.task_id))
+        earlier.append(Earlier(task.answer_to.slug, task.task_id))
     return tuple(dict.fromkeys(earlier))
 
 
@@ -65,7 +65,7 @@ async def hold(host: Host, message: Envelope, after: tuple[Earlier, ...]) -> Sta
     """Keep a delegation until the earlier tasks are done, which they may be already."""
     task = Task.of(message, host.clock.now())._replace(held=True, after=after)
     await host.mail.hold(message)
-    await host.judge.apply(task.owner, task.task_id, Opened(task))
+    await host.judge.apply(task.answer_to, task.task_id, Opened(task))
     try:
         return await review(host, task)
     except Unreachable:  # The task is held, and the task monitor reviews it too.
@@ -75,12 +75,12 @@ async def hold(host: Host, message: Envelope, after: tuple[Earlier, ...]) -> Sta
 async def review(host: Host, task: Task) -> Status:
     """Deliver a held task if the earlier ones are done, and cancel it if one has ended otherwise."""
     earlier = {
-        one.task_id: await host.tasks.find(task.owner._replace(slug=one.slug), one.task_id) for one in task.after
+        one.task_id: await host.tasks.find(task.answer_to._replace(slug=one.slug), one.task_id) for one in task.after
     }
     event = lifecycle.after_earlier_tasks(earlier)
-    stored = await host.tasks.load(task.owner, task.task_id)
+    stored = await host.tasks.load(task.answer_to, task.task_id)
     if event is not None and stored and stored.value.held:
-        return (await host.judge.apply(task.owner, task.task_id, event) or task).status
+        return (await host.judge.apply(task.answer_to, task.task_id, event) or task).status
     return stored.value.status if stored else Status.CANCELLED
 
 

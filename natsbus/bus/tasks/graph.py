@@ -115,7 +115,7 @@ async def _of_task(host: Host, task: Task) -> Edge:
         status=task.status,
         message_id="" if task.held else task.message_id,
         task_id=task.task_id,
-        local=host.site.holds(task.owner),
+        local=host.site.holds(task.answer_to),
         deadline=task.deadline,
         after=tuple(earlier.task_id for earlier in task.after),
         overdue=late and not task.ending,

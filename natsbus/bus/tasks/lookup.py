@@ -21,16 +21,16 @@ class Found(NamedTuple):
 
 async def up_to_date(host: Host, task: Task) -> Task:
     """The task, once the mail that has come for its delegator has been judged."""
-    if not host.site.holds(task.owner):
+    if not host.site.holds(task.answer_to):
         return await host.judge.standing(task)
-    await host.mailboxes.of(task.owner, None).inbox.catch_up()
-    return await host.tasks.find(task.owner, task.task_id) or task
+    await host.mailboxes.of(task.answer_to, None).inbox.catch_up()
+    return await host.tasks.find(task.answer_to, task.task_id) or task
 
 
 async def own_task(session: Session, task_id: str) -> Task:
     """The caller's task, else that of another session of its agent."""
     task = await _agents_task(session, task_id.strip())
-    if task and session.host.site.holds(task.owner):
+    if task and session.host.site.holds(task.answer_to):
         return await up_to_date(session.host, task)
     raise NotFound(
         f"{session.me.agent} has no wait {quoted(task_id)}. The inbox lists its waits. "
@@ -43,7 +43,7 @@ async def _agents_task(session: Session, task_id: str) -> Task | None:
     task = await host.tasks.find(session.me, task_id) or await host.tasks.find(session.me.shared_box, task_id)
     if task is None and session.person and task_id:  # The owner speaks for every delegator.
         candidates = reversed(await host.tasks.everywhere(task_id))
-        return max(candidates, key=lambda one: (not one.finished, host.site.holds(one.owner)), default=None)
+        return max(candidates, key=lambda one: (not one.finished, host.site.holds(one.answer_to)), default=None)
     return task
 
 
@@ -78,7 +78,7 @@ async def of_message(session: Session, message: Envelope) -> Found:
     task = await host.judge.record_of(delegation)
     if task is None:
         return Found(await host.judge.task_of(delegation), delegation, judged_here=False)
-    return Found(await up_to_date(host, task), delegation, host.site.holds(task.owner))
+    return Found(await up_to_date(host, task), delegation, host.site.holds(task.answer_to))
 
 
 async def of_delegator(host: Host, delegator: Address, task_id: str) -> Found:
@@ -90,7 +90,7 @@ async def of_delegator(host: Host, delegator: Address, task_id: str) -> Found:
 
 async def of_task(host: Host, task: Task) -> Found:
     task = await up_to_date(host, task)
-    return Found(task, await host.mail.find(task.message_id), host.site.holds(task.owner))
+    return Found(task, await host.mail.find(task.message_id), host.site.holds(task.answer_to))
 
 
 async def _delegation_in_thread(session: Session, message: Envelope) -> Envelope | None:
@@ -102,4 +102,4 @@ async def _delegation_in_thread(session: Session, message: Envelope) -> Envelope
 
 def speaks_for_delegator(session: Session, task: Task) -> bool:
     """Any session of the delegator's agent does, and so does the owner."""
-    return session.person or task.owner.owner == session.me.owner
+    return session.person or task.answer_to.owner == session.me.owner

@@ -25,7 +25,7 @@ def by_task(entries: Iterable[Entry]) -> defaultdict[str | None, list[Entry]]:
 def news(task: Task, entries: Iterable[Entry]) -> list[Entry]:
     """The questions, results and alerts of the task that lie open in its delegator's inbox."""
     on_task = (entry for entry in entries if entry.task_id == task.task_id)
-    return [entry for entry in on_task if (entry.returning or entry.alert) and entry.visible_to(task.owner)]
+    return [entry for entry in on_task if (entry.returning or entry.alert) and entry.visible_to(task.answer_to)]
 
 
 async def list_waits(
@@ -68,7 +68,7 @@ async def wait_view(host: Host, task: Task, entries: Sequence[Entry], viewer: Ad
     progress = await progress_of(host, task)
     postponed = await _postponed(host, task, returns)
     if not postponed and progress == "delivered":
-        postponed = await host.wakes.capped(task.owner, task.box)
+        postponed = await host.wakes.capped(task.answer_to, task.box)
     return WaitView(
         task_id=task.task_id,
         state=task.state,
@@ -76,7 +76,7 @@ async def wait_view(host: Host, task: Task, entries: Sequence[Entry], viewer: Ad
         reason=task.reason or None,
         description=task.description,
         delegated_to=task.delegated_to or None,
-        owner=None if task.owner == viewer else task.delegator,
+        owner=None if task.answer_to == viewer else task.delegator,
         message_id=task.message_id or None,
         age_sec=int(host.clock.now() - task.created),
         deadline=times.stamp(task.deadline) if task.deadline else None,
@@ -108,7 +108,7 @@ async def progress_of(host: Host, task: Task) -> str | None:
 
 async def _postponed(host: Host, task: Task, returns: list[Entry]) -> str | None:
     """Why a return has not woken the delegator."""
-    owner = task.owner
+    owner = task.answer_to
     silent = [entry for entry in returns if not entry.mark.read and owner.slug not in entry.mark.woken]
     if not silent:
         return None

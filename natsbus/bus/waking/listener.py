@@ -268,7 +268,7 @@ class Listener:
             until = self._wakes.postponed_until(entry.sender, self._host.home.settings.wake_cap, self._host.clock.now())
         if entry.returning and (until or entry.box.shared):
             task = await self._host.tasks.awaited(entry.box, str(entry.task_id))
-            if task and task.owner != self._session.me:
+            if task and task.answer_to != self._session.me:
                 return False
             if task and is_exempt(entry, task):
                 return True

@@ -116,7 +116,7 @@ class Turns:
         if not (entry.returning and entry.box.shared):
             return True
         task = await self._host.tasks.awaited(entry.box, str(entry.task_id))
-        return task is None or task.owner == self._session.me
+        return task is None or task.answer_to == self._session.me
 
     def _executes(self, entry: Entry) -> bool:
         return entry.delegation and (not entry.claimable or entry.id in self._live_claims)

@@ -32,7 +32,7 @@ async def settle(host: Host, damage: Damage) -> None:
     )
     report.save(store_path, damage)
     for task, why in lost:
-        await host.judge.apply(task.owner, task.task_id, Lost(why))
+        await host.judge.apply(task.answer_to, task.task_id, Lost(why))
     report.save(store_path, damage._replace(waits_settled=True))
 
 
@@ -50,12 +50,12 @@ async def _judge_again(host: Host, damage: Damage) -> int:
 async def _end_again(host: Host, task: Task) -> None:
     """End a wait that is open only because the writes that ended it are lost."""
     if task.ending:
-        result = await host.mail.peek_mark(task.owner, task.result_id) if task.result_id else Mark()
+        result = await host.mail.peek_mark(task.answer_to, task.result_id) if task.result_id else Mark()
         if result.outcome == "done":
-            await host.judge.apply(task.owner, task.task_id, Closed(task.ending))
+            await host.judge.apply(task.answer_to, task.task_id, Closed(task.ending))
     elif task.rounds and (mark := await host.mail.peek_mark(task.box, task.message_id)).verdict == Status.CANCELLED:
         cancelled = Ending(Status.CANCELLED, task.delegator, outcome=mark.outcome, note=mark.note)
-        await host.judge.apply(task.owner, task.task_id, Cancelled(cancelled))
+        await host.judge.apply(task.answer_to, task.task_id, Cancelled(cancelled))
 
 
 async def _what_is_lost(host: Host, task: Task) -> str:

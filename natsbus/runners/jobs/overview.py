@@ -56,7 +56,7 @@ async def _row(host: Host, task: Task, run: _Run | None) -> TaskRow:
     step = task.step or ("in_progress" if task.begun else "pending")
     fields = {
         "id": task.message_id,
-        "host": host.site.host_of(box or task.owner),
+        "host": host.site.host_of(box or task.answer_to),
         "project": box.agent if box else "",
         "sender": task.delegator,
         "summary": task.description,

@@ -70,7 +70,7 @@ async def _names(host: Host, agent: str) -> places.Names:
     sessions = await host.presences.all(agent, host.site.host)
     live = {address.slug for address, presence in sessions.items() if host.presences.live(presence)}
     with_mail = {entry.box.slug for entry in await host.inboxes.entries() if entry.box.agent == agent}
-    with_mail |= {task.owner.slug for task in await host.tasks.of(host.site.here(Address(agent)))}
+    with_mail |= {task.answer_to.slug for task in await host.tasks.of(host.site.here(Address(agent)))}
     return places.Names(live, with_mail, earlier={address.slug for address in sessions})
 
 

@@ -41,7 +41,7 @@ async def rewrite(store: Store) -> None:
     for wait in {document.key.partition(".")[2]: document.value for document in old_waits}.values():
         task = await _task(store, wait, mail[wait["task_id"]])
         # The task monitor shelves those that are finished, once it has seen to their delegations.
-        await store.waits.put(f"{store.site.host}.open.{task.owner.key}.{ids.key_token(task.task_id)}", task)
+        await store.waits.put(f"{store.site.host}.open.{task.answer_to.key}.{ids.key_token(task.task_id)}", task)
     for document in old_waits:  # The ended keys go first, so that a repeat cannot take one for the newer.
         await waits.delete(document)
     await _rewrite_marks(store, mail)
