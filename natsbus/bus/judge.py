@@ -43,14 +43,13 @@ class Judge:
         """Apply an event that follows from how a task stood, unless the task has changed since."""
         await self._commit(seen, self._step(seen.value, event))
 
-    async def hear(self, message: Envelope) -> Task | None:
+    async def hear(self, message: Envelope, *, just_sent: bool = False) -> Task | None:
         """Let a stored message count for its task. Gives the task, if this host judges it. It is safe to repeat."""
         event = lifecycle.event_of(message, self._clock.now())
         if event is None or not message.task_id:
             return None
         delegator = message.answer_to if message.delegation else message.to
-        known = self._tasks.last_seen(delegator, message.task_id)
-        if known and message.id in known.value.heard and self._store.site.holds(delegator):
+        if self._judges(delegator) and not just_sent and (known := await self._having_heard(delegator, message)):
             return (await self._pay(known)).value
         task = await self._judge(delegator, message)
         named_round = "" if isinstance(event, Opened) else event.round
@@ -111,6 +110,13 @@ class Judge:
 
     def _judges(self, delegator: Address) -> bool:
         return self._store.site.holds(delegator)
+
+    async def _having_heard(self, delegator: Address, message: Envelope) -> Document[Task] | None:
+        """The task, if the message has counted for it already. Its sender has usually seen to that."""
+        stored = self._tasks.last_seen(delegator, str(message.task_id))
+        if stored is None or message.id not in stored.value.heard:
+            stored = await self._tasks.load(delegator, str(message.task_id))
+        return stored if stored and message.id in stored.value.heard else None
 
     def _step(self, task: Task, event: Event) -> Task:
         return lifecycle.step(task, event, self._clock.now())

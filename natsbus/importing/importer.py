@@ -57,7 +57,7 @@ class Importer:
         contents = read_contents(self._folder, self._format, report.skip)
         messages = renumbered(contents.messages, report.skip)
         recipients = {old.message.to.agent for _, old in messages if not old.in_transit}
-        self._add_unknown_agents(recipients | {wait.owner.agent for wait in contents.waits})
+        self._add_unknown_agents(recipients | {wait.answer_to.agent for wait in contents.waits})
         # They are stored one at a time, because the order in the stream is the order of a thread.
         for done, (old_id, old) in enumerate(messages, 1):
             try:

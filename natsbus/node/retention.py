@@ -99,7 +99,7 @@ class Sweep:
         await self._remove_unused_held({wait.message_id for wait in waits})
 
         busy = {entry.box.key for entry in entries}
-        busy.update(wait.owner.key for wait in waits)
+        busy.update(wait.answer_to.key for wait in waits)
         await self._remove_sessions(busy)
 
     async def _remove_unused_held(self, awaited: set[str]) -> None:

@@ -182,7 +182,7 @@ async def _mark_answered(session: Session, relation: Relation, draft: Draft, par
 async def judged(host: Host, message: Envelope) -> Task | None:
     """Have a stored message count for its task at once. If that fails, the next reader of the mail sees to it."""
     with suppress(Unreachable, StoreFull):
-        task = await host.judge.hear(message)
+        task = await host.judge.hear(message, just_sent=True)
         if task:  # A reader may have heard it first, and still be at it.
             await host.judge.effects.follow(task)
         return task

@@ -63,9 +63,8 @@ async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Tas
     host = session.host
     if task.ending or task.rearmed:
         return task
-    result_id = new_id(
-        SYSTEM, task.answer_to, f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}", task.thread_id
-    )
+    key = f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}"
+    result_id = new_id(SYSTEM, task.answer_to, key, task.thread_id)
     result = Envelope(
         id=result_id,
         sender=session.me,
