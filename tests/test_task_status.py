@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from natsbus import Refused
+from natsbus import Refused, Unreachable
 from tests.rig import texts, until, woken
 from tests.tasks import arrived, delegate, emptied, reaches, rows, status_of, stop_hook, wait_of, wake
 from tests.yard import Yard
@@ -206,3 +206,28 @@ async def test_a_task_keeps_its_executor_when_the_id_of_its_expired_wait_is_used
     await alita.expect("still wanted", task_id=task.task_id)
     await kai.reply(task.id, "the result")
     assert (await status_of(alita, task), await texts(kai)) == ("done", [])
+
+
+async def test_a_result_is_not_reported_as_sent_while_its_delegation_is_still_open(alita, kai):
+    task = await delegate(alita, kai)
+    await kai.read(task.id)
+    connection = kai.session.host.store.connection
+    writes = itertools.count()
+
+    def fail_after_the_message():
+        if next(writes):
+            raise Unreachable("The bus stopped answering.")
+
+    connection.before_write = fail_after_the_message
+    with pytest.raises(Unreachable, match="may have been stored") as raised:
+        await kai.reply(task.id, "the result")
+    connection.before_write = lambda: None
+    await kai.reply(task.id, "the result", key=raised.value.key)
+    assert (await texts(kai), await texts(alita)) == ([], ["the result"])
+
+
+async def test_a_gathered_result_wakes_nobody_while_it_is_being_closed(alita, kai, kai2):
+    first, _ = (await alita.send([kai.address, kai2.address], "work", type="request", gather=True)).sent
+    await kai.reply(first.id, "one of two")
+    await alita.close(task_id=first.task_id)
+    assert await woken(alita) == []

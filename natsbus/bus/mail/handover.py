@@ -109,11 +109,11 @@ async def _send(session: Session, task: Task, given_up: Round, delegation: Envel
         await executing.require_right_to_end(session, open_to_caller(session, delegation))
     try:
         seq = await host.mail.append(message, data)
+        judged = await sending.judged(host, message._replace(seq=seq or 0))
     except Unreachable as error:
         advice = "It is safe to hand over again, to the same address."
-        key = message.id if error.uncertain else None  # An error without a key would say that nothing was sent.
-        raise Unreachable(f"{error} {advice}", uncertain=error.uncertain, key=key) from None
-    judged = await sending.judged(host, message._replace(seq=seq or 0))
+        # An error without a key would say that nothing was sent.
+        raise Unreachable(f"{error} {advice}", uncertain=True, key=message.id) from None
     new_round = judged.round(message.id) if judged else None
     if is_new and new_round and new_round.ending:  # A result or another hand-over came first.
         raise AlreadyEnded(new_round.ending)

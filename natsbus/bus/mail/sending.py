@@ -1,7 +1,7 @@
 """Sending: load what a new message concerns, let `replies` decide what it does, store it, and have it judged."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.directory import Urgency, Warnings
@@ -84,7 +84,8 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
         if asked_again:
             _require_same_kind(earlier, message, key)
         if earlier.seq and not draft.dry_run:
-            await judged(host, earlier)
+            with _outage_after_write(session.attempt, key):
+                await judged(host, earlier)
         return await _receipt(session, relation._replace(message=earlier), draft, duplicate=asked_again)
     if relation.too_late_for:
         raise AlreadyEnded(relation.too_late_for)
@@ -104,8 +105,19 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     except Unreachable as error:
         raise failed(session.attempt, error, key) from None
     receipt = await _receipt(session, relation, draft, duplicate=asked_again and not seq)
-    await _follow_up(session, relation._replace(message=message._replace(seq=seq or 0)))
+    with _outage_after_write(session.attempt, key):
+        await _follow_up(session, relation._replace(message=message._replace(seq=seq or 0)))
     return receipt
+
+
+@contextmanager
+def _outage_after_write(attempt: Attempt, key: str) -> Iterator[None]:
+    """A message on a task has been sent only once it has counted. Until then its sender's inbox would be wrong."""
+    try:
+        yield
+    except Unreachable as error:
+        error.uncertain = True
+        raise failed(attempt, error, key) from None
 
 
 async def _context(session: Session, message: Envelope, draft: Draft, parent: Envelope | None) -> Context:
@@ -180,8 +192,8 @@ async def _mark_answered(session: Session, relation: Relation, draft: Draft, par
 
 
 async def judged(host: Host, message: Envelope) -> Task | None:
-    """Have a stored message count for its task at once. If that fails, the next reader of the mail sees to it."""
-    with suppress(Unreachable, StoreFull):
+    """Have a stored message count for its task at once. With no room, the task monitor sees to it later."""
+    with suppress(StoreFull):
         task = await host.judge.hear(message, just_sent=True)
         if task:  # A reader may have heard it first, and still be at it.
             await host.judge.effects.follow(task)

@@ -15,7 +15,8 @@ async def withheld(session: Session, results: Iterable[Entry]) -> set[str]:
     unfinished: dict[tuple[str, ...], bool] = {}
     found = set()
     for entry in results:
-        task = await session.host.tasks.awaited(session.me, str(entry.task_id)) if entry.result else None
+        # Its wait may be closed already, since a close ends that before it closes the result.
+        task = await session.host.tasks.find(session.me, str(entry.task_id)) if entry.result else None
         if not (task and task.gathered and task.status is Status.DONE):
             continue
         if task.gathered not in unfinished:
