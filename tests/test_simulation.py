@@ -24,3 +24,8 @@ def test_a_history_follows_from_its_seed():
 @pytest.mark.parametrize("promise", OLD_RULES)
 def test_a_wrong_rule_is_found(promise):
     assert first_seed_that_breaks(promise) is not None
+
+
+@pytest.mark.parametrize("seed", [6126, 10190])
+def test_a_claim_that_changes_during_a_stop_and_a_verdict_that_is_overtaken_keep_the_rules(seed):
+    assert play(seed)

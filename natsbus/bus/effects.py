@@ -42,15 +42,15 @@ class Effects:
             ending = task.ending_of(one)
             if ending is None or not self._store.site.keeps(one.box):
                 continue
-            if await self._mail.has_verdict(one.box, one.id, ending.status):
+            if not task.rearms and await self._mail.has_verdict(one.box, one.id, ending.status):
                 continue
             if delegation := await self._own_delegation(task.answer_to, one.id):
-                await self._close_delegation(delegation, ending, is_judged=True)
+                await self._close_delegation(delegation, ending, task)
 
     async def end_round(self, delegator: Address, round_id: str, ending: Ending) -> None:
         """Close a delegation of this host ahead of its judge, unless its round has ended."""
         if delegation := await self._own_delegation(delegator, round_id):
-            await self._close_delegation(delegation, ending, is_judged=False)
+            await self._close_delegation(delegation, ending, None)
 
     async def _own_delegation(self, delegator: Address, message_id: str) -> Envelope | None:
         message = self._mail.remembered(message_id) or await self._mail.find(message_id)
@@ -58,24 +58,28 @@ class Effects:
             return message
         return None
 
-    async def _close_delegation(self, delegation: Envelope, ending: Ending, *, is_judged: bool) -> None:
-        """The executor is told first, so that a crash in between leaves the delegation open and repeats this."""
+    async def _close_delegation(self, delegation: Envelope, ending: Ending, judged: Task | None) -> None:
+        """Only an ending from a `judged` task replaces another.
+
+        The executor is told first, so that a crash in between leaves the delegation open and repeats this.
+        """
         now = self._clock.now()
-        has_told = False
+        told: set[str] = set()
 
         def notice(mark: Mark) -> Envelope | None:
-            return None if has_told else rounds.stop_notice(delegation, mark, ending, self._store.site, now)
+            stop = rounds.stop_notice(delegation, mark, ending, self._store.site, now)
+            return stop if stop and stop.id not in told else None
 
         def close(mark: Mark) -> Mark:
-            if notice(mark) or (mark.has_ended and not is_judged):
+            stands = mark.has_ended and (judged is None or judged.rearms < mark.rearms)
+            if notice(mark) or stands:
                 return mark
-            return rounds.ended(mark, ending, now)
+            return rounds.ended(mark, ending, now)._replace(rearms=judged.rearms if judged else 0)
 
-        entry = Entry.of(delegation)
-        if stop := notice(await self._mail.mark(entry, close, probably_first=True)):
+        # Another session may claim it in between, and then has to be told too.
+        while stop := notice(await self._mail.mark(Entry.of(delegation), close, probably_first=not told)):
             await self._mail.append(stop)
-            has_told = True
-            await self._mail.mark(entry, close)
+            told.add(stop.id)
 
     async def _release(self, task: Task, message_id: str) -> None:
         held_round = task.round(message_id)

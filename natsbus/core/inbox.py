@@ -58,6 +58,8 @@ class Mark(NamedTuple):
     verdict: str = ""
     """One of `task.ENDED`, `task.MOVED` or `NO_RESULT`."""
     finisher: str = ""
+    rearms: int = 0
+    """How often its task had been rearmed before that verdict. An earlier verdict cannot replace it."""
 
     def with_wake(self, slug: str, now: float) -> "Mark":
         if slug in self.woken:

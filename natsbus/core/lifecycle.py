@@ -226,6 +226,7 @@ def _reopen(known: Task, fresh: Task) -> Task:
         rounds=(*earlier, *fresh.rounds)[-_ROUNDS_KEPT:],
         heard=(*known.heard, *fresh.heard)[-_HEARD_KEPT:],
         notices=known.notices,
+        rearms=known.rearms,
         owed=known.owed,
     )
 
@@ -350,7 +351,8 @@ def _rearm(task: Task, message_id: str, now: float) -> Task:
         return _waiting_again(task, now)
     if message_id:
         task = _having_heard(task, message_id)
-    return _waiting_again(_without_stall(task), now)._replace(ending=None, rearmed=task.ending or task.rearmed)
+    waiting = _waiting_again(_without_stall(task), now)
+    return waiting._replace(ending=None, rearmed=task.ending or task.rearmed, rearms=task.rearms + bool(task.ending))
 
 
 def _stall(task: Task, reason: Reason, text: str) -> Task:

@@ -29,7 +29,7 @@ def stop_notice(delegation: Envelope, mark: Mark, ending: Ending, site: Site, no
     by = Address.exact(ending.by)
     speaks_here = site.holds(by) and by != EXTERNAL  # A host sends only in the name of its own sessions.
     return Envelope(
-        id=new_id(SYSTEM, delegation.to, f"stop {delegation.id} {site.host}", delegation.thread_id),
+        id=new_id(SYSTEM, executor, f"stop {delegation.id} {site.host}", delegation.thread_id),
         sender=by if speaks_here else SYSTEM,
         to=executor,
         summary=notices.stop_work(delegation.id, ending),

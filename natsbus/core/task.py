@@ -147,6 +147,7 @@ class Task(NamedTuple):
     ending: Ending | None = None
     rearmed: Ending | None = None
     """The ending after which the delegator chose to wait for more."""
+    rearms: int = 0
 
     state: str = "open"
     """Whether the delegator still waits: `open`, `closed` or `expired`."""

@@ -68,6 +68,8 @@ class Rules:
             require(were_done, "a held task waits for the earlier ones", after.task_id)
         if after.result_id and not before.ending and before.rearmed != after.ending:
             self._on_result(machine, before, after)
+        if after.rearms > before.rearms:  # The delegator may have rearmed on a further result.
+            self._results |= set(after.heard) - set(before.heard)
         if after.status == "done":
             self._delivered |= {after.message_id, after.task_id}
 
@@ -122,12 +124,12 @@ class Rules:
 
     def _mail_is_true(self, machine):
         mail = [message for message in machine.mail if machine.site.holds(message.to)]
-        stops = Counter(message.in_reply_to for message in mail if message.summary.startswith("Stop work"))
+        stops = Counter((one.in_reply_to, one.to) for one in mail if one.summary.startswith("Stop work"))
         for message in mail:
             task = self.tasks.get(message.task_id)
             mark = self._mark(message.to, message.id)
             if message.delegation:
-                self._delegation_is_true(message, mark, task, stops[message.id])
+                self._delegation_is_true(message, mark, task, stops)
             elif task and message.to == task.answer_to and not mark.outcome:
                 self._news_is_true(message, mark, task)
 
@@ -140,8 +142,8 @@ class Rules:
         executor = delegation.to._replace(slug=mark.claimed_by or delegation.to.slug)
         has_spoken = any(one.sender == executor and one.type != "question" for one in self._mail_of(executor))
         if mark.read and mark.has_ended and not (mark.runner or has_spoken):
-            require(stops, "an executor that has begun is told to stop", delegation.id)
-        require(stops <= 1, "an executor is stopped once", delegation.id)
+            require(stops[delegation.id, executor], "an executor that has begun is told to stop", delegation.id)
+        require(stops[delegation.id, executor] <= 1, "an executor is stopped once", delegation.id)
         if delegation.sender.is_the_owner:
             require(not delegation.from_person, "an agent's text is not labelled as a person's", delegation.id)
             news = f"handed over to {delegation.to} by the owner"
