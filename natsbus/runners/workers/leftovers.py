@@ -11,10 +11,16 @@ from natsbus.home import processes
 from natsbus.home.runs import Run, Window
 
 _GRACE_SEC = 5
+_PASSES = 3
 
 
 def end(caller: Caller, worker: Run, window: Window) -> None:
     """End a worker's client and what it has started, also if the client itself has crashed."""
+    for _ in range(_PASSES):  # A client may start a hook as it ends.
+        _end_all(_own(caller, worker, window))
+
+
+def _own(caller: Caller, worker: Run, window: Window) -> list[psutil.Process]:
     leader = processes.find(window.pid)
 
     def is_own(process: psutil.Process) -> bool:
@@ -33,6 +39,10 @@ def end(caller: Caller, worker: Run, window: Window) -> None:
         with suppress(psutil.Error, OSError):
             if is_own(process):
                 own.append(process)
+    return own
+
+
+def _end_all(own: list[psutil.Process]) -> None:
     watched = [found for found in (processes.find(process.pid) for process in own) if found]
     for signal in (psutil.Process.terminate, psutil.Process.kill):
         for process in own:
