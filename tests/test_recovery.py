@@ -528,3 +528,13 @@ async def test_deletions_and_an_unfinished_write_are_no_damage(rig, alita, kai):
     await rig.kill_server()
     await rig.up()
     assert report.load(rig.files.store) is None
+
+
+async def test_a_stall_whose_event_is_lost_is_told_again(rig, alita, kai):
+    task = await alita.send(kai.address, "task", type="request", response_by="1s")
+    await until(lambda: texts(alita))
+    await crash(rig)
+    spoil(rig, "mail", cut_at("expired"))
+    await rig.up()
+    (told,) = await alita.watch(0)
+    assert (told.task_id, told.status) == (task.task_id, "stalled")

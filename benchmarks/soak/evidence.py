@@ -20,7 +20,7 @@ class Task:
         self.overruled = []
         """The results that came too late, and show as notices."""
         self.alerts = []
-        """The bus's events: stalls, and a cancellation because of an earlier task."""
+        """The bus's events: stalls, a cancellation because of an earlier task, and an ending whose result is lost."""
         self.withdrawals = []
         """When its delegator began to cancel or move it."""
         self.cancelled_at = math.inf
@@ -32,7 +32,7 @@ class Task:
     @property
     def endings(self):
         """The messages that tell the delegator of its end."""
-        return self.results + [alert for alert in self.alerts if alert.status == "cancelled"]
+        return self.results + [alert for alert in self.alerts if alert.status not in (None, "stalled")]
 
     @property
     def ended_at(self):

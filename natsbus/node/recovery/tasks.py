@@ -6,8 +6,8 @@ from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.core import times
 from natsbus.core.inbox import Mark
-from natsbus.core.lifecycle import Cancelled, Closed, Lost
-from natsbus.core.task import MOVED, Ending, Status, Task
+from natsbus.core.lifecycle import Cancelled, Closed, Event, Expired, Lost, Stalled
+from natsbus.core.task import MOVED, Ending, Reason, Status, Task
 from natsbus.node.recovery import report
 from natsbus.node.recovery.report import Damage
 
@@ -33,7 +33,18 @@ async def settle(host: Host, damage: Damage) -> None:
     report.save(store_path, damage)
     for task, why in lost:
         await host.judge.apply(task.answer_to, task.task_id, Lost(why))
+    await each(partial(_tell_again, host), await host.tasks.unfinished())
     report.save(store_path, damage._replace(waits_settled=True))
+
+
+async def _tell_again(host: Host, task: Task) -> None:
+    """Replace the notice of a stall or an expiry, if that is lost."""
+    if not task.alert or task.owed or await host.mail.find(task.alert):
+        return
+    event: Event = Stalled(Reason(task.reason or Reason.OVERDUE))
+    if task.state == "expired":
+        event = Expired(host.home.settings.wait_quiet_hours)
+    await host.judge.apply(task.answer_to, task.task_id, event)
 
 
 async def _judge_again(host: Host, damage: Damage) -> int:
