@@ -66,7 +66,8 @@ class Actor:
 
     def _noticed(self, row):
         """Nine in ten due wakes are waited for: reading first would excuse a wake that never comes."""
-        due = cast.should_wake(row.type, row.priority, bool(row.task_id)) and not cast.is_mortal(self.me)
+        awaited = bool(row.status if row.type == "event" else row.task_id)
+        due = cast.should_wake(row.type, row.priority, awaited) and not cast.is_mortal(self.me)
         return not due or row.id in self.woken or zlib.crc32(row.id.encode()) % 10 == 0
 
     def new_text(self):

@@ -66,8 +66,10 @@ def addressees(sender, to):
 
 
 def should_wake(type, priority, awaited):
-    """The wake table, for the mail of the soak. A post is a `chat`, and an `event` is about a task."""
-    return type in ("request", "question", "chat", "event") or priority == "urgent" or (type == "response" and awaited)
+    """The wake table, for the mail of the soak. A post is a `chat`, and an `event` is `awaited` if it has a status."""
+    if type in ("response", "event") and awaited:
+        return True
+    return type in ("request", "question", "chat") or priority == "urgent"
 
 
 def text_of(summary, to):

@@ -106,8 +106,9 @@ class Evidence:
 
     def _add_mail(self, stored):
         if stored.text is None:
-            wakes = stored.type != "info"
-            send = {"session": stored.sender, "text": None, "to": stored.to, "type": stored.type, "wakes": wakes}
+            is_notice = stored.type == "info" or (stored.type == "event" and not stored.status)
+            send = {"session": stored.sender, "text": None, "to": stored.to, "type": stored.type}
+            send["wakes"] = not is_notice
         elif stored.text in self.sends:
             send = self.sends[stored.text]
         else:
@@ -188,7 +189,7 @@ class Evidence:
         """Whether a graver stall has taken its place, or its cause has gone."""
         if stall.reason == "unreachable" or any(other.at > stall.at for other in task.stalls):
             return True  # Every outage is mended.
-        box = task.delegations[-1].to
+        box = next((one for one in task.delegations if one.id == stall.parent), task.delegations[-1]).to
         arrivals = [
             event for event in self.events["arrived"] if box in (event["session"], cast.owner(event["session"]))
         ]
