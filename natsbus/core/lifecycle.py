@@ -310,7 +310,7 @@ def _judge_result(task: Task, event: Ended, now: float) -> Task:
 def _ended_before(task: Task, event: Ended) -> Ending | None:
     """The ending that a result comes too late for."""
     if event.ending.status == Status.CANCELLED:  # That is meant for the task, whoever has it by now.
-        return task.ending or task.rearmed
+        return task.last_ending
     reported_in = _round_meant(task, event.round, event.ending.by)
     if reported_in:
         return task.ending_of(reported_in)
@@ -321,7 +321,7 @@ def _ended_before(task: Task, event: Ended) -> Ending | None:
 
 def _cancel(task: Task, ending: Ending, note: str, now: float) -> Task:
     """Work that was delivered stays delivered."""
-    if task.ending or task.rearmed:
+    if task.last_ending:
         return task
     cancelled = _end(task, ending, now)._replace(state="closed", closed_at=now, note=note)
     if ending.by == task.delegator:
@@ -336,7 +336,7 @@ def _close(task: Task, event: Closed, now: float) -> Task:
         return task
     if event.result_id:
         task = _having_heard(task, event.result_id)
-    ending = task.ending or task.rearmed
+    ending = task.last_ending
     if ending is None and event.ending.status == Status.CANCELLED:
         return _cancel(task, event.ending, event.note, now)
     return _end(task, ending or event.ending, now)._replace(state="closed", closed_at=now, note=event.note)
@@ -352,7 +352,7 @@ def _rearm(task: Task, message_id: str, now: float) -> Task:
     if message_id:
         task = _having_heard(task, message_id)
     waiting = _waiting_again(_without_stall(task), now)
-    return waiting._replace(ending=None, rearmed=task.ending or task.rearmed, rearms=task.rearms + bool(task.ending))
+    return waiting._replace(ending=None, rearmed=task.last_ending, rearms=task.rearms + bool(task.ending))
 
 
 def _stall(task: Task, reason: Reason, text: str) -> Task:
@@ -380,7 +380,7 @@ def _adopt(task: Task, old: Task, now: float) -> Task:
 
 def _lose(task: Task, why: str, now: float) -> Task:
     """An ending that the judge has accepted stands, also without its text."""
-    ending = task.ending or task.rearmed
+    ending = task.last_ending
     if ending is None:
         return _cancel(task, Ending(Status.CANCELLED, str(SYSTEM), outcome="cancelled", note=why), why, now)
     closed = _end(task, ending, now)._replace(state="closed", closed_at=now, note=why)
@@ -445,6 +445,6 @@ def _is_early(task: Task, named_round: str) -> bool:
 
 def _is_outdated(task: Task, message_id: str) -> bool:
     """Whether the message that the delegator acts on is one that the task has left behind."""
-    latest = task.ending or task.rearmed
+    latest = task.last_ending
     still_counts = (task.alert, latest.result_id if latest else "", *task.questions)
     return message_id in task.heard and message_id not in still_counts

@@ -46,7 +46,7 @@ def stop_notice(delegation: Envelope, mark: Mark, ending: Ending, site: Site, no
 
 def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     """A copy of a task with what its present round's mark shows, which the delegator's host may not know yet."""
-    if task.ending or task.rearmed:
+    if task.last_ending:
         return task
     task = step(task, Reported(task.message_id, mark), now)
     ending = Ending(mark.state, mark.finisher, outcome=mark.outcome, note=mark.note)

@@ -259,6 +259,11 @@ class Task(NamedTuple):
         return self.delegated_to
 
     @property
+    def last_ending(self) -> Ending | None:
+        """Its ending, also if the delegator has rearmed its wait since."""
+        return self.ending or self.rearmed
+
+    @property
     def result_id(self) -> str:
         return self.ending.result_id if self.ending else ""
 

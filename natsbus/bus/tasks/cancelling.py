@@ -61,7 +61,7 @@ async def change(host: Host, task: Task, event: Event) -> Task:
 async def _cancel_from_afar(session: Session, task: Task, ending: Ending) -> Task:
     """The judge is elsewhere, so it is sent the cancellation as a result. The executor's host acts on that too."""
     host = session.host
-    if task.ending or task.rearmed:
+    if task.last_ending:
         return task
     key = f"cancel {task.task_id} {task.heard[-1:]} {host.site.host}"
     result_id = new_id(SYSTEM, task.answer_to, key, task.thread_id)

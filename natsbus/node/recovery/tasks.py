@@ -24,7 +24,7 @@ async def settle(host: Host, damage: Damage) -> None:
     tasks = [task for task in await host.tasks.unfinished() if task.rounds and task.touched <= damage.found]
     losses = await each(partial(_what_is_lost, host), tasks)
     lost = [(task, why) for task, why in zip(tasks, losses, strict=True) if why]
-    cancelled = [task for task, _ in lost if not (task.ending or task.rearmed)]
+    cancelled = [task for task, _ in lost if not task.last_ending]
     # The record comes first. A crash in between then repeats the cancellations, and does not forget them.
     damage = damage._replace(
         cancelled=tuple(dict.fromkeys([*damage.cancelled, *(task.task_id for task in cancelled)])),
