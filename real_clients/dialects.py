@@ -18,6 +18,19 @@ class Step(NamedTuple):
     """Codex's editing tool takes plain text in place of arguments."""
 
 
+class Refusal(NamedTuple):
+    """The API's answer in place of a step: `LIMIT`, `SERVER_ERROR` or `NO_LOG_IN`."""
+
+    status: int
+    resets_at: int = 0
+    """For a limit, in Unix seconds."""
+
+
+LIMIT = 429
+SERVER_ERROR = 500
+NO_LOG_IN = 401
+
+
 def _events(*events):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
@@ -49,6 +62,16 @@ class Messages:
             {"type": "message_stop"},
         )
 
+    def refuse(self, refusal):
+        """The headers and the body."""
+        kind = {LIMIT: "rate_limit_error", NO_LOG_IN: "authentication_error"}.get(refusal.status, "api_error")
+        headers = {"x-should-retry": "false"}
+        if refusal.resets_at:
+            headers["anthropic-ratelimit-unified-status"] = "rejected"
+            headers["anthropic-ratelimit-unified-reset"] = refusal.resets_at
+            headers["anthropic-ratelimit-unified-representative-claim"] = "five_hour"
+        return headers, {"type": "error", "error": {"type": kind, "message": "The script says no"}}
+
     def is_models(self, item):
         return item["role"] == "assistant"
 
@@ -78,6 +101,16 @@ class Responses:
             {"type": "response.completed", "response": response},
         )
 
+    def refuse(self, refusal):
+        if refusal.status != LIMIT:
+            return {}, {"error": {"type": "server_error", "message": "The script says no"}}
+        error = {"type": "usage_limit_reached", "plan_type": "plus"}
+        if not refusal.resets_at:
+            return {}, {"error": error}
+        window = {"used-percent": 100, "window-minutes": 300, "reset-at": refusal.resets_at}
+        headers = {f"x-codex-primary-{name}": value for name, value in window.items()}
+        return headers, {"error": error | {"resets_at": refusal.resets_at}}
+
     def is_models(self, item):
         return item.get("role") == "assistant" or item.get("type") in ("function_call", "custom_tool_call")
 
@@ -96,6 +129,14 @@ class Contents:
             part = {"text": step.text}
         candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
         return f"data: {json.dumps({'candidates': [candidate]})}\n\n"
+
+    def refuse(self, refusal):
+        error = {"code": refusal.status, "message": "The script says no", "status": "INTERNAL"}
+        if refusal.status == LIMIT:
+            spent = {"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}
+            details = [{"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [spent]}]
+            error |= {"status": "RESOURCE_EXHAUSTED", "details": details}
+        return {}, {"error": error}
 
     def is_models(self, item):
         return item["role"] == "model"

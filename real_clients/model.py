@@ -3,8 +3,9 @@
 import asyncio
 import json
 from contextlib import suppress
+from http import HTTPStatus
 
-from real_clients.dialects import DIALECTS, Step
+from real_clients.dialects import DIALECTS, Refusal, Step
 
 
 def strings(value):
@@ -71,24 +72,31 @@ class Model:
     async def _serve(self, reader, writer):
         with suppress(ConnectionError, asyncio.IncompleteReadError, asyncio.CancelledError):
             path, body = await _read_request(reader)
-            stream = await self._answer(path, body)
-            status = "200 OK" if stream else "404 Not Found"
-            head = f"HTTP/1.1 {status}\r\ncontent-type: text/event-stream\r\nconnection: close\r\n"
-            writer.write(f"{head}content-length: {len(stream)}\r\n\r\n{stream}".encode())
+            writer.write(await self._answer(path, body))
             await writer.drain()
         writer.close()
 
     async def _answer(self, path, body):
         dialect = next((one for one in DIALECTS if path.partition("?")[0].endswith(one.path)), None)
         if not dialect or not body:
-            return ""
+            return _response(404, "")
         request = Request(dialect, json.loads(body))
         with self._log.open("a") as log:
             print(json.dumps(request.body), file=log)
         if request.is_side_call:
-            return dialect.stream(Step("A title"))
+            return _response(200, dialect.stream(Step("A title")))
         self._on_request(request)
-        return dialect.stream(await request.step)
+        step = await request.step
+        if isinstance(step, Refusal):
+            headers, error = dialect.refuse(step)
+            return _response(step.status, json.dumps(error), {"content-type": "application/json"} | headers)
+        return _response(200, dialect.stream(step))
+
+
+def _response(status, body, headers=None):
+    headers = (headers or {"content-type": "text/event-stream"}) | {"connection": "close", "content-length": len(body)}
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "", body]).encode()
 
 
 async def _read_request(reader):

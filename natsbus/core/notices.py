@@ -6,7 +6,10 @@ _CAUSES = {
     Reason.OVERDUE: "its deadline passed",
     Reason.UNREACHABLE: "the host of {executor} is out of reach",
     Reason.GONE: "{executor} is gone",
+    Reason.LIMITED: "{executor} has reached a usage limit",
+    Reason.ERROR: "the model of {executor} fails",
     Reason.BLOCKED: "{executor} stands at a permission prompt",
+    Reason.SILENT: "{executor} is in a turn, and shows no sign of life",
     Reason.IDLE: "{executor} is idle and has sent no result",
     Reason.UNREAD: "{executor} has not read it",
 }

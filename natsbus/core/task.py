@@ -40,7 +40,10 @@ class Reason(StrEnum):
     OVERDUE = "overdue"
     UNREACHABLE = "unreachable"
     GONE = "gone"
+    LIMITED = "limited"
+    ERROR = "error"
     BLOCKED = "blocked"
+    SILENT = "silent"
     IDLE = "idle"
     UNREAD = "unread"
 

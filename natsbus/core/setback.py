@@ -1,0 +1,59 @@
+"""Why a turn ended before its work was done, and when the session is tried again."""
+
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+TRIES = 3
+"""How often a session is woken after an error of its model's API, before its tasks stall."""
+QUOTE = 300
+"""How many characters of the client's own words are kept."""
+
+
+class Cause(StrEnum):
+    LIMIT = "limit"
+    """The model refused for a usage or rate limit."""
+    ERROR = "error"
+    """The model's API failed in a way that may pass."""
+    ACCOUNT = "account"
+    """A log-in or a payment is wanted, so trying again does not help."""
+    STOPPED = "stopped"
+    """The user cut the turn short, or the program left. Nothing starts it again."""
+    SILENCE = "silence"
+    """The turn has not ended, and shows no sign of going on."""
+
+
+class Setback(NamedTuple):
+    cause: str
+    text: str = ""
+    resumes_at: float = 0
+    """When a limit is reset, or zero if that is not known."""
+    at: float = 0
+    """When it happened, on its own host's clock."""
+    turns: int = 1
+    """How many turns in a row have ended for this cause."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether only an answer of the model shows that it is over. A new turn does not."""
+        return self.cause in (Cause.LIMIT, Cause.ERROR, Cause.ACCOUNT)
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it is an error for which the session is not woken again."""
+        return self.cause == Cause.ACCOUNT or (self.cause == Cause.ERROR and self.turns > TRIES)
+
+    def after(self, earlier: "Setback | None") -> "Setback":
+        """This setback as the end of a turn that began with `earlier` still standing."""
+        if earlier and earlier.cause == self.cause:
+            return self._replace(turns=earlier.turns + 1)
+        return self
+
+    def next_try(self, stall_sec: float) -> float:
+        """When the session is worth a wake again. The pauses after errors double, and add up to under `stall_sec`."""
+        if self.cause == Cause.LIMIT:
+            # A model that refuses after its reset must not be asked again and again.
+            return self.resumes_at if self.resumes_at > self.at else self.at + stall_sec
+        if self.cause == Cause.ERROR and not self.is_hopeless:
+            return self.at + stall_sec / 2.0 ** (TRIES + 2 - self.turns)
+        return math.inf
