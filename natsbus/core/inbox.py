@@ -47,6 +47,12 @@ class Mark(NamedTuple):
     """The kind of runner that has queued or claimed it. It is empty for a session."""
     run: Mapping[str, Any] | None = None
     """What a runner says of its work."""
+    step: str = ""
+    """What natsbus is doing with the work that its executor calls done: `test`, `review` or `landing`."""
+    checks: tuple[Mapping[str, Any], ...] = ()
+    """Each run of such a step: the `step`, whether it `passed`, its time as `at`, and the end of its `output`."""
+    landed: str = ""
+    """As a task's `landed`, for one whose judge is on another host."""
     refused: bool = False
     """The runner of its box has left it to the sessions."""
     active_at: float = 0
@@ -93,11 +99,16 @@ class Mark(NamedTuple):
     def with_close(self, outcome: str, now: float) -> "Mark":
         if self.outcome:
             return self
-        return self._replace(outcome=outcome, closed_at=now, closing=(), asked_by="", idle=False)
+        return self._replace(outcome=outcome, closed_at=now, closing=(), asked_by="", idle=False, step="")
 
     @property
     def claim(self) -> tuple[str, int]:
         return self.claimed_by, self.claim_life
+
+    @property
+    def finishing(self) -> bool:
+        """Whether a session has said that it is done, and can only wait for the steps that follow."""
+        return bool(self.step) and not self.runner
 
     @property
     def has_ended(self) -> bool:
@@ -117,7 +128,7 @@ class Mark(NamedTuple):
         if self.asked_by:
             return "asked"
         if self.status:
-            return self.status
+            return self.step or self.status
         if self.read:
             return "read"
         return "woken" if self.woken_at else "delivered"

@@ -248,7 +248,7 @@ def _report(task: Task, event: Reported, now: float) -> Task:
         last_sign=mark.active_at,
         claimed_by=mark.claimed_by,
         lapsed=bool(event.lapsed),
-        step=mark.status,
+        step=mark.step or mark.status,
         step_note=cut(mark.note, NOTE),
     )
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from natsbus.core import ids
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.core.records import compact_json
 from natsbus.core.terms import JOB_TYPES, KINDS
@@ -83,6 +84,10 @@ class Envelope(NamedTuple):
     """Its sender gave a key, which must be remembered after retention has removed the message."""
     choices: Sequence[str] = ()
     """The answers that a question offers."""
+    code: Mapping[str, Any] | None = None
+    """For a delegation, its `options` as they are stored."""
+    checked: bool = False
+    """For a result, that its work has passed the steps which follow the executor's `done`."""
     seq: int = 0
     left_out: LeftOut = LeftOut()
 
@@ -111,6 +116,11 @@ class Envelope(NamedTuple):
     @property
     def delegation(self) -> bool:
         return self.kind == "delegation"
+
+    @property
+    def options(self) -> Code:
+        """A job's test may also be among the options for the dispatcher."""
+        return Code.load({"test": (self.job or {}).get("test"), **(self.code or {})})
 
     @property
     def answer_to(self) -> Address:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from natsbus.core import records, times
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.message import Envelope
 from natsbus.core.text import cut
 
@@ -131,6 +132,9 @@ class Task(NamedTuple):
     """The tasks, this one among them, whose results wake the delegator together."""
     imported: bool = False
     """An older tool delegated it, so nobody can tell whether it has stalled."""
+    code: Code = Code()
+    landed: str = ""
+    """The branch that `land` has put its work on, after it had ended."""
 
     last_sign: float = 0
     """When the executor last read the delegation or reported on it, on its own clock."""
@@ -169,7 +173,7 @@ class Task(NamedTuple):
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Task":
-        task = records.load(cls, document, after=Earlier, owed=Effect, ending=Ending, rearmed=Ending)
+        task = records.load(cls, document, after=Earlier, owed=Effect, ending=Ending, rearmed=Ending, code=Code)
         rounds = [records.load(Round, one, ending=Ending) for one in document.get("rounds", ())]
         return task._replace(rounds=tuple(rounds))
 
@@ -188,6 +192,7 @@ class Task(NamedTuple):
             deadline=times.unstamp(delegation.response_by) if delegation.response_by else 0,
             gathered=tuple(delegation.gathered),
             imported=delegation.imported,
+            code=delegation.options,
             heard=(delegation.id,),
             since=delegation.seq,
         )

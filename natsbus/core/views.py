@@ -75,6 +75,7 @@ class Message(View):
     requires_response: bool = False
     response_by: str | None = None
     job: dict[str, Any] = {}
+    code: dict[str, Any] = {}
     from_person: bool = False
     answer_to: str | None = Field(None, alias="_reply_to")
     location: str | None = Field(None, alias="_location")

@@ -153,6 +153,8 @@ def decode(stored: Stored, site: Site) -> Envelope:
         gathered=[one for one in _shaped(trusted, "gathered", list) or () if isinstance(one, str)] or (),
         keyed=trusted.get("keyed") is True,
         choices=_choices(body) if message_type == "question" else (),
+        code=_shaped(trusted, "code", dict),
+        checked=trusted.get("checked") is True,
         seq=stored.seq,
     )
 
@@ -209,7 +211,7 @@ def _json_object(text: str) -> dict[str, Any]:
         return {}
     if not isinstance(body, dict):
         return {}
-    nested = [body.get(key) for key in ("details", "context_refs", "job")]
+    nested = [body.get(key) for key in ("details", "context_refs", "job", "code")]
     return {} if too_deep(nested, MAX_DEPTH + 1) else body
 
 

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from natsbus.bus.session import Session
-from natsbus.core import ids, times
+from natsbus.core import ids, records, times
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.core.message import Envelope, checked_choices, choose_kind, label, new_id, require_text
 from natsbus.core.task import Earlier
@@ -31,6 +32,7 @@ class Draft(NamedTuple):
     requires_response: bool = False
     response_by: str | datetime | None = None
     job: Mapping[str, Any] | None = None
+    code: Code = Code()
     choices: Sequence[str] = ()
     key: str | None = None
     made_up_key: bool = False
@@ -45,6 +47,8 @@ class Draft(NamedTuple):
     """For the result that closing a delegation stands for, the outcome of that close."""
     stops_runner: bool = False
     """Whether this result may end a task that a runner has."""
+    checked: bool = False
+    """Whether the work of this result has passed its test, its review and its landing, as far as it has them."""
     after: tuple[Earlier, ...] = ()
     gathered: tuple[str, ...] = ()
     expects_listener: bool = True
@@ -96,6 +100,8 @@ async def compose(session: Session, to: Address, draft: Draft, key: str, parent:
         requires_response=draft.requires_response or delegation,
         response_by=times.stamp(times.deadline(draft.response_by, now)) if draft.response_by else None,
         job=draft.job,
+        code=records.dump(draft.code) or None,
+        checked=draft.checked,
         from_person=session.person,
         keyed=key == label(draft.key, "key") and not draft.made_up_key,
         closes_as=draft.closes_as,

@@ -1,0 +1,36 @@
+"""A task's options for its code: what is to happen to the work once its executor says that it is done."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from natsbus.core import records
+
+
+class Code(NamedTuple):
+    test: str = ""
+    """The command that must pass, in place of the project's."""
+    no_test: bool = False
+    """Whether the project's test is left out."""
+    review: str = ""
+    """The model that must approve the work."""
+    onto: str = ""
+    """The branch that the work lands on."""
+    by_tool: bool = False
+    """A tool chose them without a prompt, so `onto` may only be a new branch or one that natsbus made."""
+    branch: str = ""
+    """For work that was sent back, the branch that it goes on with."""
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Code":
+        """Another host may have written anything, so a value of the wrong type is left out."""
+        fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
+        return records.load(cls, fitting)
+
+    @property
+    def needs_worktree(self) -> bool:
+        return bool(self.review or self.onto)
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether the executor's word is too little to end the task as done."""
+        return bool(self.test or self.review or self.onto)
