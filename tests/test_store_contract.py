@@ -40,6 +40,8 @@ async def test_mail_is_stored_once_and_found_by_sequence_subject_and_pattern(sto
     assert (await scanned(mail, "mail.*.one.>", 1), await scanned(mail, "mail.>", 0, 2)) == ([b"c"], [b"a", b"b"])
     assert (await scanned(mail, "mail.kai.*"), await scanned(mail, "mail.>", 3)) == ([], [])
     assert [stored.seq for stored in await mail.latest("mail.*.*.*.t.*")] == [1, 2]
+    assert [await mail.count(pattern) for pattern in ("mail.>", "mail.vera.>", "mail.otto.>")] == [3, 1, 0]
+    assert (await mail.seq_before(time.time() - 3600), await mail.seq_before(time.time() + 3600)) == (0, 3)
 
     assert [await mail.delete(3), await mail.delete(3), await mail.last_seq()] == [True, False, 3]
     assert await mail.append_copy(C, b"c") is None, "the id of a deleted message is remembered"

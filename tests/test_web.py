@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from natsbus.bus.channels import membership
 from natsbus.bus.tasks.graph import circles
 from natsbus.core.channel import parse_channel
+from natsbus.core.text import as_on_screen
 from natsbus.home.surroundings import own_home
 from natsbus.web import access, actions, markup, queries
 from tests import page_types
@@ -43,6 +44,23 @@ def test_no_text_becomes_markup_that_acts(text):
 def test_what_programmers_write_is_shown_as_written():
     html = markup.markdown("Edit __init__.py, see https://x.org/a?b=1&c.\n\x1b[2J \u202e")
     assert "__init__.py" in html and 'href="https://x.org/a?b=1&amp;c"' in html and "\\x1b[2J \\u202e" in html
+
+
+@pytest.mark.parametrize("url", ["https://x.org/a_(b)", "https://x.org/?a[]", "https://x.org/a"])
+@pytest.mark.parametrize("around", ["{}", "({}).", "[see {}]", "{}!"])
+def test_a_link_keeps_the_brackets_that_it_has_opened(url, around):
+    assert f'href="{url}"' in markup.markdown(around.format(url))
+
+
+def test_a_long_text_is_cut_between_words_and_its_code_goes_on_as_code():
+    text = "some words\n\n```python\n" + "x = 1\n" * 5 + "```\nand more"
+    assert [text[: markup.end_of_piece(text, 0, length)] for length in (8, 18)] == ["some ", "some words\n\n"]
+    assert [markup.open_fence(text, place) for place in (5, 28, len(text))] == ["", "```python\n", ""]
+
+
+def test_a_log_is_shown_as_a_terminal_would_leave_it():
+    output = "\x1b[1;32mok\x1b(B\x1b[m\r\n10%\r\x1b[2K50%\r100%\n\x1b]0;title\x07end\x00"
+    assert as_on_screen(output) == "ok\n100%\nend\\x00"
 
 
 @pytest.mark.parametrize(

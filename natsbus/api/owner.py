@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from natsbus.api.part import Part
-from natsbus.core.views import Attention
+from natsbus.core.views import Attention, Report
 
 if TYPE_CHECKING:
     from natsbus.outbound.notify.notifications import Notifications
@@ -21,6 +21,24 @@ class Owner(Part):
 
         session = await self._ready()
         return await everything(session.host)
+
+    async def report(self, since: str = "24h") -> Report:
+        """Give one account of the tasks of all hosts. It marks nothing, and is the same for every session.
+
+        Args:
+            since: A time ago such as `12h`, a time of day such as `20:00`, or a date.
+
+        Returns:
+            The tasks that have ended since then and all that are open, what needs the owner, the tokens of each
+            model, and the hosts whose part is missing.
+
+        Raises:
+            Refused: The time is not valid, or is in the future.
+        """
+        from natsbus.report.account import report  # Only now, for the same reason.
+
+        session = await self._ready()
+        return await report(session.host, since)
 
     @property
     def notifications(self) -> "Notifications":

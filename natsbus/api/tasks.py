@@ -95,8 +95,7 @@ class Tasks(Part):
         from natsbus.runners.jobs import overview  # Only now, since a send must start fast.
 
         session = await self._ready()
-        rows = await overview.every_task(session.host, only_jobs=jobs, project=project and name(project, "project"))
-        return overview.recent(rows, limit)
+        return await overview.latest(session.host, limit, only_jobs=jobs, project=project and name(project, "project"))
 
     async def expect(
         self,

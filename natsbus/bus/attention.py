@@ -215,9 +215,18 @@ def _will_hear(host: Host, presence: Presence | None) -> bool:
 
 
 async def _circles(host: Host) -> list[Need]:
+    """A question to the owner is listed as such, so a circle that runs through one is left out."""
     picture = await graph.picture(host)
-    edges = [edge for edge in picture.edges if edge.circular]
-    return [_of_circle(host, group) for group in _connected(edges)]
+    edges = [edge for edge in picture.edges if edge.circular and not _asks_the_owner(edge)]
+    pairs = {edge: {(edge.waiter, on) for on in edge.through or (edge.on,)} for edge in edges}
+    circular = graph.circles(set().union(*pairs.values()))
+    return [_of_circle(host, group) for group in _connected([edge for edge in edges if pairs[edge] & circular])]
+
+
+def _asks_the_owner(edge: graph.Edge) -> bool:
+    """The executor of the owner's task asks its delegator. Any other session asks whom it waits on."""
+    asked = edge.waiter if edge.task_id else edge.on
+    return edge.question and asked.partition("/")[0].partition("@")[0] == OWNER.agent
 
 
 def _connected(edges: list[graph.Edge]) -> list[list[graph.Edge]]:
@@ -238,7 +247,6 @@ def _of_circle(host: Host, edges: list[graph.Edge]) -> Need:
     """Its action is on the wait that closed the circle. Its id and its host rest on no time, so all hosts agree."""
     sessions = sorted({edge.waiter for edge in edges})
     newest = max(edges, key=lambda edge: edge.since)
-    asks_the_owner = any(edge.question and edge.on.partition("/")[0] == OWNER.agent for edge in edges)
     return Need(
         id=_id("circle", *sessions, min(edge.task_id or edge.message_id for edge in edges)),
         kind="circle",
@@ -251,7 +259,6 @@ def _of_circle(host: Host, edges: list[graph.Edge]) -> Need:
         message_id=newest.message_id or None,
         task_id=newest.task_id or None,
         sessions=sessions,
-        notifies=not asks_the_owner,
         actions=["cancel"] if newest.task_id else ["answer"],
     )
 

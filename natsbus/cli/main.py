@@ -33,6 +33,7 @@ COMMANDS = {
         "reply": "mail.inbox:reply",
         "close": "mail.inbox:close",
         "tasks": "jobs.tasks:tasks",
+        "report": "jobs.report:report",
         "wait": "mail.waits:wait",
         "spawn": "clients.workers:spawn",
     },

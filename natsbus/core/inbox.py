@@ -8,6 +8,7 @@ from natsbus.core import records
 from natsbus.core.address import OWNER, Address
 from natsbus.core.message import Envelope
 from natsbus.core.terms import JOB_TYPES
+from natsbus.core.usage import Usage, by_model
 
 NO_RESULT = "closed"
 """A mark's verdict when the executor has closed its delegation and sent no result."""
@@ -66,6 +67,18 @@ class Mark(NamedTuple):
     finisher: str = ""
     rearms: int = 0
     """How often its task had been rearmed before that verdict. An earlier verdict cannot replace it."""
+
+    usage: tuple[Usage, ...] = ()
+    """The tokens that this round has taken, for each model."""
+    counted: str = ""
+    """Names the last addition to `usage`, so that a repeat adds nothing."""
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Mark":
+        return records.load(cls, document, usage=Usage)
+
+    def with_usage(self, usages: Iterable[Usage], key: str) -> "Mark":
+        return self if key == self.counted else self._replace(usage=by_model([*self.usage, *usages]), counted=key)
 
     def with_wake(self, slug: str, now: float) -> "Mark":
         if slug in self.woken:
@@ -339,10 +352,10 @@ class Inbox:
     def load(cls, document: Mapping[str, Any]) -> "Inbox":
         inbox = cls()
         entries = [records.load(Entry, entry, mark=Mark) for entry in document["open"]]
-        early = [records.load(Mark, mark) for mark in document["early"]]
+        early = [Mark.load(mark) for mark in document["early"]]
         inbox.fold(entries, document["cursor"], early, document["marks_cursor"])
         inbox.closing = {entry.seq for entry in entries if entry.mark.closing}
         closed = [Mark(awaited=id, outcome="done") for id in document["awaited"]]
-        still_open = [records.load(Mark, mark) for mark in document.get("awaited_open", ())]
+        still_open = [Mark.load(mark) for mark in document.get("awaited_open", ())]
         inbox.awaited = {mark.awaited: mark for mark in (*closed, *still_open)}
         return inbox

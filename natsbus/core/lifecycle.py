@@ -388,7 +388,8 @@ def _lose(task: Task, why: str, now: float) -> Task:
 
 
 def _end(task: Task, ending: Ending, now: float) -> Task:
-    return _leave_round(task)._replace(ending=ending, rearmed=None, touched=now)
+    ended_at = task.ended_at if ending == task.last_ending else now
+    return _leave_round(task)._replace(ending=ending, ended_at=ended_at, rearmed=None, touched=now)
 
 
 def _leave_round(task: Task) -> Task:

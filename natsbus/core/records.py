@@ -30,8 +30,13 @@ def load(record: type[T], document: Mapping[str, Any], **nested: type) -> T:
         inner = nested.get(key)
         if isinstance(value, list):
             if inner:
-                value = [load(inner, item) for item in value]
+                value = [_load_nested(inner, item) for item in value]
             fields[key] = tuple(value)
         elif inner:
-            fields[key] = load(inner, value)
+            fields[key] = _load_nested(inner, value)
     return record(**fields)
+
+
+def _load_nested(record: type, document: Mapping[str, Any]) -> Any:
+    """A record that holds others itself has a `load` of its own."""
+    return record.load(document) if hasattr(record, "load") else load(record, document)

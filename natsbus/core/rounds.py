@@ -53,5 +53,5 @@ def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     if mark.verdict == MOVED:
         return task._replace(rounds=(*task.rounds[:-1], task.rounds[-1]._replace(ending=ending)))
     if mark.outcome and mark.state in ENDED:
-        return task._replace(ending=ending, reason="", questions=())
+        return task._replace(ending=ending, ended_at=mark.closed_at, reason="", questions=())
     return task

@@ -152,6 +152,8 @@ class Task(NamedTuple):
     alert: str = ""
     """The id of the notice that told of the stall or the expiry."""
     ending: Ending | None = None
+    ended_at: float = 0
+    """When the judge accepted that ending."""
     rearmed: Ending | None = None
     """The ending after which the delegator chose to wait for more."""
     rearms: int = 0

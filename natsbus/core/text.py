@@ -7,11 +7,18 @@ _PIECE = 65_536
 
 # Control characters, line separators and the overrides of writing direction.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TERMINAL_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[78=>])")
 
 
 def printable(text: str) -> str:
     """The text with its lines and tabs, and with escapes in place of what would steer a terminal."""
     return _UNSAFE.sub(_escape, text.replace("\r\n", "\n"))
+
+
+def as_on_screen(output: str) -> str:
+    """A program's output without its colours, and with only the last state of each line that it has redrawn."""
+    lines = _TERMINAL_CODES.sub("", output).split("\n")
+    return printable("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
@@ -21,6 +23,8 @@ _BARE_NUMBER = r"[-+]?\d{0,7}(\.\d+)?"
 """dateutil would take this for a day or a year. With eight digits it is a date, such as 20300131."""
 _DAY_AND_MONTH = r"(?<![\d./:-])\d\d?([./-])\d\d?(\1|\s|$)"
 """Two short numbers that no year comes before, such as 3/4."""
+_TIME_OF_DAY = r"\d\d?(:\d\d){0,2} *([ap]m)?"
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _LONGEST_TEXT = 80
 _FURTHEST = 100 * 365 * 86400
 _DEADLINE_HELP = "Give a duration such as 2h, or a date such as 2030-01-31T17:00."
@@ -74,6 +78,40 @@ def _parse_date(text: str, today: datetime) -> datetime:
     # If the hour follows the default, the text has no time of day.
     if found.hour != with_other_default.hour:
         return found.replace(hour=23, minute=59, second=59)
+    return found
+
+
+class Period(NamedTuple):
+    start: float
+    end: float
+
+
+def period(typed: str, now: float) -> Period:
+    """The time that a user means: the whole of a bare day, and otherwise one instant."""
+    text = typed.strip().lower()
+    if text in _DAYS_AGO:
+        today = datetime.fromtimestamp(now).date()
+        text = str(today - timedelta(days=_DAYS_AGO[text]))
+    elif re.search("[a-z]", text):
+        with suppress(Refused):  # It may be a date with the name of a month instead.
+            instant = now - duration(text.removesuffix("ago"))
+            return Period(instant, instant)
+
+    # A day without a time is read as its last second.
+    instant = moment(text, now)
+    local = datetime.fromtimestamp(instant)
+    is_bare_day = f"{local:%T}" == "23:59:59" and ":59" not in text
+    if not is_bare_day:
+        return Period(instant, instant)
+    midnight = local.replace(hour=0, minute=0, second=0)
+    return Period(midnight.timestamp(), instant + 0.999)
+
+
+def start(typed: str, now: float) -> float:
+    """The time that `since` names. A time of day that is still to come today means yesterday's."""
+    found = period(typed, now).start
+    if found > now and re.fullmatch(_TIME_OF_DAY, typed.strip().lower()):
+        return (datetime.fromtimestamp(found) - timedelta(days=1)).timestamp()
     return found
 
 

@@ -412,7 +412,7 @@ class Need(View):
     attended: bool = False
     """Whether the delegator knows of this stall or failure, or is about to."""
     notifies: bool = True
-    """False for what is attended, a task that is neither a question nor urgent, and a circle that asks the owner."""
+    """False for what is attended, and for a task that is neither a question nor urgent."""
     actions: list[Literal["answer", "hand_over", "cancel", "finish", "release", "close"]] = []
     """Those that can be taken from the host that was asked."""
 
@@ -439,6 +439,82 @@ class NotifyTarget(View):
 
     def __str__(self) -> str:
         return f"{self.number} ({self.url})"
+
+
+class Tokens(View):
+    """What a model read afresh, what it read from its cache, and what it wrote. The three do not overlap."""
+
+    input: int
+    cached: int
+    output: int
+
+
+class ModelTokens(Tokens):
+    cost_usd: float | None = None
+    """Only where the client reports it."""
+
+
+class ReportItem(View):
+    """A task in the report. `tokens` is None where they are not known, and `at` is when it ended or stalled."""
+
+    task_id: str
+    description: str
+    executor: str
+    tokens: Tokens | None
+    cost_usd: float | None = None
+    shared_with: list[str] = []
+    """The tasks that its executor held at the same time. Each has an equal share of the tokens of that time."""
+    delegator: str
+    status: str
+    reason: str | None = None
+    resumes_at: str | None = None
+    progress: str | None = None
+    at: str
+    note: str | None = None
+    """The start of its result, or what was last said of it."""
+    cause: str | None = None
+    """Why it has failed, in words that tasks with the same cause have in common."""
+    base: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    """Where its commits are. For a task that has landed, it is the branch that it has landed on."""
+    commits: int = 0
+    changed: list[str] = []
+    diff: str | None = None
+    """This and the next two are commands."""
+    merge: str | None = None
+    retry: str | None = None
+
+
+class Missing(View):
+    """A host that is out of reach. What it has done from `since` on is not known here."""
+
+    host: str
+    since: str | None
+
+
+class Report(View):
+    """The tasks of all hosts that have ended from `since` on, and all that are open. Each list is oldest first."""
+
+    since: str
+    landed: list[ReportItem]
+    ready: list[ReportItem]
+    """Done, with commits that have not landed."""
+    done: list[ReportItem]
+    failed: list[ReportItem]
+    """Failed, declined or cancelled."""
+    open: list[ReportItem]
+    attention: Attention
+    tokens: dict[str, ModelTokens]
+    """The sum over the listed tasks, for each model."""
+    missing: list[Missing]
+
+    def count_stalled(self) -> int:
+        return sum(item.status == "stalled" for item in self.open)
+
+    def count_unknown(self) -> int:
+        """How many of the tasks that have ended have no tokens."""
+        return sum(item.tokens is None for item in (*self.landed, *self.ready, *self.done, *self.failed))
 
 
 class Status(View):

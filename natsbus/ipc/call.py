@@ -13,7 +13,7 @@ from natsbus.ipc import protocol
 from natsbus.ipc.connection import Connection, Lost, dial, request
 from natsbus.ipc.input import Input
 
-COMMANDS = frozenset("ack close hook inbox read reply send trace update-status wait waits watch".split())  # noqa: SIM905
+COMMANDS = frozenset("ack close hook inbox read reply report send trace update-status wait waits watch".split())  # noqa: SIM905
 """The commands that the node runs. Each must be short or asleep, and safe to repeat."""
 
 _CARRIED_OVER = "NATSBUS_CARRIED_OVER"

@@ -1,9 +1,6 @@
 """Which messages are wanted, apart from their words."""
 
-import re
 import time
-from contextlib import suppress
-from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -12,8 +9,6 @@ from natsbus.core.address import SYSTEM, Address, Site
 from natsbus.core.channel import parse_channel
 from natsbus.core.errors import Refused
 from natsbus.core.message import Envelope
-
-_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def party(address: Address, site: Site) -> str:
@@ -73,9 +68,9 @@ class Filter(NamedTuple):
             kind=kind or "*",
         )
         if since:
-            chosen = chosen._replace(since=_period(since, now).start)
+            chosen = chosen._replace(since=times.start(since, now))
         if until:
-            chosen = chosen._replace(until=_period(until, now).end)
+            chosen = chosen._replace(until=times.period(until, now).end)
         if chosen.since > chosen.until:
             raise Refused("The period ends before it starts. Swap the two dates.")
         return chosen
@@ -114,29 +109,3 @@ def _thread(typed: str | None) -> str:
     if ids.is_id(name.lower()):
         return ids.thread_of(name.lower())
     return ids.thread_token(name)
-
-
-class _Period(NamedTuple):
-    start: float
-    end: float
-
-
-def _period(typed: str, now: float) -> _Period:
-    """The time that a user means: the whole of a bare day, and otherwise one instant."""
-    text = typed.strip().lower()
-    if text in _DAYS_AGO:
-        today = datetime.fromtimestamp(now).date()
-        text = str(today - timedelta(days=_DAYS_AGO[text]))
-    elif re.search("[a-z]", text):
-        with suppress(Refused):  # It may be a date with the name of a month instead.
-            moment = now - times.duration(text.removesuffix("ago"))
-            return _Period(moment, moment)
-
-    # A day without a time is read as its last second.
-    moment = times.moment(text, now)
-    local = datetime.fromtimestamp(moment)
-    is_bare_day = f"{local:%T}" == "23:59:59" and ":59" not in text
-    if not is_bare_day:
-        return _Period(moment, moment)
-    midnight = local.replace(hour=0, minute=0, second=0)
-    return _Period(midnight.timestamp(), moment + 0.999)

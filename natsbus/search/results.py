@@ -45,22 +45,25 @@ async def find(host: Host, viewer: Address | None, query: str | None, where: Fil
     Raises `Refused` if there are neither words nor a filter, or if the query or the limit is too large.
     """
     text = query or ""
-    if not words.plain(text).strip() and where == Filter():
-        raise Refused("There is nothing to search for. Give some words, a message's id, a sender, a channel or a date.")
-
-    index = Index(host)
-    matches = await index.search(text, where, limit)
-    named = await host.mail.find(text.strip().lower())
-    if named and where.accepts(named, host.site):
-        matches = _with_first(excerpted(named, text), matches, limit)
-
+    matches = await matching(host, text, where, limit)
     partial = False
     if not matches.messages and len(words.terms(text)) > 1:
-        matches = await index.partial(text, where, limit)
+        matches = await Index(host).partial(text, where, limit)
         partial = bool(matches.messages)
 
     hits = await each(lambda message: _hit(host, viewer, message), matches.messages)
     return Found(count=matches.total, messages=hits, partial=partial or None, note=_note(matches, partial))
+
+
+async def matching(host: Host, query: str, where: Filter, limit: int, before: int | None = None) -> Matches:
+    """The message that the query names, and those that have every word. `before` is a sequence, for the next page."""
+    if not words.plain(query).strip() and where == Filter():
+        raise Refused("There is nothing to search for. Give some words, a message's id, a sender, a channel or a date.")
+    matches = await Index(host).search(query, where, limit, before)
+    named = None if before else await host.mail.find(query.strip().lower())
+    if named and where.accepts(named, host.site):
+        return _with_first(excerpted(named, query), matches, limit)
+    return matches
 
 
 def _with_first(named: Envelope, mentions: Matches, limit: int) -> Matches:

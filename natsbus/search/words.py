@@ -24,6 +24,7 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 _PIECE = re.compile(rf"\S{{1,{_LEAD_IN}}}")
 _WORD = re.compile(r"[^\W_]+")
+_WORD_WITH_ACCENTS = re.compile(r"([\u3040-\u30ff\u3400-\u9fff]|(?:[^\W_\u3040-\u30ff\u3400-\u9fff]|[\u0300-\u036f])+)")
 
 
 def plain(text: str) -> str:
@@ -102,6 +103,18 @@ def excerpt(text: str, query: str, length: int) -> str:
     if start + length < len(text):
         shown += "…"
     return shown
+
+
+def marked(text: str, query: str) -> list[str]:
+    """A text in parts, of which every second one is a word that was searched for."""
+    stems = _stems(query)
+    parts = [""]
+    for part in _WORD_WITH_ACCENTS.split(text):
+        if query.strip() and stems.search(plain(part)):
+            parts += [part, ""]
+        else:
+            parts[-1] += part
+    return parts
 
 
 def _stems(query: str) -> re.Pattern[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from natsbus.core import records
+from natsbus.core import records, times
 from natsbus.core.wire import Stored
 from natsbus.store.connection import Connection
 from natsbus.store.stream import Stream
@@ -83,6 +83,21 @@ class Bucket(Generic[T]):
         """
         found = self.stream.scan(self._prefix + pattern, after)
         return [document async for stored in found if (document := self._document(stored))]
+
+    async def written_since(self, pattern: str, moment: float) -> list[Document[T]]:
+        """The documents that this host has stored or copied from that time on. Older ones cost nothing."""
+        if moment <= 0:
+            return await self.all(pattern)
+        return await self.since(pattern, await self.stream.seq_before(moment))
+
+    async def start_of_last(self, pattern: str, count: int) -> float:
+        """The time from which the last `count` documents were written, or zero if there are no more than those."""
+        end = await self.stream.last_seq()
+        written = await self.stream.tail(self._prefix + pattern, count + 1, end, lambda stored: stored.time)
+        return times.unstamp(written[0]) if len(written) > count else 0
+
+    async def count(self, pattern: str) -> int:
+        return await self.stream.count(self._prefix + pattern)
 
     async def put(self, key: str, value: T, revision: int | None = None, *, among: str = "") -> int | None:
         """Write, or give None if the key is not at `revision`. Zero stands for no document.

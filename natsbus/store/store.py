@@ -57,7 +57,7 @@ class Store:
         self.inboxes: Bucket[dict[str, Any]] = Bucket(connection, "bus_inboxes", dict)
         self.waits = Bucket(connection, "bus_waits", Task.load, remembers=True)
         self.wakes = Bucket(connection, "bus_wakes", partial(records.load, Wakes, recent=Woke), remembers=True)
-        self.marks = Bucket(connection, "bus_marks", partial(records.load, Mark), remembers=True)
+        self.marks = Bucket(connection, "bus_marks", Mark.load, remembers=True)
         load_presence = partial(records.load, Presence, clients=Client)
         self.presence = Bucket(connection, "bus_presence", load_presence, remembers=True)
         self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=LastArrival))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from nats.aio.msg import Msg
 
 from natsbus.core.errors import BusError, StoreFull, Unreachable
+from natsbus.core.times import stamp
 from natsbus.core.wire import Stored
 from natsbus.store.connection import OVERLOADED, Connection, NoResponders, status
 
@@ -157,6 +158,17 @@ class Stream:
         seq = int((await self.info())["state"]["last_seq"])
         acknowledged(self.name, seq)
         return seq
+
+    async def seq_before(self, moment: float) -> int:
+        """A sequence past which lies all that was stored from that time on."""
+        last = await self.last_seq()
+        first = await self._get({"start_time": stamp(moment)})
+        return first.seq - 1 if first else last
+
+    async def count(self, pattern: str) -> int:
+        """How many messages match. The server counts them, and sends only one."""
+        *replies, end = await self._direct({"seq": 1, "next_by_subj": pattern, "batch": 1})
+        return len(replies) + int((end.headers or {}).get("Nats-Num-Pending", 0))
 
     async def touch(self) -> None:
         """Make the cheapest round trip, by asking for a message that does not exist."""

@@ -84,7 +84,9 @@ async def cancel(owner: Owner, id: str = "", waiter: str = "", task_id: str = ""
     cancelled = await closing.cancel(owner, found, note)
     site = owner.host.site
     outcome = "Cancelled."
-    if cancelled.warnings:
+    if found.task.status is Status.CANCELLED and not cancelled.warnings:
+        outcome = "It was cancelled before."
+    elif cancelled.warnings:
         is_stopped = found.delegation is not None and site.holds(found.delegation.to)
         outcome = "The work is stopped." if is_stopped else "The wait has ended, but the work has not been stopped."
     elif found.delegation and not site.holds(found.delegation.to):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
+from natsbus.core import rounds
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
-from natsbus.core.text import cut, one_line, printable
+from natsbus.core.text import cut, one_line
 from natsbus.web import markup
 from natsbus.web.shapes import Card, Figure
 
@@ -26,7 +27,14 @@ async def cards(owner: Session, messages: Sequence[Envelope], length: int = IN_L
     async def mark_of(message: Envelope) -> Mark:
         if message.to.channel:
             return Mark()
-        return await owner.host.mail.peek_mark(message.to, message.id)
+        mark = await owner.host.mail.peek_mark(message.to, message.id)
+        if message.delegation and not mark.outcome and not owner.host.site.keeps(message.to):
+            # While the link is down, the task's record knows of an ending that the executor's host does not.
+            task = await owner.host.judge.record_of(message)
+            given = task.round(message.id) if task else None
+            if task and given and (ending := task.ending_of(given)):
+                return rounds.ended(mark, ending, owner.host.clock.now())
+        return mark
 
     marks = await each(mark_of, messages)
 
@@ -53,9 +61,8 @@ def _card(owner: Session, message: Envelope, mark: Mark, length: int) -> Card:
         priority=message.priority,
         person=message.from_person,
         due=message.response_by,
-        html=markup.markdown(message.summary[:length]),
+        html=markup.markdown(_start(message, length)),
         line=quote(message.summary or message.left_out.excerpt),
-        excerpt=printable(message.left_out.excerpt),
         cut=message.length > length,
         attached=message.attached,
         choices=list(message.choices),
@@ -69,6 +76,13 @@ def _card(owner: Session, message: Envelope, mark: Mark, length: int) -> Card:
         unread=is_open and not mark.read,
         answerable=is_open and is_here and asks_for_an_answer(entry),
     )
+
+
+def _start(message: Envelope, length: int) -> str:
+    if message.length <= length:
+        return message.summary
+    more = "…"  # It stands for the rest, which a preview lacks.
+    return message.summary[: markup.end_of_piece(message.summary + more, 0, length)]
 
 
 def asks_for_an_answer(entry: Entry) -> bool:

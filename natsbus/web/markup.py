@@ -25,7 +25,9 @@ _LANGUAGES = re.compile(
 _LONGEST_COLOURED = 8000
 _LONGEST_COLOURED_LINE = 400
 _LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
-_URL_OR_MENTION = re.compile(r"(?P<url>https?://[^\s<>\"]*[^\s<>\".,;:!?)\]'])|(?<![\w/])@\w[\w-]*")
+_URL_OR_MENTION = re.compile(r"(?P<url>https?://[^\s<>\"]+)|(?<![\w/])@\w[\w-]*")
+_OPENING = {")": "(", "]": "["}
+_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(.*)$", re.MULTILINE)
 _STARS_OF_CODE = re.compile(
     r"""
       (?<=/) \*+                                  # src/*
@@ -56,6 +58,17 @@ def _anchor(url: str) -> str:
     return f'<a href="{escape(url)}" title="{escape(url)}" target="_blank" rel="noopener noreferrer">'
 
 
+def _without_punctuation(url: str) -> str:
+    """A bracket at the end belongs to the address only if it was opened there."""
+    unopened = {closing: url.count(closing) - url.count(opening) for closing, opening in _OPENING.items()}
+    end = len(url)
+    while url[end - 1] in ".,;:!?'" or unopened.get(url[end - 1], 0) > 0:
+        end -= 1
+        if url[end] in unopened:
+            unopened[url[end]] -= 1
+    return url[:end]
+
+
 class _Renderer(RendererHTML):
     def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         env["linked"] = True
@@ -75,7 +88,8 @@ class _Renderer(RendererHTML):
         for match in _URL_OR_MENTION.finditer(text):
             parts.append(escape(text[done : match.start()]))
             if match["url"]:
-                parts.append(f"{_anchor(match[0])}{escape(match[0])}</a>")
+                url = _without_punctuation(match[0])
+                parts.append(f"{_anchor(url)}{escape(url)}</a>{escape(match[0][len(url) :])}")
             else:
                 parts.append(f'<span class="mention">{escape(match[0])}</span>')
             done = match.end()
@@ -124,6 +138,29 @@ def _parser(*disabled: str) -> MarkdownIt:
 
 _MARKDOWN = _parser()
 _TABLELESS = _parser("table")
+
+
+def end_of_piece(text: str, start: int, length: int) -> int:
+    """Where to end a piece of up to `length` characters: after a paragraph, else a line, else a word."""
+    end = start + length
+    if end >= len(text):
+        return len(text)
+    for gap in ("\n\n", "\n", " "):
+        place = text.rfind(gap, start + length // 2, end)
+        if place >= 0:
+            return place + len(gap)
+    return end
+
+
+def open_fence(text: str, place: int) -> str:
+    """The line that opened the block of code in which a place lies, if it lies in one."""
+    opening = None
+    for fence in _FENCE.finditer(text, 0, place):
+        if opening is None:
+            opening = fence
+        elif fence[1].startswith(opening[1]) and not fence[2].strip():
+            opening = None
+    return f"{opening[0][:100]}\n" if opening else ""
 
 
 @lru_cache(512)

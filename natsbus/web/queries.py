@@ -1,8 +1,8 @@
 """What the page shows. Each call is `GET /api/<name>`, marks nothing, and gives a bounded number of rows."""
 
 import asyncio
-import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -15,26 +15,30 @@ from natsbus.bus.channels import membership
 from natsbus.bus.mail import tracing
 from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import graph
-from natsbus.core import ids
+from natsbus.core import ids, times
 from natsbus.core.address import Address
 from natsbus.core.channel import parse_channel
 from natsbus.core.errors import NotFound, StoreFull
 from natsbus.core.message import Envelope
-from natsbus.core.text import cut, printable
+from natsbus.core.text import as_on_screen, cut, printable
 from natsbus.core.views import Attention, Status
 from natsbus.node import needs
+from natsbus.report import account
 from natsbus.runners.jobs import overview as job_overview
 from natsbus.runners.jobs.files import DispatchFiles
-from natsbus.search import Filter, Index, traffic
-from natsbus.web import cards, reply_options, shapes, tasks
+from natsbus.search import Filter, results, traffic, words
+from natsbus.web import cards, markup, reply_options, shapes, tasks
 from natsbus.web.owner import Owner
 
 ROWS = 50
 _FIGURES = 20
 _MAX_SESSIONS = 200
 _MAX_RESERVATIONS = 4 * ROWS
+_MAX_REPORTED = 4 * ROWS
+_REPORT_LISTS = ("landed", "ready", "done", "failed", "open")
+_JOBS_LOOKED_BACK = 500
 _LOG_CHARACTERS = 20_000
-_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+_PIECE = 50_000
 _QUIET_SEC = 5
 _SETTLE_SEC = 0.1
 
@@ -186,19 +190,22 @@ async def message(owner: Owner, id: str, skip: Count = 0) -> shapes.Extras:
     )
 
 
-async def text(owner: Owner, id: str, attachment: Count | None = None) -> shapes.Text:
-    """As plain text, all of a long message and its files, or the attachment with this number."""
+async def text(owner: Owner, id: str, attachment: Count | None = None, start: Count = 0) -> shapes.Piece:
+    """A piece of a long message's text, or of the attachment with this number."""
     found = await owner.find(id)
     if attachment is not None and attachment >= found.attached:
         raise NotFound(f"That message has no attachment {attachment}.")
 
-    def whole() -> str:
-        if attachment is not None:
-            return printable(cards.attachments(found)[attachment].text)
-        files = [f"--- file {file['name']}\n{file['content']}" for file in found.files]
-        return printable("\n\n".join([found.summary, *files]))
+    def draw() -> shapes.Piece:
+        whole = found.summary if attachment is None else cards.attachments(found)[attachment].text
+        end = markup.end_of_piece(whole, start, _PIECE)
+        if attachment is None:
+            html = markup.markdown(markup.open_fence(whole, start) + whole[start:end])
+        else:
+            html = markup.code(whole[start:end], "")
+        return shapes.Piece(html=html, rest=end if end < len(whole) else None)
 
-    return shapes.Text(text=await asyncio.to_thread(whole))
+    return await asyncio.to_thread(draw)
 
 
 async def task(owner: Owner, id: str, waiter: str = "") -> shapes.TaskReport:
@@ -208,7 +215,7 @@ async def task(owner: Owner, id: str, waiter: str = "") -> shapes.TaskReport:
 
 async def search(
     owner: Owner,
-    query: str,
+    query: str = "",
     sender: str = "",
     channel: str = "",
     since: str = "",
@@ -217,20 +224,55 @@ async def search(
 ) -> shapes.Hits:
     """The messages that match, newest first. Each has an excerpt in place of its text."""
     where = Filter.of(sender=sender, channel=channel, since=since, until=until)
-    found, total = await Index(owner.host).search(query, where, ROWS, before)
-    shown = await cards.cards(owner, found, length=0)
-    return shapes.Hits(messages=shown, count=total, older=total > len(found), newer=before is not None)
+    found, total = await results.matching(owner.host, query, where, ROWS, before)
+    return shapes.Hits(
+        messages=await cards.cards(owner, found, length=0),
+        count=total,
+        older=total > len(found),
+        newer=before is not None,
+        excerpts={hit.id: words.marked(printable(hit.left_out.excerpt), query) for hit in found},
+    )
+
+
+async def report(owner: Owner, since: str = account.DEFAULT_SINCE) -> shapes.ReportPage:
+    """What `natsbus report` shows."""
+    now = owner.host.clock.now()
+    whole = await account.report(owner.host, since)
+    lists = {name: getattr(whole, name) for name in _REPORT_LISTS}
+    return shapes.ReportPage(
+        **dict(whole) | {name: items[-_MAX_REPORTED:] for name, items in lists.items()},
+        counts={name: len(items) for name, items in lists.items()},
+        stalled=whole.count_stalled(),
+        uncounted=whole.count_unknown(),
+        now=now,
+    )
+
+
+async def news(owner: Owner, since: str = account.DEFAULT_SINCE) -> shapes.News:
+    """The report in numbers."""
+    start = account.start(since, owner.host.clock.now())
+    new = [one for one in await account.gather(owner.host, start) if one.at >= start]
+    counts = Counter(one.group for one in new)
+    return shapes.News(
+        since=times.stamp(start),
+        landed=counts["landed"],
+        ready=counts["ready"],
+        done=counts["done"],
+        failed=counts["failed"],
+        stalled=sum(bool(one.task.reason) for one in new),
+    )
 
 
 async def jobs(owner: Owner, log: str = "") -> shapes.Jobs:
     """Unfinished jobs first, then the newest. `log` names the one whose log is wanted, if it runs on this host."""
-    every = await job_overview.every_task(owner.host, only_jobs=True)
+    since = await owner.host.tasks.start_of_last(_JOBS_LOOKED_BACK)
+    every = await job_overview.every_task(owner.host, only_jobs=True, since=since)
     ordered = sorted(every, key=lambda one: (one.ended, -one.created))
     shown = []
     for one in ordered[:ROWS]:
         safe = one.model_copy(update={"summary": printable(one.summary), "note": printable(cut(one.note, 400))})
         shown.append(shapes.JobRow(**dict(safe), has_ended=one.ended))
-    return shapes.Jobs(jobs=shown, count=len(ordered), log=await _end_of_log(owner, log))
+    return shapes.Jobs(jobs=shown, older=bool(since) or len(ordered) > ROWS, log=await _end_of_log(owner, log))
 
 
 async def _end_of_log(owner: Owner, job_id: str) -> str:
@@ -238,7 +280,7 @@ async def _end_of_log(owner: Owner, job_id: str) -> str:
         return ""
     log = DispatchFiles(owner.host.home).job_log(job_id)
     output = await asyncio.to_thread(log.read)
-    return printable(_COLOUR_CODES.sub("", output[-_LOG_CHARACTERS:]))
+    return as_on_screen(output[-_LOG_CHARACTERS:])
 
 
 async def reservations(owner: Owner) -> Reservations:
@@ -248,4 +290,19 @@ async def reservations(owner: Owner) -> Reservations:
     return found.model_copy(update={"reservations": shown})
 
 
-CALLS = (changes, overview, messages, posts, inbox, thread, message, text, task, search, jobs, reservations)
+CALLS = (
+    changes,
+    overview,
+    messages,
+    posts,
+    inbox,
+    thread,
+    message,
+    text,
+    task,
+    search,
+    report,
+    news,
+    jobs,
+    reservations,
+)

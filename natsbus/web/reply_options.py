@@ -15,7 +15,8 @@ _QUOTED = 48
 async def offered(owner: Session, thread: list[Envelope], chosen: Envelope) -> list[ReplyOption]:
     """The first is the one to suggest: the answer to the chosen message if that is the owner's, or else a remark."""
     host = owner.host
-    open_mail = {entry.id: entry for entry in [*await host.inboxes.entries(), *await host.owner_mail.entries()]}
+    entries = [*await host.inboxes.entries(), *await host.owner_mail.entries()]
+    open_mail = {entry.id: entry for entry in entries if not _is_closed_by_opening(entry, owner)}
     from_others = [message for message in thread if message.id in open_mail and _can_be_written_to(message.answer_to)]
     chosen_first = sorted(from_others, key=lambda message: message.id != chosen.id)
 
@@ -36,6 +37,10 @@ async def offered(owner: Session, thread: list[Envelope], chosen: Envelope) -> l
     if is_own_and_open and _can_be_written_to(chosen.answer_to):
         return [*answers, *remarks, *endings]
     return [*remarks, *answers, *endings]
+
+
+def _is_closed_by_opening(entry: Entry, owner: Session) -> bool:
+    return entry.visible_to(owner.me) and entry.type == "chat" and not entry.delegation
 
 
 def _can_be_written_to(address: Address) -> bool:

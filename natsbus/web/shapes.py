@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from natsbus.bus.tasks.graph import Picture
-from natsbus.core.views import Attention, Status, TaskRow, Trace, View
+from natsbus.core.views import Attention, Report, Status, TaskRow, Trace, View
 
 
 class Version(View):
@@ -29,8 +29,6 @@ class Card(View):
     html: str
     line: str
     """The start of its text, for quoting it."""
-    excerpt: str
-    """For a hit of a search, what stands around the match."""
     cut: bool
     attached: int
     choices: list[str]
@@ -86,6 +84,8 @@ class InboxPage(Page):
 
 class Hits(Page):
     count: int
+    excerpts: dict[str, list[str]]
+    """For each message's id, what stands around the match. Every second part is a word that matched."""
 
 
 class ReplyOption(View):
@@ -130,8 +130,11 @@ class Extras(View):
     trace: Trace
 
 
-class Text(View):
-    text: str
+class Piece(View):
+    """A part of a long text. `rest` is where the next one starts."""
+
+    html: str
+    rest: int | None
 
 
 class Marked(View):
@@ -144,8 +147,30 @@ class JobRow(TaskRow):
 
 class Jobs(View):
     jobs: list[JobRow]
-    count: int
+    older: bool
     log: str
+
+
+class ReportPage(Report):
+    """The report, with only the newest of a very long list."""
+
+    counts: dict[str, int]
+    """The whole length of each list."""
+    stalled: int
+    uncounted: int
+    """How many of the tasks that have ended have no tokens."""
+    now: float
+
+
+class News(View):
+    """How many tasks have come to each end, or have stalled, from `since` on."""
+
+    since: str
+    landed: int
+    ready: int
+    done: int
+    failed: int
+    stalled: int
 
 
 class EarlierTask(View):

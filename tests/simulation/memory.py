@@ -90,7 +90,13 @@ class MemoryStream(MailStream):
 
     async def _get(self, query):
         await self._process.turn()
+        if "start_time" in query:
+            return next((stored for stored in self._log.messages.values() if stored.time >= query["start_time"]), None)
         return self._log.messages.get(query["seq"]) if "seq" in query else self._log.last(query["last_by_subj"])
+
+    async def count(self, pattern):
+        await self._process.turn()
+        return len(self._log.matching(pattern))
 
     async def _batch(self, query):
         await self._process.turn()

@@ -12,10 +12,15 @@ from natsbus.store.store import Store
 
 OPEN = "open"
 ENDED = "ended"
+_SHELF = f"*.{ENDED}.>"
 
 
 def is_shelved(stored: Document[Task]) -> bool:
     return stored.key.split(".")[1] == ENDED
+
+
+def _oldest_first(documents: list[Document[Task]]) -> list[Task]:
+    return sorted((stored.value for stored in documents), key=lambda task: task.created)
 
 
 class TaskStore:
@@ -72,11 +77,34 @@ class TaskStore:
         """The tasks of all hosts, oldest first."""
         return await self._listed(f"*.*.*.*.{ids.key_token(task_id) if task_id else '*'}")
 
+    async def since(self, moment: float) -> list[Task]:
+        """The unfinished tasks of all hosts, and those that were shelved from that time on, oldest first."""
+        # A task that is shelved between the two readings is in both. In the other order it would be in neither.
+        unfinished = await self._bucket.all(f"*.{OPEN}.>")
+        shelved = await self._bucket.written_since(_SHELF, moment)
+        return _oldest_first(self._newest_of([*unfinished, *shelved]))
+
+    async def start_of_last(self, count: int) -> float:
+        """The moment `since` which that many tasks were shelved, or zero if there are no more."""
+        return await self._bucket.start_of_last(_SHELF, count)
+
+    async def count(self) -> int:
+        """How many tasks all hosts have, at a cost that does not depend on the shelved ones."""
+        unfinished = [stored.value for stored in await self._newest(f"*.{OPEN}.>")]
+        count = len(unfinished) + await self._bucket.count(_SHELF)
+        for task in unfinished:
+            if len(task.rounds) > 1 or task.rearms:  # It may have been on the shelf before.
+                count -= bool(await self._bucket.find(self.key(task.answer_to, task.task_id, ENDED)))
+        return count
+
     async def _listed(self, pattern: str) -> list[Task]:
-        return sorted((stored.value for stored in await self._newest(pattern)), key=lambda task: task.created)
+        return _oldest_first(await self._newest(pattern))
 
     async def _newest(self, pattern: str) -> list[Document[Task]]:
-        found = sorted(filter(self.is_genuine, await self._bucket.all(pattern)), key=lambda stored: stored.revision)
+        return self._newest_of(await self._bucket.all(pattern))
+
+    def _newest_of(self, documents: list[Document[Task]]) -> list[Document[Task]]:
+        found = sorted(filter(self.is_genuine, documents), key=lambda stored: stored.revision)
         return list({(stored.value.delegator, stored.value.task_id): stored for stored in found}.values())
 
     async def put(self, task: Task, revision: int, shelf: str = OPEN) -> Document[Task] | None:

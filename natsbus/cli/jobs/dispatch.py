@@ -78,7 +78,7 @@ def stop(as_json: Json = False) -> None:
 
 
 async def _open_jobs(host: Host) -> list[TaskRow]:
-    rows = await overview.every_task(host, only_jobs=True)
+    rows = await overview.every_task(host, only_jobs=True, since=host.clock.now())
     return [row for row in rows if row.host == host.site.host and row.step in STEPS and not row.ended]
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from natsbus.cli.output import print_json, remark, say
 from natsbus.core.address import name
 from natsbus.core.text import counted, cut, one_line
 from natsbus.core.times import age
-from natsbus.core.views import TaskRow
+from natsbus.core.views import TaskList, TaskRow
 from natsbus.home.surroundings import own_home
 from natsbus.runners.jobs import following, overview
 
@@ -25,8 +25,6 @@ _EMPTY = 'No tasks. Send one: natsbus send --to PROJECT --type bug "what is wron
 _COLOURS = {"done": "green", "failed": "red", "declined": "red", "stalled": "yellow"}
 _COLOURS |= dict.fromkeys(("held", "sent", "cancelled"), "bright_black")
 
-Listing = Callable[[Host], Awaitable[list[TaskRow]]]
-
 
 def tasks(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep showing progress as it happens.")] = False,
@@ -36,11 +34,11 @@ def tasks(
     as_json: Json = False,
 ) -> None:
     """Show the tasks of all hosts, with jobs among them."""
-    listing = partial(overview.every_task, only_jobs=jobs, project=project and name(project, "project"))
+    project = project and name(project, "project")
     if follow:
-        until_stopped(_follow(listing, limit, as_json))
+        until_stopped(_follow(limit, jobs, project, as_json))
         return
-    recent = overview.recent(on_host(listing), limit)
+    recent = on_host(partial(overview.latest, ended_limit=limit, only_jobs=jobs, project=project))
     if as_json:
         print_json(recent.model_dump())
         return
@@ -115,36 +113,40 @@ def _bar(row: TaskRow) -> "RenderableType":
     return Group(grid, *lines)
 
 
-async def _follow(listing: Listing, limit: int, as_json: bool) -> None:
+async def _follow(limit: int, only_jobs: bool, project: str | None, as_json: bool) -> None:
     async with Host.open(own_home()) as host:
-        changes = following.changes(host, partial(listing, host))
+        latest = partial(overview.latest, host, limit, only_jobs=only_jobs, project=project)
         if sys.stdout.isatty() and not as_json:
-            await _redraw_bars(changes, limit)
-        else:
-            await _print_changes(changes, limit, as_json)
+            await _redraw_bars(following.changes(host, latest))
+            return
+        # Any number may end between two looks, so from here on nothing is left out.
+        since_now = partial(overview.every_task, host, only_jobs=only_jobs, project=project, since=host.clock.now())
+        earlier = await since_now()
+        first = (await latest()).tasks
+        _print(first, as_json)
+        await _print_changes(following.changes(host, since_now), [*earlier, *first], as_json)
 
 
-async def _redraw_bars(changes: AsyncIterator[list[TaskRow]], limit: int) -> None:
+async def _redraw_bars(changes: AsyncIterator[TaskList]) -> None:
     from rich.live import Live
 
     with Live(auto_refresh=False) as live:
-        async for rows in changes:
-            recent = overview.recent(rows, limit)
+        async for recent in changes:
             running_first = sorted(recent.tasks, key=lambda row: (row.ended, not row.progress))
             live.update(_bars(running_first, recent.left_out), refresh=True)
 
 
-async def _print_changes(changes: AsyncIterator[list[TaskRow]], limit: int, as_json: bool) -> None:
-    """Print the recent tasks, and from then on each one whose line changes."""
-    known_lines: dict[object, str] | None = None
+async def _print_changes(changes: AsyncIterator[list[TaskRow]], known: list[TaskRow], as_json: bool) -> None:
+    """Print each task whose line changes."""
+    lines = {row.key: _line(row) for row in known}
     async for rows in changes:
-        if known_lines is None:
-            changed = overview.recent(rows, limit).tasks
+        _print([row for row in rows if lines.get(row.key) != _line(row)], as_json)
+        lines |= {row.key: _line(row) for row in rows}
+
+
+def _print(rows: list[TaskRow], as_json: bool) -> None:
+    for row in rows:
+        if as_json:
+            print_json(row.model_dump())
         else:
-            changed = [row for row in rows if known_lines.get(row.key) != _line(row)]
-        for row in changed:
-            if as_json:
-                print_json(row.model_dump())
-            else:
-                say(_line(row))
-        known_lines = {row.key: _line(row) for row in rows}
+            say(_line(row))

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from natsbus.bus import probe
 from natsbus.bus.host import Host
-from natsbus.core import ids, records, times, wire
+from natsbus.core import ids, times, wire
 from natsbus.core.errors import Unreachable
 from natsbus.core.inbox import Mark
 from natsbus.core.wire import Stored
@@ -56,7 +56,7 @@ class Refetcher:
                 continue
             if times.unstamp(stored.time) < retained_since and not await self._host.mail.find(_last_token(key)):
                 continue  # Retention has removed it here.
-            mark = records.load(Mark, json.loads(stored.data))
+            mark = Mark.load(json.loads(stored.data))
             count += await marks.take_back(store, self._host.mail, key, mark)
         return count
 

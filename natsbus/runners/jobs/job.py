@@ -82,8 +82,8 @@ async def save(host: Host, job: Job, message: Envelope) -> None:
     await host.mail.mark(Entry.of(message), job.onto)
 
 
-async def stored(host: Host, on_host: str = "*", job_id: str = "*") -> list[tuple[Job, Mark]]:
-    """The jobs that dispatchers have recorded, oldest first, each with its mark."""
-    marks = await host.store.marks.all(f"{on_host}.*._all.{job_id}")
+async def stored(host: Host, on_host: str = "*", job_id: str = "*", since: float = 0) -> list[tuple[Job, Mark]]:
+    """The jobs that dispatchers have recorded, oldest first, each with its mark. `since` omits older records."""
+    marks = await host.store.marks.written_since(f"{on_host}.*._all.{job_id}", since)
     jobs = [(job, one.value) for one in marks if (job := _load(one.key, one.value.run))]
     return sorted(jobs, key=lambda pair: pair[0].created)

@@ -16,25 +16,77 @@ from natsbus.runners.jobs import job as jobs
 from natsbus.runners.jobs.job import STEPS, Job, percent
 
 _Run = tuple[Job, Mark]
+_LOOKED_BACK = 100
+"""How many more tasks are read than are shown. They are shelved when their results are closed, in any order."""
 
 
-async def every_task(host: Host, *, only_jobs: bool = False, project: str | None = None) -> list[TaskRow]:
-    """Oldest first. A task that several jobs have had is listed with the last, and with `only_jobs` once for each."""
+class Listed(NamedTuple):
+    """A task as far as this host knows it, and its job if it is one."""
+
+    task: Task
+    run: _Run | None
+
+
+async def listed(host: Host, since: float = 0, *, only_jobs: bool = False) -> list[Listed]:
+    """Every task but those that were finished before `since`, which cost nothing.
+
+    A task that several jobs have had is listed with the last, and with `only_jobs` once for each.
+    """
     await host.inboxes.catch_up()  # That has this host's new mail judged.
-    runs = {job.id: (job, mark) for job, mark in await jobs.stored(host)}
-    runs |= await _unseen(host, runs)
-    listed: list[tuple[Task, _Run | None]] = []
-    for task in await host.tasks.everywhere():
+    tasks = await host.tasks.since(since)
+    runs = await _runs(host, tasks, since)
+    found = []
+    for task in await each(host.judge.standing, tasks):
         own_runs = [runs.pop(one.id) for one in task.rounds if one.id in runs]
         if only_jobs:
-            listed += [(task, run) for run in own_runs]
+            found += [Listed(task, run) for run in own_runs]
         else:
-            listed.append((task, own_runs[-1] if own_runs else None))
-    for job_id, run in runs.items():  # No record names these, as with a plain client's.
-        if delegation := await host.mail.find(job_id):
-            listed.append((await host.judge.task_of(delegation.preview(len(run[0].summary) + 1)), run))
-    rows = await each(lambda pair: _row(host, *pair), listed)
+            found.append(Listed(task, own_runs[-1] if own_runs else None))
+    for job_id, run in runs.items():  # No record names a plain client's.
+        delegation = await host.mail.find(job_id)
+        if delegation and not await host.judge.record_of(delegation):
+            found.append(Listed(await host.judge.task_of(delegation.preview(len(run[0].summary) + 1)), run))
+    return found
+
+
+async def _runs(host: Host, tasks: list[Task], since: float) -> dict[str, _Run]:
+    runs = {job.id: (job, mark) for job, mark in await jobs.stored(host, since=since)}
+    if since:  # A job may wait, or its result lie open, long after its record was last written.
+        wanted = {task.message_id for task in tasks if task.rounds and task.box.shared}
+        wanted |= {entry.id for entry in await host.inboxes.entries() if entry.mark.run}
+        older = await each(lambda job_id: jobs.stored(host, job_id=job_id), wanted - runs.keys())
+        runs |= {job.id: (job, mark) for found in older for job, mark in found}
+    return runs | await _unseen(host, runs)
+
+
+async def every_task(
+    host: Host, *, only_jobs: bool = False, project: str | None = None, since: float = 0
+) -> list[TaskRow]:
+    """The rows of what is `listed`, oldest first."""
+    return await _rows(host, await listed(host, since, only_jobs=only_jobs), project)
+
+
+async def _rows(host: Host, found: list[Listed], project: str | None = None) -> list[TaskRow]:
+    rows = await each(lambda one: _row(host, *one), found)
     return sorted((row for row in rows if project in (None, row.project)), key=lambda row: row.created)
+
+
+async def latest(host: Host, ended_limit: int, *, only_jobs: bool = False, project: str | None = None) -> TaskList:
+    """Every task that has not ended, and only the last few that have, oldest first.
+
+    The server counts the older ones. It cannot filter them, so with a filter all are read.
+    """
+    is_filtered = only_jobs or project
+    since = 0 if is_filtered else await host.tasks.start_of_last(ended_limit + _LOOKED_BACK)
+    found = await listed(host, since, only_jobs=only_jobs)
+    rows = await _rows(host, found, project)
+    count = len(rows)
+    if since:
+        count = await host.tasks.count() + sum(one.task.answer_to.shared for one in found)
+    ended = sorted((row for row in rows if row.ended), key=lambda row: -row.updated)
+    hidden = {row.key for row in ended[ended_limit:]}
+    shown = [row for row in rows if row.key not in hidden]
+    return TaskList(count=count, left_out=count - len(shown), tasks=shown)
 
 
 async def _unseen(host: Host, recorded: dict[str, _Run]) -> dict[str, _Run]:
@@ -51,7 +103,6 @@ async def _unseen(host: Host, recorded: dict[str, _Run]) -> dict[str, _Run]:
 
 
 async def _row(host: Host, task: Task, run: _Run | None) -> TaskRow:
-    task = await host.judge.standing(task)
     box = task.box if task.rounds else None
     step = task.step or ("in_progress" if task.begun else "pending")
     fields = {
@@ -63,7 +114,7 @@ async def _row(host: Host, task: Task, run: _Run | None) -> TaskRow:
         "progress": percent(step) if step in STEPS else 0,
         "note": task.latest_note,
         "created": task.created,
-        "updated": task.touched,
+        "updated": task.ended_at if task.ending and task.ended_at else task.touched,
     }
     if run:
         fields |= (await _as_it_stands(host, *run)).model_dump() | {"job": True}
@@ -86,13 +137,6 @@ async def _as_it_stands(host: Host, job: Job, mark: Mark) -> Job:
     # A killed dispatcher keeps its pid, and so its presence, until it is reaped. Its lock goes at once.
     is_up = host.home.dispatcher.held() if job.host == host.site.host else is_claimed or job.step == "pending"
     return job if is_up else job.changed(note=f"waits for `natsbus dispatch start` on {job.host}")
-
-
-def recent(rows: list[TaskRow], ended_limit: int) -> TaskList:
-    """Every task that has not ended, and only the last few that have. The order is kept."""
-    ended = sorted((row for row in rows if row.ended), key=lambda row: -row.updated)
-    left_out = {row.key for row in ended[ended_limit:]}
-    return TaskList(count=len(rows), left_out=len(left_out), tasks=[row for row in rows if row.key not in left_out])
 
 
 class Count(NamedTuple):

@@ -125,7 +125,7 @@ export function listen() {
   $("skip").addEventListener("click", () => $("content").focus());
   $("search").addEventListener("submit", onSearch);
   $("filters").addEventListener("change", onSearch);
-  $("reader").addEventListener("close", () => find("#reader pre", HTMLElement).replaceChildren());
+  $("reader").addEventListener("close", () => find("#reader .pieces", HTMLElement).replaceChildren());
   document.addEventListener("click", onClick);
   document.addEventListener("keydown", onKey);
 }

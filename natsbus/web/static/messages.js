@@ -118,8 +118,7 @@ export function byDay(messages, draw = card) {
 /** Mark as read those of these messages that are for the owner. @param {Card[]} messages @param {Overview} overview */
 export function markRead(messages, overview) {
   const mentions = overview.mentions.map((mention) => mention.id);
-  for (const { id, mine, unread } of messages) {
-    // If this fails, the next refresh tries again.
-    if ((mine && unread) || mentions.includes(id)) post("read", { id }).catch(() => {});
-  }
+  const forOwner = messages.filter(({ id, mine, unread }) => (mine && unread) || mentions.includes(id));
+  // If this fails, the next refresh tries again.
+  for (const id of new Set(forOwner.map((message) => message.id))) post("read", { id }).catch(() => {});
 }

@@ -4,11 +4,12 @@ import { h, svg } from "./dom.js";
 import { addressHref } from "./route.js";
 
 /** @import { Children } from "./dom.js" */
-/** @import { SessionView } from "./types.d.ts" */
+/** @import { SessionView, Tokens } from "./types.d.ts" */
 
 const ICONS = {
   needs: "M2.5 7.5L8 2.5l5.5 5v6h-4v-4h-3v4h-4z",
   branch: "M5 2.5v11M11.5 4v1c0 3-6.5 2-6.5 5.5",
+  report: "M3 13.5V8M8 13.5v-11M13 13.5V6",
   traffic: "M2 8h2.5l2-5 3 10 2-5H14",
   inbox: "M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 2h3l1-2H14",
   waits: "M8 14A6 6 0 108 2a6 6 0 000 12zM8 5v3.2l2 1.3",
@@ -36,9 +37,9 @@ export function icon(name, label) {
 }
 
 const TONES = {
-  good: ["result", "done", "closed", "answer"],
-  busy: ["dispatched", "in_progress", "needs_verification", "delegation", "working"],
-  warn: ["asked", "question", "high", "queued", "stalled", "blocked"],
+  good: ["result", "done", "closed", "answer", "landed"],
+  busy: ["dispatched", "in_progress", "needs_verification", "delegation", "working", "ready", "starting"],
+  warn: ["asked", "question", "high", "queued", "stalled", "blocked", "limited"],
   bad: ["urgent", "failed", "declined", "refused", "overdue", "bug", "unreachable"],
   loop: ["circular"],
 };
@@ -115,6 +116,26 @@ export function day(stamp) {
   if (date.toDateString() === new Date().toDateString()) return "Today";
   return date.toLocaleDateString([], { dateStyle: "medium" });
 }
+
+/** A time of day, with its day unless that is today. @param {string} stamp */
+export function when(stamp) {
+  const date = day(stamp);
+  return `${date === "Today" ? "" : `${date} `}${clock(stamp).textContent}`;
+}
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** The sum of some tokens, and of the costs that are known. @param {Tokens[]} used @param {(number | null)[]} costs */
+export function tokenText(used, costs) {
+  const count = used.reduce((sum, { input, cached, output }) => sum + input + cached + output, 0);
+  const known = costs.filter((cost) => cost !== null);
+  const money = known.length > 0 ? ` · $${known.reduce((sum, cost) => sum + cost).toFixed(2)}` : "";
+  const lacksSome = known.length > 0 && known.length < costs.length;
+  return `${COMPACT.format(count)} tokens${money}${lacksSome ? " or more" : ""}`;
+}
+
+/** A command to copy. One click selects all of it. @param {string} text */
+export const command = (text) => h("code.command", { title: text }, text);
 
 /** Text in which `backticks` mark commands. @param {string} text */
 export const withCode = (text) => text.split(/`+/).map((part, index) => (index % 2 ? h("code", null, part) : part));

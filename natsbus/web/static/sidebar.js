@@ -1,7 +1,7 @@
 // The places to go, and the state of each session and host.
 
 import { $, h, morph } from "./dom.js";
-import { avatar, icon, name, presenceOf, secondsSince, span } from "./parts.js";
+import { avatar, icon, name, presenceOf, secondsSince, span, when } from "./parts.js";
 import { addressHref, href, route } from "./route.js";
 import { needCount } from "./views/needs.js";
 
@@ -64,6 +64,12 @@ function hostItem(host, overview) {
   );
 }
 
+/** A link that is down stands above every view, since all that comes from that host is out of date. @param {HostView} host */
+function outage({ name, last_seen }) {
+  const lack = last_seen ? `from ${when(last_seen)} on` : "altogether";
+  return h("p", { "data-key": name }, h("b", null, `${name} is out of reach.`), ` Its part is missing ${lack}.`);
+}
+
 /** What the fields for an address suggest. @param {Overview} overview */
 function suggestions({ sessions, channels }) {
   const boxes = sessions.flatMap(({ address }) => [address, address.split("/")[0]]);
@@ -77,6 +83,7 @@ export function drawSidebar(overview) {
   const shared = Object.entries(overview.shared);
   morph($("places"), [
     place("needs", "Needs you", count(needCount(overview), "need you", "strong")),
+    place("report", "Report"),
     place("traffic", "Traffic"),
     place("inbox", "Your inbox", count(overview.inbox, "open")),
     place("waits", "Waits", count(overview.waits.count, "open")),
@@ -94,6 +101,7 @@ export function drawSidebar(overview) {
     ),
   ]);
   morph($("hosts"), [h("h2", null, "Hosts"), overview.hosts.map((host) => hostItem(host, overview))]);
+  morph($("outages"), overview.hosts.filter((host) => !host.reachable).map(outage));
   // A suggestion must not turn into another while the owner is picking one.
   if (!document.activeElement?.matches("[list]")) morph($("addresses"), suggestions(overview));
 }

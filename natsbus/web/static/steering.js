@@ -1,7 +1,7 @@
 // The buttons that change something on the bus. Each says what it will do, and then what it has done.
 
 import { get, post } from "./api.js";
-import { button, find } from "./dom.js";
+import { button, find, rendered } from "./dom.js";
 import { confirm, toast } from "./feedback.js";
 
 /** @import { Outcome } from "./feedback.js" */
@@ -106,7 +106,7 @@ export function closeButton(message) {
 
 /** Without a glob, it releases all that the holder has there. @param {string} holder @param {string[]} repositories */
 export function releaseButton(holder, repositories, glob = "") {
-  return button(glob ? "Release" : "Release its files", () =>
+  return button(glob ? "Release" : `Release the files of ${holder}`, () =>
     confirm({
       title: `Release what ${holder} has reserved?`,
       quote: glob || `All its reservations in ${repositories.join(", ")}`,
@@ -122,15 +122,21 @@ export function releaseButton(holder, repositories, glob = "") {
 }
 
 /**
- * Opens the whole of a message, or of one of its attachments, as plain text.
+ * Opens the whole of a message, or of one of its attachments. A very long one comes piece by piece.
  * @param {string} id
  * @param {number} [attachment]
  */
 export function wholeButton(id, attachment) {
-  async function read() {
-    const { text } = await get("text", { id, attachment });
-    find("#reader pre", HTMLElement).textContent = text;
-    find("#reader", HTMLDialogElement).showModal();
+  const pieces = find("#reader .pieces", HTMLElement);
+
+  /** @param {number} start */
+  async function read(start) {
+    const { html, rest } = await get("text", { id, attachment, start });
+    if (start === 0) pieces.replaceChildren();
+    pieces.querySelector(".paging")?.remove();
+    pieces.append(rendered(html));
+    if (rest !== null) pieces.append(button("Show more", () => read(rest), "paging"));
+    if (start === 0) find("#reader", HTMLDialogElement).showModal();
   }
-  return button("Show all of it", read, "small more");
+  return button("Show all of it", () => read(0), "small more");
 }

@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { Composer } from "./composer.js";
 import { find } from "./dom.js";
 import { mainPane } from "./pane.js";
-import { href } from "./route.js";
+import { here, href, route } from "./route.js";
 
 /** @import { Place } from "./route.js" */
 
@@ -20,7 +20,8 @@ const composer = new Composer(form, {
   onSent() {
     // A kind is chosen for one message. An afterthought must not become a second delegation.
     type.value = "chat";
-    mainPane.turnTo("end");
+    if (route().before) location.hash = here({ before: "" });
+    else mainPane.turnTo("end");
   },
 });
 

@@ -3,6 +3,7 @@
 import { files } from "./files.js";
 import { jobs } from "./jobs.js";
 import { needs } from "./needs.js";
+import { report } from "./report.js";
 import { search } from "./search.js";
 import { channel, inbox, session, traffic } from "./timelines.js";
 import { waits } from "./waits.js";
@@ -23,7 +24,7 @@ import { waits } from "./waits.js";
  */
 
 /** @type {Map<string | undefined, Loader>} */
-const LOADERS = new Map(Object.entries({ needs, traffic, inbox, channel, session, waits, jobs, files, search }));
+const LOADERS = new Map(Object.entries({ needs, report, traffic, inbox, channel, session, waits, jobs, files, search }));
 
 /** @type {Loader} */
 export function loadView(place, overview) {

@@ -56,18 +56,18 @@ function row(job, log, overview) {
 
 /** @type {Loader} */
 export async function jobs(place, overview) {
-  const { jobs, count, log } = await get("jobs", { log: place.log });
-  if (count === 0) {
+  const { jobs, older, log } = await get("jobs", { log: place.log });
+  if (jobs.length === 0 && !older) {
     const help =
       "Let a project take them with `natsbus dispatch allow`. Its bugs and requests then go to a headless agent.";
     return { title: "Jobs", content: empty("jobs", "No jobs yet", help) };
   }
   return {
     title: "Jobs",
-    about: counted(count, "job"),
+    about: `${older ? "The newest " : ""}${counted(jobs.length, "job")}`,
     content: [
       jobs.map((job) => row(job, job.id === place.log ? log : null, overview)),
-      count > jobs.length && h("p.paging", null, "natsbus tasks --jobs lists the older ones."),
+      older && h("p.paging", null, "natsbus tasks --jobs lists the older ones."),
     ],
   };
 }

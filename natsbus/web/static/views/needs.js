@@ -6,6 +6,7 @@ import { counted, empty, icon, link, secondsSince, span, withCode } from "../par
 import { beginAnswer } from "../reply.js";
 import { addressHref, href, taskHref, threadHref } from "../route.js";
 import { cancelButton, choiceButtons, closeButton, finishButton, handOverButton, releaseButton } from "../steering.js";
+import { newsLine } from "./report.js";
 import { sessionRow } from "./sessions.js";
 
 /** @import { Need, Overview } from "../types.d.ts" */
@@ -71,9 +72,8 @@ function hint(need, overview) {
   const isElsewhere = need.host !== overview.host;
   if (need.kind === "blocked") return `Answer it in its terminal${isElsewhere ? ` on ${need.host}` : ""}.`;
   if (need.kind === "circle") return `The newest of these waits is that of ${need.delegator}, shown here.`;
-  if (isElsewhere && need.delegator) return `The page on ${need.host} can do more about it.`;
-  if (need.kind === "stall" && need.session) return `It is with ${need.session}.`;
-  return null;
+  const executor = need.kind === "stall" && need.session && `It is with ${need.session}. `;
+  return [executor, isElsewhere && need.delegator && `The page on ${need.host} can do more about it.`];
 }
 
 /** The node ends a text that it has cut with "…", and the rest may change what a choice means. @param {Need} need */
@@ -116,7 +116,8 @@ export async function needs(_, overview) {
   const { attention, mentions, sessions } = overview;
   const title = "Needs you";
   const count = needCount(overview);
-  if (count === 0 && sessions.length === 0) {
+  const news = await newsLine();
+  if (count === 0 && sessions.length === 0 && !news) {
     const help =
       "Connect your agents with `natsbus setup`, and they appear here. To see a busy team, run `natsbus demo --ui`.";
     return { title, content: empty("needs", "Nothing needs you", help) };
@@ -127,9 +128,10 @@ export async function needs(_, overview) {
   return {
     title,
     about: `${counted(sessions.length, "session")} · ${counted(overview.waits.count, "open wait")}`,
-    above: overview.warnings.map((warning) =>
-      h("p.attention", null, icon("alert"), h("span", null, withCode(warning)))
-    ),
+    above: [
+      news,
+      overview.warnings.map((warning) => h("p.attention", null, icon("alert"), h("span", null, withCode(warning)))),
+    ],
     content: [
       count === 0 && h("p.calm", null, icon("check"), "Nothing needs you."),
       pressing.map((need) => row(need, overview)),

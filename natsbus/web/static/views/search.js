@@ -9,24 +9,10 @@ import { here } from "../route.js";
 /** @import { Card } from "../types.d.ts" */
 /** @import { Loader } from "./index.js" */
 
-const WORD = /([\p{L}\p{N}\p{M}]+)/u;
-
-/** @param {string} text */
-const withoutAccents = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
-
-/** The index ignores English endings, so the words that start like those of the query are marked. @param {string} query */
-function stemsOf(query) {
-  const words = withoutAccents(query).split(WORD).filter((part) => WORD.test(part));
-  return words.map((word) => word.slice(0, Math.max(word.length - 3, 5)));
-}
-
-/** @param {Card} message @param {string[]} stems */
-function hit(message, stems) {
-  const parts = message.excerpt.split(WORD).map((part) => {
-    const matches = stems.some((stem) => withoutAccents(part).startsWith(stem));
-    return matches ? h("mark", null, part) : part;
-  });
-  return card(message, { body: h("div.prose", null, parts) });
+/** @param {Card} message @param {string[]} parts Every second one has matched. */
+function hit(message, parts) {
+  const marked = parts.map((part, index) => (index % 2 ? h("mark", null, part) : part));
+  return card(message, { body: h("div.prose", null, marked) });
 }
 
 /**
@@ -43,7 +29,7 @@ function instant(date, time) {
 export async function search(place) {
   const { query = "", sender, channel, before } = place;
   const title = "Search";
-  if (!query.trim()) {
+  if (![query, sender, channel, place.since, place.until].some((part) => part?.trim())) {
     const help = "Open and closed mail, channels and attached files. Case and accents do not matter.";
     return { title, content: empty("search", "Search every message", help) };
   }
@@ -59,13 +45,12 @@ export async function search(place) {
       content: empty("search", "No message has all of these words", "Try fewer words, or clear a filter."),
     };
   }
-  const stems = stemsOf(query);
   return {
     title,
     about,
     content: [
       before && h("a.paging", { href: here({ before: "" }) }, "Back to the newest"),
-      byDay(page.messages, (message) => hit(message, stems)),
+      byDay(page.messages, (message) => hit(message, page.excerpts[message.id])),
       page.older && h("a.paging", { href: here({ before: String(oldest.seq) }) }, "Earlier matches"),
     ],
   };

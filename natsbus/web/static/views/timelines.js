@@ -65,11 +65,14 @@ export async function channel(place, overview) {
   const { name = "#" } = place;
   const known = overview.channels.find((one) => one.name === name);
   const page = await load(place, (before) => get("posts", { name, before }));
-  markRead(page.messages, overview);
+  markRead([...page.messages, ...overview.mentions.filter((mention) => mention.to === name)], overview);
   return {
     title: name,
-    about: [known?.topic, known?.members.join(", ") ?? "It has no members."].filter(Boolean).join(" · "),
-    above: page.pin && h("a.attention", { href: threadHref(page.pin.id) }, chip("pinned"), withCode(page.pin.text)),
+    about: known?.members.join(", ") ?? "It has no members.",
+    above: [
+      known?.topic && h("p.attention.topic", null, h("span", null, known.topic)),
+      page.pin && h("a.attention", { href: threadHref(page.pin.id) }, chip("pinned"), withCode(page.pin.text)),
+    ],
     content: timeline(place, page, empty("channel", "No posts yet", "What you write here goes to every member.")),
     page,
   };

@@ -1,0 +1,102 @@
+"""The morning on a phone: the report, and what is awkward to show. Scenes share one browser, which costs most."""
+
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from natsbus.web.queries import ROWS
+from tests.browser import CHROMIUM, browser, enter, message, press, visit, watched_page
+from tests.night import night
+from tests.page_team import need, send
+from tests.tasks import delegate
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
+
+
+async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, kai):
+    _, sent = await night(rig, alita, kai)
+    async with browser() as chromium, watched_page(chromium, "phone") as page:
+        await enter(page, rig)
+        await one_screen_tells_of_the_night(page, kai, sent)
+        await a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai)
+        await tables_and_long_texts_are_shown_whole(page, alita, kai)
+        await a_search_takes_an_id_or_a_filter_and_marks_what_it_found(page, alita, kai)
+        await a_channel_shows_its_topic_and_each_post(page, kai)
+        await a_chat_to_the_owner_can_be_answered_without_a_warning(page, kai)
+
+
+async def one_screen_tells_of_the_night(page, kai, sent):
+    line = page.locator(".digest")
+    await expect(line.locator(".chip")).to_have_text(["1 landed", "1 ready", "1 done", "3 failed"])
+    await line.click()
+    await expect(page.locator("#heading h1")).to_have_text("Report")
+    for text in ("Failed: pytest still fails", "Landed on night", "The task that is landed"):
+        await expect(page.get_by_text(text)).to_be_in_viewport()
+    await expect(page.locator(".totals .cost")).to_have_text("51.5K tokens · $0.25 or more")
+
+    await visit(page, view="needs")
+    await expect(need(page, "has failed")).to_have_count(2)
+    await expect(line).to_have_count(0)
+    await kai.reply(sent["open"].id, "No time.", status="declined")
+    await expect(line).to_have_text(re.compile(r"^Since you looked, .*:1 failed$"))
+
+
+async def a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai):
+    await delegate(await rig.bus("owner"), kai, "Paint it")
+    for text in ("Which colour?", "Which brush?"):
+        await kai.send("owner", text, choices=["This one"])
+    await need(page, "Which colour?").get_by_role("button", name="This one").press("Enter")
+    await expect(need(page, "Which colour?")).to_have_count(0)
+    await expect(need(page, "Which brush?")).to_have_count(1)
+    await expect(need(page, "wait for each other")).to_have_count(0)
+    content, toast = [await page.locator(name).bounding_box() for name in ("#content", "#toast")]
+    assert toast["height"] > 0 and toast["y"] >= content["y"] + content["height"] - 1
+    heights = await page.locator("#main :is(button, a.small):visible").evaluate_all(
+        "all => all.map(b => b.offsetHeight)"
+    )
+    assert min(heights) >= 44
+    await press(page, "Dismiss")
+
+
+async def tables_and_long_texts_are_shown_whole(page, alita, kai):
+    table = f"| File | Took | Result |\n|---|---|---|\n| src/{'a_long_folder/' * 5}sync.py | 940 ms | too slow |"
+    sent = await alita.send(kai.address, f"{table}\n\n" + "A **strong** sentence.\n\n" * 600 + "The *end*.")
+    await visit(page, thread=sent.id)
+    await expect(page.locator("#thread td").last).to_be_in_viewport(ratio=0.9)
+    await expect(page.locator("#thread .prose p").last).to_have_text("A strong sentence.")
+    await press(page.locator("#thread"), "Show all of it")
+    await expect(page.locator("#reader em")).to_have_text("end")
+    await press(page.locator("#reader"), "Close")
+
+
+async def a_search_takes_an_id_or_a_filter_and_marks_what_it_found(page, alita, kai):
+    vera = await alita.send("vera/desk", "Ask Søren first")
+    for search in ({"query": "soren"}, {"query": vera.id}, {"sender": "alita"}):
+        await visit(page, view="search", **search)
+        await expect(page.locator("#content mark")).to_have_text(["Søren"] if search.get("query") == "soren" else [])
+        await expect(message(page, "Ask Søren first")).to_be_visible()
+
+
+async def a_channel_shows_its_topic_and_each_post(page, kai):
+    topic = "Everything about the release of version 2.4, from the first build to the announcement"
+    await kai.join(["#release"], topic=topic)
+    await visit(page, view="needs")
+    await kai.send("#release", "@owner an old one", type="chat")
+    await expect(message(page, "an old one")).to_be_visible()
+    for number in range(ROWS):
+        await kai.send("#release", f"post {number}", type="chat")
+    await visit(page, view="channel", name="#release")
+    await expect(page.locator("#places a[href*=release] .count")).to_have_count(0)
+    assert await page.get_by_text(topic).evaluate("text => text.scrollWidth <= text.clientWidth")
+    await page.get_by_role("link", name="Earlier messages").click()
+    await expect(message(page, "an old one")).to_be_visible()
+    await send(page.locator("#write"), "Seen.")
+    await expect(message(page, "Seen.")).to_be_in_viewport()
+
+
+async def a_chat_to_the_owner_can_be_answered_without_a_warning(page, kai):
+    chat = await kai.send("owner", "All is well", type="chat")
+    await visit(page, thread=chat.id)
+    await expect(message(page, "All is well", "#thread").locator(".state")).to_have_text("closed")
+    await expect(page.locator("#reply .effect")).to_have_text("A remark, which closes nothing.")

@@ -1,0 +1,98 @@
+"""The report, and the list of tasks that reads as little history."""
+
+import shlex
+import time
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from natsbus import Refused
+from natsbus.core import times
+from natsbus.core.usage import Usage, by_model, share
+from natsbus.report import account
+from natsbus.report.facts import Code
+from natsbus.runners.jobs import overview
+from tests.night import night
+from tests.repositories import git
+from tests.rig import until
+from tests.tasks import delegate
+
+
+def test_a_time_of_day_is_the_last_such_and_any_other_time_must_be_past():
+    morning = datetime(2030, 1, 31, 8).timestamp()
+    starts = [account.start(typed, morning) for typed in ("20:00", "7am", "12h", "2030-01-30")]
+    days_and_hours = ((30, 20), (31, 7), (30, 20), (30, 0))
+    assert starts == [datetime(2030, 1, day, hour).timestamp() for day, hour in days_and_hours]
+    for typed in ("2030-02-01", "last night", "12", ""):
+        with pytest.raises(Refused, match="such as 12h"):
+            account.start(typed, morning)
+
+
+@given(st.tuples(*[st.integers(0, 10**9)] * 3), st.integers(1, 9))
+def test_the_shares_of_tasks_that_were_held_together_add_up(counts, task_count):
+    task_ids = [f"t-{number}" for number in range(task_count)]
+    shares = [share(Usage("m", *counts), task_ids, place) for place in range(task_count)]
+    assert by_model(shares)[0][1:5] == (*counts, None)
+    assert shares[0].shared_with == tuple(task_ids[1:])
+
+
+def test_details_of_another_form_reach_no_command():
+    assert Code.of({"base": "--output=x", "commit": 7, "landed": "-f", "branch": "a b", "commits": "2"}) == Code()
+
+
+async def test_the_report_sorts_a_nights_tasks_and_its_commands_work(rig, alita, kai):
+    clone, sent = await night(rig, alita, kai)
+    report = await rig.json("report", "--since", "1h")
+    lists = ("landed", "ready", "done", "failed", "open")
+    names = {task.task_id: name for name, task in sent.items()}
+    assert [sorted(names[item["task_id"]] for item in report[key]) for key in lists] == [
+        ["landed"],
+        ["ready"],
+        ["done"],
+        ["after", "failed", "failed too"],
+        ["open"],
+    ]
+    (landed,) = report["landed"]
+    assert (landed["tokens"], landed["cost_usd"]) == ({"input": 1200, "cached": 50_000, "output": 300}, 0.25)
+    assert (landed["executor"], report["done"][0]["tokens"]) == (kai.address, None)
+    assert report["tokens"] == {
+        "big": {"input": 1200, "cached": 50_000, "output": 300, "cost_usd": 0.25},
+        "small": {"input": 10, "cached": 0, "output": 5, "cost_usd": None},
+    }
+    assert report["attention"] == (await rig.json("status"))["attention"]
+    assert "+PREFIX = 1" in git(*shlex.split(landed["diff"])[2:])
+    git(*shlex.split(landed["merge"])[2:])
+    assert (clone / "prefix.py").exists()
+
+    text = (await rig.cli("report")).stdout
+    assert "1 landed, 1 ready, 1 done, 3 failed, 1 going on." in text
+    assert "Failed (2): `pytest` still fails\n" in text
+    assert f"natsbus retry {sent['failed'].task_id} {sent['failed too'].task_id}" in text
+    assert "Cancelled (1): it came after a task that is not done" in text
+    assert text.count("$0.25") == 2 and text.count("$") == 2
+
+    later = times.stamp(time.time() + 0.001)
+    await alita.close(task_id=sent["done"].task_id)  # Closing a result does not make it news.
+    assert [len(getattr(await alita.report(later), key)) for key in lists] == [0, 0, 0, 0, 1]
+
+
+async def test_tasks_counts_the_history_that_it_does_not_read(rig, alita, kai, monkeypatch):
+    monkeypatch.setattr(overview, "_LOOKED_BACK", 1)
+    host = alita.session.host
+    oldest = await delegate(alita, kai, "still open")
+    ended = [await delegate(alita, kai, f"work {number}") for number in range(8)]
+    for task in ended:
+        await alita.cancel(task.task_id)
+        await host.judge.settle(alita.session.me, task.task_id)
+
+    async def shelved():
+        return len(await host.tasks.unfinished()) == 1
+
+    await until(shelved)
+    again = await delegate(alita, kai, "once more", task_id=ended[0].task_id)
+    listed = await alita.tasks(limit=2)
+    assert [row.id for row in listed.tasks] == [oldest.id, ended[6].id, ended[7].id, again.id]
+    assert (listed.count, listed.left_out) == (9, 5)
+    assert len(await host.tasks.since(await host.tasks.start_of_last(3))) < 7
