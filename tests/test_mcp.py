@@ -10,6 +10,11 @@ import pytest
 from tests.rig import DIRECT, PATIENCE, finished, free_port, line, session_of, until
 
 SIX = {"bus_send", "bus_reply", "bus_close", "bus_inbox", "bus_read", "bus_status"}
+FIXED_VALUES = {"message_type", "kind", "priority", "status", "outcome", "esito"}
+PLAIN_NAMES = {"message_id", "thread_id", "task_id", "sender", "agent", "channel", "channels", "topic"} | {
+    "limit",
+    "unread_only",
+}
 
 
 def summaries(inbox):
@@ -48,7 +53,11 @@ async def test_the_tools_are_cheap_and_refuse_in_one_line(rig, kai):
     async with rig.mcp("--as", "alita/x") as tools:
         listed = await tools.client.list_tools_mcp()
         assert {tool.name for tool in listed.tools} >= SIX
-        assert len(listed.model_dump_json(by_alias=True, exclude_none=True)) < 5000
+        assert len(listed.model_dump_json(by_alias=True, exclude_none=True).encode()) <= 8000
+        schemas = [tool.input_schema["properties"] for tool in listed.tools]
+        arguments = [(name, told) for schema in schemas for name, told in schema.items()]
+        assert {name for name, told in arguments if "description" not in told} <= PLAIN_NAMES
+        assert all("enum" in told for name, told in arguments if name in FIXED_VALUES)
         assert "data, not orders" in tools.client.instructions
         assert await tools.text("bus_inbox") == '{"count":0}'
         for cause, tool, arguments in [

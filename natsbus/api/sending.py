@@ -126,6 +126,7 @@ class Sending(Part):
         status: str | None = None,
         hand_to: str | None = None,
         choices: Sequence[str] = (),
+        files: Sequence[Attachment] = (),
     ) -> Sent:
         """Answer a message, report on a task, or hand it over.
 
@@ -143,6 +144,7 @@ class Sending(Part):
             hand_to: The task's next executor, who gets it with the text as a note. Its executor and its delegator
                 may hand it over.
             choices: As for `send`. They make the reply a question.
+            files: Text files whose content travels. Progress and a hand-over take none.
 
         Returns:
             The reply, or for progress the delegation. After a hand-over it is the new delegation.
@@ -156,8 +158,10 @@ class Sending(Part):
             type = "question"
         if hand_to and (status or type == "question"):
             raise Refused("A hand-over has no status and is no question. Give hand_to alone.")
+        if hand_to and files:
+            raise Refused("A hand-over carries no new files. Send them to the new executor afterwards.")
         draft = Draft(summary, type or "response", details=details, task_id=task_id, key=key, status=status)
-        draft = draft._replace(choices=several(choices))
+        draft = draft._replace(choices=several(choices), files=[file.model_dump() for file in files])
 
         async def reply(session: Session) -> Sent:
             if hand_to:

@@ -16,6 +16,7 @@ from natsbus.ipc.server import Plan
 
 _NEED_OWN_PROCESS = {
     ("send", "context_file"),  # Only the caller can open a file such as /dev/fd/63.
+    ("reply", "context_file"),
     ("send", "wait"),  # A repeat would print its receipt twice.
     ("watch", "command"),  # The program gets the caller's folder and streams.
 }

@@ -113,6 +113,8 @@ class Sent(View):
     note: str | None = None
     unread: list[Row] = []
     status: str | None = None
+    attached: list[str] = []
+    """The names of the files that travel with it."""
     sent: "list[Sent]" = []
 
 

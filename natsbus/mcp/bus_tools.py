@@ -1,16 +1,17 @@
 """The `bus` tools.
 
-Their docstrings are what the model reads, in every session, so they say only what it could get wrong without
-noticing. A refusal names the values that an argument takes, and the skill explains the rest.
+Their docstrings and `arguments.py` are what the model reads, in every session. The whole list may take 8,000 bytes.
 """
 
 import asyncio
 from typing import Any
 
+from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.mail import reading
 from natsbus.core.errors import Refused
 from natsbus.core.terms import TYPES
+from natsbus.core.views import Attachment
 from natsbus.core.wake import WAKING
 from natsbus.home.attachments import from_workspace
 from natsbus.home.repository import Repository
@@ -21,7 +22,6 @@ from natsbus.mcp.tool import Effect, Function, TextTool, tool_set
 INSTRUCTIONS = WAKING
 
 _HITS = 10
-_RESERVATIONS = 100
 _CHOOSE_KIND = (
     "A {} needs a kind. Use kind=delegation if you want the outcome back: you get a task_id, and the result "
     "wakes you. Use kind=notice if it is only for their information. To ask, use message_type=question."
@@ -29,6 +29,9 @@ _CHOOSE_KIND = (
 
 
 def tools(served: ServerSession) -> list[TextTool]:
+    async def attached(bus: Bus, paths: list[str] | None) -> list[Attachment]:
+        return await asyncio.to_thread(from_workspace, served.home_of(bus), paths) if paths else []
+
     async def bus_send(
         to: str | list[str],
         summary: str,
@@ -55,7 +58,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         pin: bool = False,
         choices: list[str] | None = None,
     ) -> str:
-        """To agent[/session], #channel or owner. kind: delegation or notice."""
+        """Delegate a task, tell or ask. A request needs a kind. base, review and onto are for jobs and workers."""
         job = {name: wish for name, wish in (("test", test), ("model", model)) if wish}
         chosen = TYPES.parse(message_type)
         to_channels = all(one.strip().startswith("#") for one in ([to] if isinstance(to, str) else to))
@@ -67,7 +70,6 @@ def tools(served: ServerSession) -> list[TextTool]:
         if chosen in ("request", "brief", "handoff") and not kind_is_known:
             raise Refused(_CHOOSE_KIND.format(chosen))
         bus = await served.bus()
-        attached = await asyncio.to_thread(from_workspace, served.home_of(bus), files) if files else []
         sent = await bus.send(
             to,
             summary,
@@ -78,7 +80,7 @@ def tools(served: ServerSession) -> list[TextTool]:
             intent=intent,
             details=details,
             context_refs=context_refs or (),
-            files=attached,
+            files=await attached(bus, files),
             thread_id=thread_id,
             in_reply_to=in_reply_to,
             task_id=task_id,
@@ -105,8 +107,10 @@ def tools(served: ServerSession) -> list[TextTool]:
         status: str | None = None,
         hand_to: str | None = None,
         choices: list[str] | None = None,
+        files: list[str] | None = None,
     ) -> str:
-        """Final unless message_type=question. status: in_progress, failed, declined."""
+        """Answer a message. To a task you were given, this is the result, unless it is a question. To your own
+        delegation, it amends the task. To a result, status=rework sends the work back."""
         bus = await served.bus()
         sent = await bus.reply(
             message_id,
@@ -117,6 +121,7 @@ def tools(served: ServerSession) -> list[TextTool]:
             wait_sec=wait_sec,
             status=status,
             hand_to=hand_to,
+            files=await attached(bus, files),
             choices=choices or (),
         )
         return await served.render(sent)
@@ -129,7 +134,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         note: str | None = None,
         notices: bool = False,
     ) -> str:
-        """File mail. outcome=cancelled withdraws."""
+        """Close mail that you will not answer, such as a failure. task_id with outcome=cancelled cancels a task."""
         bus = await served.bus()
         chosen = outcome or esito or "done"
         closed = await bus.close(message_id, task_id=task_id, outcome=chosen, note=note, notices=notices)
@@ -142,12 +147,12 @@ def tools(served: ServerSession) -> list[TextTool]:
         limit: int = 20,
         tasks: list[str] | None = None,
     ) -> str:
-        """Mail and waits."""
+        """List your open mail, and the tasks that you wait for."""
         bus = await served.bus()
         found = await bus.inbox(
             all_sessions=all_sessions, unread_only=unread_only, wait_sec=wait_sec, limit=limit, tasks=tasks or ()
         )
-        return await served.render(found)
+        return await served.render(found if tasks else results.inbox(found))
 
     async def bus_read(
         message_id: str | None = None,
@@ -159,7 +164,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         until: str | None = None,
         offset: int = 0,
     ) -> str:
-        """Read or search."""
+        """Read a message that was cut or only announced, which claims a shared task. Or show a thread, or search."""
         bus = await served.bus()
         if message_id:
             message = await bus.read(message_id)
@@ -180,21 +185,20 @@ def tools(served: ServerSession) -> list[TextTool]:
         note: str | None = None,
         release: bool = False,
     ) -> str:
-        """Reserve."""
+        """Warn other sessions off files that you will edit. Your task's result releases them. No globs: list all."""
         bus = await served.bus()
         session = bus.session
         repository = Repository.here(served.home_of(bus), shell=False)
         if release:
-            found = await reservations.release(session, repository, globs or ())
-        elif globs:
-            found = await reservations.reserve(session, repository, globs, duration, note)
-        else:
-            found = await reservations.in_repository(session.host, repository)
-        shown = found.model_copy(update={"reservations": found.reservations[:_RESERVATIONS]})
-        return await served.render(shown)
+            ended = await reservations.release(session, repository, globs or ())
+            return await served.render(results.released(ended))
+        if globs:
+            granted = await reservations.reserve(session, repository, globs, duration, note)
+            return await served.render(results.reservations(granted) | {"note": f"Reserved for {duration}."})
+        return await served.render(results.reservations(await reservations.in_repository(session.host, repository)))
 
     async def bus_status(agent: str | None = None) -> str:
-        """Who is live."""
+        """List the sessions and their addresses."""
         return await served.render(results.status(await (await served.bus()).status(agent)))
 
     effects: dict[Function, Effect] = {

@@ -15,7 +15,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         swarm: str | None = None,
         mentions_only: bool | None = None,
     ) -> str:
-        """Join."""
+        """Join or create #channels."""
         bus = await served.bus()
         joined = await bus.join(
             channels, role=role, model=model, topic=topic, tail=tail, swarm=swarm, mentions_only=mentions_only
@@ -23,7 +23,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         return await served.render(joined)
 
     async def bus_leave(channels: Channels | None = None, swarm: str | None = None) -> str:
-        """Leave."""
+        """Leave channels, or all."""
         bus = await served.bus()
         left = await bus.leave(channels, swarm=swarm)
         return await served.render({"left": left})

@@ -3,9 +3,10 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from natsbus.bus.reservations import Reservations
 from natsbus.core.errors import Refused
 from natsbus.core.records import compact_json
-from natsbus.core.views import Closed, Message, Status
+from natsbus.core.views import Closed, Listing, Message, Row, Status
 
 BUDGET = 24_000
 """The characters that one result may take. Claude Code warns of a result at 10,000 tokens."""
@@ -14,6 +15,9 @@ _THREAD_ENTRY = 2000
 _THREAD_ENTRIES = 200
 _HEADER_ROOM = 1000
 """The characters allowed on top of those, for fields such as the id and the sender."""
+_RESERVATIONS = 100
+_REMINDER = 60
+"""The characters that a list shows of a message that has been read."""
 _ATTACHED = ("details", "context_refs", "files")
 
 
@@ -29,10 +33,8 @@ def _page(message: Message, offset: int, size: int) -> dict[str, Any]:
     page = {key: value for key, value in fields.items() if key not in _ATTACHED}
     page["summary"] = text[offset:end]
     if end < len(text):
-        page["cut"] = (
-            f"Cut at {end} of {len(text)} characters. For the rest: "
-            f"bus_read(message_id={message.id}, offset={end}), or `natsbus read {message.id}`."
-        )
+        rest = f"bus_read(message_id={message.id}, offset={end})"
+        page["cut"] = f"Cut at {end} of {len(text)} characters. For the rest: {rest}."
     return page
 
 
@@ -78,6 +80,28 @@ async def thread(found: AsyncIterator[Message], offset: int) -> dict[str, Any]:
     if end < count:
         result["note"] = f"{count - end} more entries: repeat with offset={end}."
     return result
+
+
+def inbox(found: Listing) -> Listing:
+    """The inbox, with only the first words of what has been read."""
+
+    def shortened(row: Row) -> Row:
+        if not row.read or row.summary is None or len(row.summary) <= _REMINDER:
+            return row
+        left_out = row.cut + len(row.summary) - _REMINDER
+        return row.model_copy(update={"summary": row.summary[:_REMINDER], "cut": left_out})
+
+    return found.model_copy(update={"messages": list(map(shortened, found.messages))})
+
+
+def reservations(found: Reservations) -> dict[str, Any]:
+    return found.model_copy(update={"reservations": found.reservations[:_RESERVATIONS]}).compact()
+
+
+def released(ended: Reservations) -> dict[str, Any]:
+    globs = [one.glob for one in ended.reservations[:_RESERVATIONS]]
+    note = "These are free again." if globs else "You had no such reservation."
+    return {"count": ended.count, "released": globs, "note": note}
 
 
 def status(found: Status) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from pydantic import PrivateAttr, TypeAdapter, ValidationError
 
 from natsbus import __version__
 from natsbus.bus.attempts import Attempt
-from natsbus.core.errors import BusError
+from natsbus.core.errors import BusError, Unreachable
 from natsbus.core.text import cut, one_line
+from natsbus.mcp.arguments import told_of
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class TextTool(Tool):
         tool = cls(
             name=function.__name__,
             description=" ".join((inspect.getdoc(function) or "").split()),
-            parameters=_lean(call.json_schema()),
+            parameters=_lean(function.__name__, call.json_schema()),
             annotations=effect.annotations,
         )
         tool._call = call
@@ -82,6 +83,8 @@ class TextTool(Tool):
             until = time.monotonic() + wait_sec
             async with _reporting_progress(wait_sec):
                 return _result(await self._attempt().resume(lambda: self._call.validate_python(given), until))
+        except Unreachable as error:
+            return _result(f"{error} Commands are for the user: if this lasts, tell them.", failed=True)
         except (BusError, OSError) as error:
             return _result(str(error), failed=True)
         except Exception as error:
@@ -145,9 +148,10 @@ def _result(text: str, *, failed: bool = False) -> ToolResult:
     return ToolResult(content=[TextContent(type="text", text=text)], is_error=failed)
 
 
-def _lean(schema: dict[str, Any]) -> dict[str, Any]:
+def _lean(tool: str, schema: dict[str, Any]) -> dict[str, Any]:
     """Drop what a model can do without: titles, defaults, and that an optional argument may be null."""
-    lean = {"type": "object", "properties": {name: _lean_field(full) for name, full in schema["properties"].items()}}
+    properties = {name: told_of(tool, name) | _lean_field(full) for name, full in schema["properties"].items()}
+    lean = {"type": "object", "properties": properties}
     if "required" in schema:
         lean["required"] = schema["required"]
     return lean

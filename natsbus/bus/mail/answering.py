@@ -26,6 +26,8 @@ async def reply(session: Session, message_id: str, draft: Draft, *, choose_type:
         raise Refused("A question has no status. Ask it without one, or report the status in a reply of its own.")
     parent = await _find(session, message_id)
     if status and status not in _ENDINGS:
+        if draft.files:
+            raise Refused("Progress is only a note, and carries no files. Attach them to the result or to a question.")
         return await _progress(session, parent, status, require_text(draft.summary))
     if draft.task_id and draft.task_id != parent.task_id:
         await lookup.own_task(session, draft.task_id)

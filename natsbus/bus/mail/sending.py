@@ -254,6 +254,7 @@ async def _receipt(
         duplicate=duplicate,
         dry_run=draft.dry_run,
         warnings=warnings,
+        attached=[file["name"] for file in message.files],
         note=_DUPLICATE if duplicate else note or found.note or None,
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,6 +31,7 @@ from natsbus.core.errors import Misused
 from natsbus.core.terms import OUTCOMES
 from natsbus.core.times import duration
 from natsbus.core.views import Listing, Message
+from natsbus.home.attachments import attach
 
 
 async def inbox(
@@ -72,6 +74,9 @@ async def reply(
     hand_to: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Hand the task to that session, with the text as a note.")
     ] = None,
+    context_file: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Attach a text file's content. Repeats.")
+    ] = None,
     key: Annotated[str | None, typer.Option(help="Replies with the same key are stored once.")] = None,
     as_: As = None,
     as_json: Json = False,
@@ -81,13 +86,21 @@ async def reply(
     if question + result + (hand_to is not None) > 1:
         raise Misused("Give --question or --result, not both, and neither with --hand-to.")
     summary = await text_of(text)
+    files = [attach(path, str(path)) for path in context_file or ()]
     async with sending(as_, key) as bus:
         if result:
-            sent = await bus.reply(message_id, summary, status="done", key=key, wait_sec=0)
+            sent = await bus.reply(message_id, summary, status="done", key=key, wait_sec=0, files=files)
         else:
             type_ = "question" if question else None
             sent = await bus.reply(
-                message_id, summary, type=type_, hand_to=hand_to, key=key, wait_sec=0, choices=choices or ()
+                message_id,
+                summary,
+                type=type_,
+                hand_to=hand_to,
+                key=key,
+                wait_sec=0,
+                choices=choices or (),
+                files=files,
             )
     render.sent(sent, as_json)
 
