@@ -26,6 +26,25 @@ class Refusal(NamedTuple):
     """For a limit, in Unix seconds."""
 
 
+class Tokens(NamedTuple):
+    """What the model says that a call has taken. The counts do not overlap, and each API sums them up its own way."""
+
+    fresh: int
+    stored: int
+    """Read afresh, and written to the cache."""
+    cached: int
+    written: int
+    thought: int
+
+    @property
+    def prompt(self):
+        return self.fresh + self.stored + self.cached
+
+    @property
+    def output(self):
+        return self.written + self.thought
+
+
 LIMIT = 429
 SERVER_ERROR = 500
 NO_LOG_IN = 401
@@ -42,7 +61,7 @@ class Messages:
     history_key = "messages"
     system_key = "system"
 
-    def stream(self, step):
+    def stream(self, step, tokens):
         number = next(_ids)
         if step.tool:
             block = {"type": "tool_use", "id": f"toolu_{number:020}", "name": step.tool, "input": {}}
@@ -50,11 +69,12 @@ class Messages:
         else:
             block = {"type": "text", "text": ""}
             delta = {"type": "text_delta", "text": step.text}
-        usage = {"input_tokens": 1, "output_tokens": 1}
+        usage = {"input_tokens": tokens.fresh, "output_tokens": tokens.output}
+        usage |= {"cache_creation_input_tokens": tokens.stored, "cache_read_input_tokens": tokens.cached}
         message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
         reason = "tool_use" if step.tool else "end_turn"
         return _events(
-            {"type": "message_start", "message": message | {"usage": usage}},
+            {"type": "message_start", "message": message | {"usage": usage | {"output_tokens": 1}}},
             {"type": "content_block_start", "index": 0, "content_block": block},
             {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
@@ -83,7 +103,7 @@ class Responses:
     history_key = "input"
     system_key = "instructions"
 
-    def stream(self, step):
+    def stream(self, step, tokens):
         number = next(_ids)
         if step.patch:
             item = {"type": "custom_tool_call", "call_id": f"call_{number}", "name": step.tool, "input": step.patch}
@@ -95,10 +115,17 @@ class Responses:
         else:
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text}]}
         response = {"id": f"resp_{number}"}
+        usage = {
+            "input_tokens": tokens.prompt,
+            "input_tokens_details": {"cached_tokens": tokens.cached},
+            "output_tokens": tokens.output,
+            "output_tokens_details": {"reasoning_tokens": tokens.thought},
+            "total_tokens": sum(tokens),
+        }
         return _events(
             {"type": "response.created", "response": response},
             {"type": "response.output_item.done", "item": item},
-            {"type": "response.completed", "response": response},
+            {"type": "response.completed", "response": response | {"usage": usage}},
         )
 
     def refuse(self, refusal):
@@ -122,13 +149,20 @@ class Contents:
     history_key = "contents"
     system_key = "systemInstruction"
 
-    def stream(self, step):
+    def stream(self, step, tokens):
         if step.tool:
             part = {"functionCall": {"name": step.tool, "args": step.arguments}}
         else:
             part = {"text": step.text}
         candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-        return f"data: {json.dumps({'candidates': [candidate]})}\n\n"
+        usage = {
+            "promptTokenCount": tokens.prompt,
+            "cachedContentTokenCount": tokens.cached,
+            "candidatesTokenCount": tokens.written,
+            "thoughtsTokenCount": tokens.thought,
+            "totalTokenCount": sum(tokens),
+        }
+        return f"data: {json.dumps({'candidates': [candidate], 'usageMetadata': usage})}\n\n"
 
     def refuse(self, refusal):
         error = {"code": refusal.status, "message": "The script says no", "status": "INTERNAL"}

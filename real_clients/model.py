@@ -4,8 +4,11 @@ import asyncio
 import json
 from contextlib import suppress
 from http import HTTPStatus
+from itertools import count
 
-from real_clients.dialects import DIALECTS, Refusal, Step
+from real_clients.dialects import DIALECTS, Refusal, Step, Tokens
+
+_calls = count(1)
 
 
 def strings(value):
@@ -26,6 +29,8 @@ class Request:
         self.dialect = dialect
         self.body = body
         self.step = asyncio.get_running_loop().create_future()
+        number = next(_calls)
+        self.tokens = Tokens(1000 + number, 200 + number, 3000 + number, 40 + number, 5 + number)
 
     @property
     def is_side_call(self):
@@ -84,13 +89,13 @@ class Model:
         with self._log.open("a") as log:
             print(json.dumps(request.body), file=log)
         if request.is_side_call:
-            return _response(200, dialect.stream(Step("A title")))
+            return _response(200, dialect.stream(Step("A title"), Tokens(0, 0, 0, 0, 0)))
         self._on_request(request)
         step = await request.step
         if isinstance(step, Refusal):
             headers, error = dialect.refuse(step)
             return _response(step.status, json.dumps(error), {"content-type": "application/json"} | headers)
-        return _response(200, dialect.stream(step))
+        return _response(200, dialect.stream(step, request.tokens))
 
 
 def _response(status, body, headers=None):

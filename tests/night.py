@@ -28,10 +28,18 @@ async def night(rig, delegator, executor):
     for name, usage in (("landed", Usage("big", 1200, 50_000, 300, 0.25)), ("failed", Usage("small", 10, 0, 5))):
         entry = Entry.of(await mail.find(sent[name].id))
         await mail.mark(entry, lambda mark, usage=usage: mark.with_usage([usage], "turn"))
+    checks = (
+        {"step": "test", "passed": False, "at": 1, "output": "50%\r\x1b[31m1 failed\x1b[0m <b>"},
+        {"step": "test", "passed": True, "at": 2, "output": "1 passed"},
+        {"step": "landing", "passed": True, "at": 3, "output": ""},
+    )
+    await mail.mark(Entry.of(await mail.find(sent["landed"].id)), lambda mark: mark._replace(checks=checks))
 
     landed = _work(clone, "night", "prefix.py", 'PREFIX = 1\nprint("<img src=x onerror=1>")\n') | {"landed": "night"}
     await executor.reply(sent["landed"].id, "Added.", details=landed)
-    await executor.reply(sent["ready"].id, "Written.", details=_work(clone, "natsbus/notes", "notes.md", "Notes\n"))
+    await executor.reply(
+        sent["ready"].id, "Written.", details=_work(clone, "natsbus/notes", "notes.md", "Notes\n" * 400)
+    )
     await executor.reply(sent["done"].id, "Nothing to change.")
     for name in ("failed", "failed too"):
         await executor.reply(sent[name].id, f"`pytest` still fails. Its branch is {name}.", status="failed")

@@ -19,6 +19,7 @@ async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, k
     async with browser() as chromium, watched_page(chromium, "phone") as page:
         await enter(page, rig)
         await one_screen_tells_of_the_night(page, kai, sent)
+        await a_task_shows_its_steps_tokens_and_code(page, sent)
         await a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai)
         await tables_and_long_texts_are_shown_whole(page, alita, kai)
         await a_search_takes_an_id_or_a_filter_and_marks_what_it_found(page, alita, kai)
@@ -40,6 +41,23 @@ async def one_screen_tells_of_the_night(page, kai, sent):
     await expect(line).to_have_count(0)
     await kai.reply(sent["open"].id, "No time.", status="declined")
     await expect(line).to_have_text(re.compile(r"^Since you looked, .*:1 failed$"))
+
+
+async def a_task_shows_its_steps_tokens_and_code(page, sent):
+    await visit(page, task=sent["landed"].task_id)
+    await expect(page.locator(".task .facts")).to_contain_text("big: 1,200 in, 50,000 cached, 300 out · $0.25")
+    await expect(page.locator(".steps b")).to_have_text(["work", "test", "test", "landing"])
+    await page.locator(".steps button", has_text="failed").click()
+    await expect(page.locator(".steps .log")).to_have_text("1 failed <b>")
+    await expect(page.locator(".lines .added")).to_have_text(["PREFIX = 1", 'print("<img src=x onerror=1>")'])
+    await expect(page.locator(".lines .t-nb")).to_have_text("print")
+
+    await visit(page, task=sent["ready"].task_id)  # Its diff is large.
+    await expect(page.locator(".diff .path")).to_have_text("notes.md")
+    await expect(page.locator(".lines")).to_have_count(0)
+    await page.locator(".diff button").click()
+    await expect(page.locator(".lines .added")).to_have_count(400)
+    await visit(page, view="needs")
 
 
 async def a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai):

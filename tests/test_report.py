@@ -12,7 +12,7 @@ from natsbus import Refused
 from natsbus.core import times
 from natsbus.core.usage import Usage, by_model, share
 from natsbus.report import account
-from natsbus.report.facts import Code
+from natsbus.report.facts import Commits
 from natsbus.runners.jobs import overview
 from tests.night import night
 from tests.repositories import git
@@ -39,7 +39,7 @@ def test_the_shares_of_tasks_that_were_held_together_add_up(counts, task_count):
 
 
 def test_details_of_another_form_reach_no_command():
-    assert Code.of({"base": "--output=x", "commit": 7, "landed": "-f", "branch": "a b", "commits": "2"}) == Code()
+    assert Commits.of({"base": "--output=x", "commit": 7, "landed": "-f", "branch": "a b", "commits": "2"}) == Commits()
 
 
 async def test_the_report_sorts_a_nights_tasks_and_its_commands_work(rig, alita, kai):

@@ -60,6 +60,14 @@ class Clones:
                     return Clone(Git(self._host.home.caller, folder), name)
         return None
 
+    def with_commits(self, one: Facts) -> Git | None:
+        """The first clone that has the task's commits, on whatever branch."""
+        for folder in self.candidates(one.task):
+            git = Git(self._host.home.caller, folder)
+            if self._branches_in(folder) and git.commit_of(one.code.base) and git.commit_of(one.code.commit):
+                return git
+        return None
+
     def _branches_in(self, folder: Path) -> set[str]:
         if folder not in self._branches:
             try:

@@ -16,7 +16,7 @@ _BRANCH = re.compile(r"[^\s\x00-\x1f\x7f-][^\s\x00-\x1f\x7f]{0,250}")
 _FILES = 200
 
 
-class Code(NamedTuple):
+class Commits(NamedTuple):
     """The commits that a result names."""
 
     base: str = ""
@@ -27,7 +27,7 @@ class Code(NamedTuple):
     landed: str = ""
 
     @classmethod
-    def of(cls, details: Mapping[str, Any]) -> "Code":
+    def of(cls, details: Mapping[str, Any]) -> "Commits":
         """Any executor may write anything there, and these end up in commands. So what has another form is dropped."""
 
         def text(key: str, form: re.Pattern[str]) -> str:
@@ -48,13 +48,13 @@ class Code(NamedTuple):
 
 class Facts(NamedTuple):
     task: Task
-    mark: Mark
-    """That of its present delegation."""
+    marks: tuple[Mark, ...]
+    """Those of its delegations, with the present one last."""
     said: str
     """The start of its result, or what was last said of it."""
     at: float
     """When it ended, stalled or last showed life, on this host's clock."""
-    code: Code
+    code: Commits
     usage: tuple[Usage, ...]
     """Of all its rounds."""
 
@@ -73,12 +73,15 @@ class Facts(NamedTuple):
 async def of(host: Host, task: Task, at: float) -> Facts:
     marks = [await host.mail.peek_mark(one.box, one.id) for one in task.rounds]
     result = await result_of(host, task)
+    mark = marks[-1] if marks else Mark()
+    code = Commits.of(result.details or {}) if result else Commits()
+    landed = task.landed or mark.landed  # `land` may have come after the result.
     return Facts(
         task=task,
-        mark=marks[-1] if marks else Mark(),
+        marks=tuple(marks),
         said=result.summary[:NOTE] if result else task.latest_note or task.note,
         at=at,
-        code=Code.of(result.details or {}) if result else Code(),
+        code=code._replace(landed=landed if _BRANCH.fullmatch(landed) else code.landed),
         usage=by_model(usage for mark in marks for usage in mark.usage),
     )
 

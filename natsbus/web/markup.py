@@ -24,6 +24,7 @@ _LANGUAGES = re.compile(
 )
 _LONGEST_COLOURED = 8000
 _LONGEST_COLOURED_LINE = 400
+_LINES_AT_ONCE = 100
 _LINK = re.compile(r"(https?://|mailto:)", re.IGNORECASE)
 _URL_OR_MENTION = re.compile(r"(?P<url>https?://[^\s<>\"]+)|(?<![\w/])@\w[\w-]*")
 _OPENING = {")": "(", "]": "["}
@@ -182,3 +183,12 @@ def code(text: str, language: str) -> str:
     """Render a block of code, in colour if the language is a known one."""
     coloured = _colour(printable(text), language)
     return f"<pre><code>{coloured}</code></pre>"
+
+
+def code_lines(lines: list[str], language: str) -> list[str]:
+    """Render lines of code, each by itself. A long run is coloured in parts of modest size."""
+    rendered = []
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        part = [printable(line) for line in lines[start : start + _LINES_AT_ONCE]]
+        rendered += _colour("\n".join(part) + "\n", language).split("\n")[: len(part)]
+    return rendered

@@ -23,11 +23,11 @@ from natsbus.core.message import Envelope
 from natsbus.core.text import as_on_screen, cut, printable
 from natsbus.core.views import Attention, Status
 from natsbus.node import needs
-from natsbus.report import account
+from natsbus.report import account, facts
 from natsbus.runners.jobs import overview as job_overview
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.search import Filter, results, traffic, words
-from natsbus.web import cards, markup, reply_options, shapes, tasks
+from natsbus.web import cards, diffs, markup, reply_options, shapes, tasks
 from natsbus.web.owner import Owner
 
 ROWS = 50
@@ -213,6 +213,26 @@ async def task(owner: Owner, id: str, waiter: str = "") -> shapes.TaskReport:
     return await tasks.report(owner.host, await tasks.find(owner, id, waiter))
 
 
+async def _facts(owner: Owner, id: str, waiter: str) -> facts.Facts:
+    found = await tasks.find(owner, id, waiter)
+    return await facts.of(owner.host, found.task, found.task.touched)
+
+
+async def diff(owner: Owner, id: str, waiter: str = "") -> shapes.Diff:
+    """The files that a task has changed."""
+    return await diffs.of_task(owner.host, await _facts(owner, id, waiter))
+
+
+async def file_diff(owner: Owner, id: str, number: Count, waiter: str = "") -> shapes.FileDiff:
+    """What a task has changed in the file that has this place in its `diff`."""
+    return await diffs.of_file(owner.host, await _facts(owner, id, waiter), number)
+
+
+async def log(owner: Owner, id: str) -> shapes.Log:
+    """The end of what a job's programs wrote."""
+    return shapes.Log(text=await _end_of_log(owner, id))
+
+
 async def search(
     owner: Owner,
     query: str = "",
@@ -300,6 +320,9 @@ CALLS = (
     message,
     text,
     task,
+    diff,
+    file_diff,
+    log,
     search,
     report,
     news,

@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from natsbus.bus.tasks.graph import Picture
-from natsbus.core.views import Attention, Report, Status, TaskRow, Trace, View
+from natsbus.core.views import Attention, ModelTokens, Report, ReportItem, Status, TaskRow, Trace, View
+from natsbus.report.diffs import ChangedFile
 
 
 class Version(View):
@@ -137,6 +138,10 @@ class Piece(View):
     rest: int | None
 
 
+class Log(View):
+    text: str
+
+
 class Marked(View):
     id: str
 
@@ -188,6 +193,31 @@ class Happening(View):
     message_id: str = ""
 
 
+class TaskStep(View):
+    """The work, or one run of the test, the review or the landing."""
+
+    name: str
+    state: Literal["running", "passed", "failed"]
+    at: str | None
+    output: str
+
+
+class Diff(View):
+    files: list[ChangedFile]
+    count: int
+
+
+class DiffLine(View):
+    sign: str
+    number: int
+    html: str
+
+
+class FileDiff(View):
+    lines: list[DiffLine]
+    left_out: int
+
+
 class TaskReport(View):
     task_id: str
     message_id: str
@@ -203,3 +233,10 @@ class TaskReport(View):
     note: str
     after: list[EarlierTask]
     history: list[Happening]
+    account: ReportItem
+    group: str
+    """The list of the report that it is in."""
+    steps: list[TaskStep]
+    tokens: dict[str, ModelTokens]
+    job_id: str
+    """If it is a job, whose log is then the output of its work."""

@@ -1,6 +1,8 @@
-"""One task as the page shows it: where it stands, what it comes after, and its history."""
+"""One task as the page shows it: where it stands, what it comes after, its steps, and its history."""
 
+import asyncio
 from functools import partial
+from typing import Any
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
@@ -9,11 +11,15 @@ from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
 from natsbus.core import ids, times
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry
+from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.task import ENDED, Earlier, Status, Task
+from natsbus.core.text import as_on_screen, printable
+from natsbus.report import account, facts
+from natsbus.report.clones import Clones
+from natsbus.report.facts import Facts
 from natsbus.web.cards import IN_QUOTE, quote
-from natsbus.web.shapes import EarlierTask, Happening, TaskReport
+from natsbus.web.shapes import EarlierTask, Happening, TaskReport, TaskStep
 
 _MESSAGES = 100
 """How many of a task's messages its history has, the newest."""
@@ -30,6 +36,8 @@ async def find(owner: Session, typed: str, waiter: str) -> Found:
 
 async def report(host: Host, found: Found) -> TaskReport:
     task, delegation, judged_here = found
+    one = await facts.of(host, task, await facts.time_of(host, task, {}))
+    is_job = bool(one.marks and one.marks[-1].run)
     return TaskReport(
         task_id=task.task_id,
         message_id=delegation.id if delegation else "",
@@ -43,7 +51,37 @@ async def report(host: Host, found: Found) -> TaskReport:
         note=quote(task.latest_note),
         after=await each(partial(_earlier_task, host, task), task.after),
         history=await _history(host, task, delegation),
+        account=await asyncio.to_thread(account.item, one, await Clones.of(host)),
+        group=one.group,
+        steps=_steps(one),
+        tokens=account.model_tokens(one.usage),
+        job_id=task.message_id if is_job else "",
     )
+
+
+def _steps(one: Facts) -> list[TaskStep]:
+    """The work, and then what natsbus has done with it in the present round."""
+    task = one.task
+    mark = one.marks[-1] if one.marks else Mark()
+    if not (task.begun or mark.active_at or task.result_id):
+        return []
+    checks = [
+        TaskStep(
+            name=quote(str(check.get("step"))),
+            state="passed" if check.get("passed") else "failed",
+            at=times.stamp(check["at"]) if isinstance(check.get("at"), float | int) else None,
+            output=as_on_screen(str(check.get("output", ""))),
+        )
+        for check in mark.checks
+    ]
+    if mark.step and not task.ending:
+        checks.append(TaskStep(name=quote(mark.step), state="running", at=None, output=""))
+
+    state: Any = "passed" if mark.step or task.status is Status.DONE else "running"
+    if task.ending and task.status is not Status.DONE:
+        state = "passed" if checks and checks[-1].state == "failed" else "failed"
+    began = times.stamp(mark.read_at) if mark.read_at else None
+    return [TaskStep(name="work", state=state, at=began, output=printable(one.said)), *checks]
 
 
 async def _earlier_task(host: Host, task: Task, earlier: Earlier) -> EarlierTask:

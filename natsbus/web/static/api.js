@@ -20,6 +20,13 @@ export class Fault extends Error {
   }
 }
 
+/** The node's reason for refusing a call. Any other fault is thrown on. @param {unknown} error */
+export function refusal(error) {
+  const fault = Fault.from(error);
+  if (fault.offline || fault.locked) throw fault;
+  return fault.message;
+}
+
 /** @param {string} path @param {{ method?: string, body?: string, headers?: Record<string, string> }} options */
 async function call(path, options) {
   const headers = { Authorization: `Bearer ${localStorage.getItem("pass") ?? ""}`, ...options.headers };

@@ -1,6 +1,6 @@
 // Keeps the page current: ask the node to answer at the next change, then fetch what is on screen again.
 
-import { enter, Fault, get } from "./api.js";
+import { enter, Fault, get, refusal } from "./api.js";
 import { $, h, morph } from "./dom.js";
 import { clearOutages } from "./feedback.js";
 import { fillSearch, listen } from "./input.js";
@@ -29,13 +29,6 @@ let overview;
 let title = "natsbus";
 /** Counts the drawings that were begun. Of several that overlap, only the last one draws. */
 let drawings = 0;
-
-/** The node's reason for refusing a call. Any other fault is thrown on. @param {unknown} error */
-function refusal(error) {
-  const fault = Fault.from(error);
-  if (fault.offline || fault.locked) throw fault;
-  return fault.message;
-}
 
 /** @param {Place} place @param {Overview} overview @returns {Promise<View>} */
 async function loadMain(place, overview) {

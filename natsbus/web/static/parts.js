@@ -24,6 +24,7 @@ const ICONS = {
   bell: "M3 11.5h10l-1.2-2V6.5a3.8 3.8 0 00-7.6 0v3zM7 13.8h2",
   silent: "M3 11.5h10l-1.2-2V6.5a3.8 3.8 0 00-7.6 0v3zM7 13.8h2M2.5 2.5l11 11",
   alert: "M8 2.5l6 10.5H2zM8 7v2.5M8 11.2v.1",
+  fold: "M6 4l4 4-4 4",
   check: "M3.5 8.5l3 3 6-7",
 };
 
@@ -119,8 +120,8 @@ export function day(stamp) {
 
 /** A time of day, with its day unless that is today. @param {string} stamp */
 export function when(stamp) {
-  const date = day(stamp);
-  return `${date === "Today" ? "" : `${date} `}${clock(stamp).textContent}`;
+  const date = day(stamp) === "Today" ? "" : new Date(stamp).toLocaleDateString([], { month: "short", day: "numeric" });
+  return `${date} ${clock(stamp).textContent}`.trim();
 }
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });

@@ -1,12 +1,14 @@
-// The side panel for a task: where it stands, what it comes after, and its history.
+// The side panel for a task: where it stands, what it comes after, what was done for it, and its history.
 
 import { get } from "./api.js";
 import { $, h, morph } from "./dom.js";
 import { sidePane } from "./pane.js";
-import { clock, day, facts, link, party, statusChip, tone, withCode, words } from "./parts.js";
+import { chip, clock, command, day, facts, link, party, statusChip, tone, when, withCode, words } from "./parts.js";
 import { taskHref, threadHref } from "./route.js";
 import { cancelButton, finishButton, handOverButton } from "./steering.js";
+import { loadWork } from "./work.js";
 
+/** @import { Children } from "./dom.js" */
 /** @import { TaskName } from "./steering.js" */
 /** @import { EarlierTask, Happening, TaskReport } from "./types.d.ts" */
 
@@ -49,19 +51,35 @@ function historyItem({ at, what, who, text, message_id }) {
   );
 }
 
-/** @param {TaskReport} task @param {string} me */
-function report(task, me) {
-  const { message_id: id, waiter, task_id, text } = task;
+/** @param {TaskReport} task */
+function tokens({ tokens, account }) {
+  const lines = Object.entries(tokens).map(([model, { input, cached, output, cost_usd }]) => {
+    const counts = Object.entries({ in: input, cached, out: output }).map(([name, n]) => `${n.toLocaleString()} ${name}`);
+    return h("p", null, `${model}: ${counts.join(", ")}`, cost_usd !== null && ` · $${cost_usd.toFixed(2)}`);
+  });
+  const others = account.shared_with.join(", ");
+  return lines.length > 0 && [lines, others && h("p.state", null, `Its share of what it took together with ${others}`)];
+}
+
+/** @param {TaskReport} task @param {Children} work @param {string} me */
+function report(task, work, me) {
+  const { message_id: id, waiter, task_id, text, account, group } = task;
   return h(
     "section.task",
     null,
     h("p.subject", null, withCode(text)),
     facts({
-      Status: statusChip(task.status, task.reason),
+      Status: [
+        group === "landed" ? chip(group) : statusChip(task.status, task.reason),
+        account.resumes_at && ` until ${when(account.resumes_at)}`,
+      ],
       Delegator: party(waiter),
       Executor: id ? party(task.executor) : task.executor,
       Due: task.deadline && [day(task.deadline), " ", clock(task.deadline)],
-      Note: task.note,
+      Note: task.note && withCode(task.note),
+      Branch: account.branch && h("code", null, account.branch),
+      Merge: group === "landed" && account.merge && command(account.merge),
+      Tokens: tokens(task),
       "Comes after": task.after.length > 0 && task.after.map(earlier),
     }),
     h(
@@ -70,6 +88,7 @@ function report(task, me) {
       id && link("Thread", threadHref(id)),
       taskButtons({ id, waiter, task_id, text }, task.status, { me, local: task.local }),
     ),
+    work,
     h("h3", null, "History"),
     h("ol.history", null, task.history.map(historyItem)),
   );
@@ -78,8 +97,9 @@ function report(task, me) {
 /** Fetch a task, and give the function that draws it. @param {string} id @param {string} waiter @param {string} me */
 export async function loadTask(id, waiter, me) {
   const task = await get("task", { id, waiter });
+  const work = await loadWork(task);
   return () => {
     morph($("panel-heading"), [h("h2", null, "Task"), h("p", null, h("code", null, task.task_id))]);
-    sidePane.show(`task ${task.task_id}`, report(task, me));
+    sidePane.show(`task ${task.task_id}`, report(task, work, me));
   };
 }

@@ -125,7 +125,7 @@ export async function report({ since = "" }) {
   ];
   return {
     title: "Report",
-    about: `Since ${when(page.since)}, on all hosts`,
+    about: `Since ${when(page.since)}`,
     above: h("div.tabs", null, tabs),
     content: count > 0 ? content : empty("report", "No tasks in this time", "Hand one over with `natsbus send`."),
   };
