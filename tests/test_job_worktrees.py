@@ -65,7 +65,8 @@ async def test_two_jobs_of_one_project_run_side_by_side_through_a_server_restart
         assert f"Branch natsbus/job-{job} changes 2 files: {', '.join(changed)}." in result.summary
         verdict = {"status": "done", "verified": True, "attempts": 1, "model": result.details["model"]}
         work = {"branch": f"natsbus/job-{job}", "commits": 1, "changed": changed, "worktree": None}
-        assert result.details == verdict | work
+        base, commit = git(shop.root, "rev-parse", "HEAD", f"natsbus/job-{job}").split()
+        assert result.details == verdict | work | {"base": base, "commit": commit}
         assert shop.on_branch(job, "api/app.py") == f"{word} key"
         assert await yard.tally(job) == ("done", 1, 1)
     assert sorted(yard.started()) == sorted(jobs.values())

@@ -101,7 +101,7 @@ async def test_send_routes_rates_and_logs_and_what_the_sender_set_wins(rig, kai,
     message = await kai.read(unrated["id"])
     assert (message.priority, message.job) == ("normal", {"dispatch": False, "triage": False})
 
-    assert "This is no job" in (await rig.cli("send", "--to", "kai", "--test", "pytest", "hello")).stderr
+    assert "This is no job" in (await rig.cli("send", "--to", "kai", "--model", "opus", "hello")).stderr
     assert "ambiguous" in (await rig.cli("triage", "route", "--message", "README.md", code=1)).stderr
     assert "ambiguous" in decisions.recorded(rig.home)[-1]["refused"]
     assert (await rig.json("triage", "classify", "--message", "Un refuso", "--no-llm"))["severity"] == "low"

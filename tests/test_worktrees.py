@@ -76,7 +76,8 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
     (root / "README.md").write_text("changed")
     assert "uncommitted work in 'README.md', 'api/new é.py'" in kept()
     commit(root, "api/new é.py")
-    assert worktrees.changes(caller, worktree) == Work(worktree.branch, 1, files=None)
+    half = Work(worktree.branch, 1, files=None, base=worktree.base, commit=git(root, "rev-parse", "HEAD"))
+    assert worktrees.changes(caller, worktree) == half
 
     git(root, "checkout", "--quiet", "--detach")
     commit(root, "README.md", "changed")

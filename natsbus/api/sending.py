@@ -10,6 +10,7 @@ from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.mail import answering, handover, listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session, check_wait
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused, Unreachable
 from natsbus.core.views import Attachment, Sent
 
@@ -43,6 +44,11 @@ class Sending(Part):
         pin: bool = False,
         triage: bool = False,
         choices: Sequence[str] = (),
+        test: str | None = None,
+        no_test: bool = False,
+        review: str | None = None,
+        onto: str | None = None,
+        by_tool: bool = False,
     ) -> Sent:
         """Store a message. It is on disk when this returns.
 
@@ -52,7 +58,7 @@ class Sending(Part):
             summary: The text.
             type: `request`, `brief`, `handoff`, `bug`, `question`, `response`, `event`, `info` or `chat`.
             kind: `delegation` starts a task, and `notice` does not. A `bug` or a `request` is a delegation unless
-                this says otherwise, and so is a message with `after` or `gather`.
+                this says otherwise, and so is a message with `after`, `gather`, `test`, `review` or `onto`.
             expect_result: Another way to give the kind.
             priority: `low`, `normal`, `high` or `urgent`. None leaves it to triage.
             intent: A short label for the purpose.
@@ -64,7 +70,7 @@ class Sending(Part):
             task_id: For a delegation, a name for its task. For a question or a response, the task that it is about.
             requires_response: Tells the recipient that an answer is expected.
             response_by: The deadline: a `datetime`, a duration such as `2h`, or a date.
-            job: SendOptions for the dispatcher: `model`, `test`, `timeout_min`, `dispatch` and `triage`.
+            job: Options for the dispatcher: `model`, `timeout_min`, `dispatch` and `triage`. `test` may be here too.
             key: Sends with the same key and recipient are stored once.
             allow_unknown: Send although the agent or the host is unknown.
             dry_run: Check everything, and store nothing.
@@ -75,17 +81,27 @@ class Sending(Part):
             pin: Make a post its channel's pin.
             triage: Rate a bug or a request now, and not only when a dispatcher takes it.
             choices: Up to 3 answers to offer, of up to 80 characters each. They make an `info` a `question`.
+            test: The command that must pass before the task is done, in place of the project's.
+            no_test: Leave out the project's test.
+            review: The model of the executor's host that must approve the work.
+            onto: The branch that the work lands on, on the executor's host.
+            by_tool: A model chose `onto` without a prompt, so it may only be a new branch or one that natsbus made.
 
         Returns:
             The id, the task's id, and warnings if the message may not be seen soon.
 
         Raises:
             NotFound: An agent, a host or a task is unknown. Nothing was sent to anybody.
-            Refused: The roster forbids the route, `after` has a cycle, or the message is over 4 MiB.
+            Refused: The roster forbids the route, `after` has a cycle, the message is over 4 MiB, or its executor
+                may not or cannot have that `test`, `review` or `onto`.
             StoreFull: There is no room.
             Unreachable: If it is `uncertain`, repeat the send only with its `key`.
         """
-        if (after or gather) and kind is None and expect_result is None:
+        if test is None and job and isinstance(job.get("test"), str):
+            test = job["test"]
+            job = {name: value for name, value in job.items() if name != "test"}
+        code = Code.typed(test, no_test, review, onto)._replace(by_tool=by_tool and bool(onto))
+        if (after or gather or code.is_gate) and kind is None and expect_result is None:
             kind = "delegation"
         if choices and type == "info":
             type = "question"
@@ -105,6 +121,7 @@ class Sending(Part):
             requires_response=requires_response,
             response_by=response_by,
             job=job,
+            code=code,
             choices=several(choices),
             key=key,
             allow_unknown=allow_unknown,

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from natsbus.api.part import Part
 from natsbus.bus import forgetting, overview
+from natsbus.core.code import Code
 from natsbus.core.views import Dismissed, Forgotten, Spawned, Status, WorkerView
 
 
@@ -47,6 +48,10 @@ class Sessions(Part):
         name: str | None = None,
         worktree: bool | str = False,
         response_by: str | datetime | None = None,
+        test: str | None = None,
+        no_test: bool = False,
+        review: str | None = None,
+        onto: str | None = None,
     ) -> Spawned:
         """Start a client in a new tmux window, in the working directory's project, and delegate a task to it.
 
@@ -56,6 +61,10 @@ class Sessions(Part):
             name: The name of its session, which belongs to the caller's agent. By default `codex-1` and so on.
             worktree: Give it a git worktree on a new branch. A string names the branch.
             response_by: The task's deadline, as for `send`.
+            test: As for `send`, and any command may be named.
+            no_test: As for `send`.
+            review: As for `send`. It implies a worktree.
+            onto: As for `send`. It implies a worktree.
 
         Returns:
             Its address, its task's id, and the command that shows its window. The client is only starting.
@@ -66,7 +75,8 @@ class Sessions(Part):
         """
         from natsbus.runners.workers import spawning
 
-        return await spawning.spawn(await self._ready(), client, text, name, worktree, response_by)
+        code = Code.typed(test, no_test, review, onto)
+        return await spawning.spawn(await self._ready(), client, text, name, worktree, response_by, code)
 
     async def workers(self) -> list[WorkerView]:
         """List the clients that were spawned on this host and are not dismissed.

@@ -26,6 +26,8 @@ class SendOptions(NamedTuple):
 
 async def submit(session: Session, to: str | Sequence[str] | None, draft: Draft, options: SendOptions) -> Sent:
     has_job_type = TYPES.parse(draft.type) in JOB_TYPES
+    if any(draft.code):
+        draft = _with_checked_code(draft)
     if to is not None and not draft.job and not (has_job_type and options.triage):
         copies = await recipients.address(session, to, draft._replace(priority=draft.priority or "normal"))
         if not (has_job_type and any(copy.to.shared for copy in copies)):
@@ -42,9 +44,25 @@ async def submit(session: Session, to: str | Sequence[str] | None, draft: Draft,
     return _as_one(to, reports)
 
 
+def _with_checked_code(draft: Draft) -> Draft:
+    from natsbus.runners.finishing import options
+
+    code = options.parse(draft.code)
+    return draft._replace(code=code, warnings=(*draft.warnings, *options.warnings(code)))
+
+
+async def _check_code(session: Session, copies: list[Outgoing]) -> None:
+    from natsbus.runners.finishing import options
+
+    for copy in copies:
+        await options.check(session, copy.to, copy.draft)
+
+
 async def _send(session: Session, copies: list[Outgoing], options: SendOptions) -> list[Sent]:
     if options.pin and not all(copy.to.channel for copy in copies):
         raise Refused("Only a channel has a pin. Send to #channel, or leave out pin.")
+    if any(copies[0].draft.code):
+        await _check_code(session, copies)
     sent = await sending.send(session, copies, after=options.after, gather=options.gather)
     if not options.pin or sent[0].dry_run:
         return sent

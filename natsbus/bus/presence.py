@@ -122,6 +122,8 @@ class Presences:
 
     def upholds(self, mark: Mark, holder: Presence | None) -> bool:
         """Whether a claim still holds. One that has lapsed never comes back."""
+        if mark.finishing:  # The work is done, and needs its session only if it goes back.
+            return True
         return holder is not None and self.live(holder) and holder.life == mark.claim_life
 
     async def live_claims(self, entries: Iterable[Entry], *, for_runner: bool = False) -> set[str]:

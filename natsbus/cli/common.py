@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 As = Annotated[str | None, typer.Option("--as", metavar="ADDRESS", help="Act as this session.")]
+Test = Annotated[
+    str | None, typer.Option(metavar="COMMAND", help="The task is done when this passes; the project's by default.")
+]
+NoTest = Annotated[bool, typer.Option("--no-test", help="Leave out the project's test.")]
+Review = Annotated[str | None, typer.Option(metavar="MODEL", help="This model must approve the work.")]
+Onto = Annotated[str | None, typer.Option(metavar="BRANCH", help="Merge the finished work into this branch.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A full id, or the start of one in the inbox.")]
 Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]

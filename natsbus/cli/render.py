@@ -54,6 +54,8 @@ def closed(result: Closed, as_json: bool) -> None:
 def _closing_facts(result: Closed) -> list[str]:
     if result.outcome == "cancelled":
         return [f"cancelled {result.task_id}"]
+    if result.status == "in_progress":
+        return [f"submitted {result.message_id} for its checks"]
     facts = []
     if result.message_id:
         facts.append(f"closed {result.message_id} as {result.outcome}")

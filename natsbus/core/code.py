@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from natsbus.core import records
+from natsbus.core.errors import Refused
 
 
 class Code(NamedTuple):
@@ -25,6 +26,14 @@ class Code(NamedTuple):
         """Another host may have written anything, so a value of the wrong type is left out."""
         fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
         return records.load(cls, fitting)
+
+    @classmethod
+    def typed(cls, test: str | None, no_test: bool, review: str | None, onto: str | None) -> "Code":
+        """An empty value is most likely a shell's unset variable, and must not pass for no wish at all."""
+        for name, value in (("test", test), ("review", review), ("onto", onto)):
+            if value is not None and not (isinstance(value, str) and value.strip()):
+                raise Refused(f"{name} is empty, or no text. Give it a value, or leave it out.")
+        return cls(test or "", bool(no_test), review or "", onto or "")
 
     @property
     def needs_worktree(self) -> bool:

@@ -48,6 +48,8 @@ class Mark(NamedTuple):
     """The kind of runner that has queued or claimed it. It is empty for a session."""
     run: Mapping[str, Any] | None = None
     """What a runner says of its work."""
+    tested: bool = False
+    """Whether this host gives it a test, which may be the project's."""
     step: str = ""
     """What natsbus is doing with the work that its executor calls done: `test`, `review` or `landing`."""
     checks: tuple[Mapping[str, Any], ...] = ()

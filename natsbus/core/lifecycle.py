@@ -64,6 +64,7 @@ class Ended(NamedTuple):
 
     round: str
     ending: Ending
+    checked: bool = False
 
 
 class Cancelled(NamedTuple):
@@ -138,7 +139,7 @@ def event_of(message: Envelope, now: float) -> Opened | HandedOver | Asked | End
     status = message.status or Status.DONE
     note = cut(message.summary, NOTE) if message.closes_as or status != Status.DONE else ""
     ending = Ending(status, by, message.from_person, message.id, message.closes_as or "replied", note)
-    return Ended(message.round or "", ending)
+    return Ended(message.round or "", ending, message.checked)
 
 
 def task_started_by(message: Envelope, now: float, retention_sec: float) -> Task | None:
@@ -250,6 +251,7 @@ def _report(task: Task, event: Reported, now: float) -> Task:
         lapsed=bool(event.lapsed),
         step=mark.step or mark.status,
         step_note=cut(mark.note, NOTE),
+        tested=mark.tested,
     )
 
 
@@ -286,7 +288,7 @@ def _hand_over(task: Task, event: HandedOver, now: float) -> Task:
 
     earlier = [one._replace(ending=one.ending or event.ending) for one in task.rounds]
     moved = _waiting_again(_leave_round(task), now)._replace(rounds=(*earlier, successor)[-_ROUNDS_KEPT:])
-    moved = moved._replace(last_sign=0, claimed_by="", lapsed=False, step="", step_note="", rearmed=None)
+    moved = moved._replace(last_sign=0, claimed_by="", lapsed=False, step="", step_note="", tested=False, rearmed=None)
     mover = Address.exact(event.ending.by)
     if mover == task.answer_to or replaced.is_for(mover):
         return moved
@@ -299,6 +301,9 @@ def _judge_result(task: Task, event: Ended, now: float) -> Task:
     if ending.result_id in task.heard or _is_early(task, event.round):
         return task
     earlier_ending = _ended_before(task, event)
+    if earlier_ending is None and ending.status == Status.DONE and task.is_gated and not event.checked:
+        overrule = Effect(Kind.OVERRULE, ending.result_id, f"This is no result. {notices.UNCHECKED}")
+        return _owing(_having_heard(task, ending.result_id), overrule)
     if earlier_ending is None:
         return _end(_having_heard(task, ending.result_id), ending, now)
     if earlier_ending == task.ending and (earlier_ending.by, earlier_ending.status) == (ending.by, ending.status):
@@ -339,6 +344,8 @@ def _close(task: Task, event: Closed, now: float) -> Task:
     ending = task.last_ending
     if ending is None and event.ending.status == Status.CANCELLED:
         return _cancel(task, event.ending, event.note, now)
+    if ending is None and task.is_gated:  # Stray mail cannot be taken for its result.
+        return task._replace(touched=now)
     return _end(task, ending or event.ending, now)._replace(state="closed", closed_at=now, note=event.note)
 
 
@@ -347,6 +354,8 @@ def _rearm(task: Task, message_id: str, now: float) -> Task:
         return task
     if task.status is Status.CANCELLED:
         raise NotNow("That task is cancelled, so no more will come of it. Send it again as a new task.")
+    if task.ending and task.is_gated:
+        raise NotNow("That task has ended, and its work has been checked. For more, send it back with status rework.")
     if task.state == "open" and not task.ending:  # It is waited for already. A stall lasts as long as its cause.
         return _waiting_again(task, now)
     if message_id:

@@ -19,6 +19,9 @@ _CAUSES_AT_START = _CAUSES | {
 }
 
 
+UNCHECKED = "That task is done only once its executor's work has passed its checks."
+
+
 def cause(reason: Reason, executor: str, *, at_start: bool = False) -> str:
     causes = _CAUSES_AT_START if at_start else _CAUSES
     return causes[reason].format(executor=executor)

@@ -44,6 +44,22 @@ def stop_notice(delegation: Envelope, mark: Mark, ending: Ending, site: Site, no
     )
 
 
+def sent_back(delegation: Envelope, executor: Address, feedback: str, number: int, now: float) -> Envelope:
+    """The word to a session whose work has not passed a step. Its id makes it go out once."""
+    return Envelope(
+        id=new_id(SYSTEM, executor, f"back {delegation.id} {number}", delegation.thread_id),
+        sender=SYSTEM,
+        to=executor,
+        summary=f"Task {delegation.id} is not done yet. Put this right, and send its result again.\n\n{feedback}",
+        ts=times.stamp(now),
+        thread_id=delegation.thread_id,
+        type="chat",
+        priority="urgent",
+        in_reply_to=delegation.id,
+        task_id=delegation.task_id,
+    )
+
+
 def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     """A copy of a task with what its present round's mark shows, which the delegator's host may not know yet."""
     if task.last_ending:

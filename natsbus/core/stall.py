@@ -52,7 +52,7 @@ def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -
     found: dict[Reason, float] = {}
     if not place.reachable:
         found[Reason.UNREACHABLE] = timeouts.stall_sec
-    if place.queued:
+    if place.queued or mark.finishing:
         return found
     if place.unstarted and place.gone:
         return {Reason.GONE: 0}  # Nothing will start it again.

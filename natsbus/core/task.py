@@ -144,6 +144,8 @@ class Task(NamedTuple):
     step: str = ""
     """The progress that the executor has reported, one of `terms.STATUSES`."""
     step_note: str = ""
+    tested: bool = False
+    """Whether its executor's host gives it a test, which may be the project's."""
     questions: tuple[str, ...] = ()
     """The ids of the executor's open questions."""
 
@@ -194,7 +196,7 @@ class Task(NamedTuple):
             deadline=times.unstamp(delegation.response_by) if delegation.response_by else 0,
             gathered=tuple(delegation.gathered),
             imported=delegation.imported,
-            code=delegation.options,
+            code=Code.load(delegation.code or {}),
             heard=(delegation.id,),
             since=delegation.seq,
         )
@@ -212,6 +214,11 @@ class Task(NamedTuple):
         if self.begun:
             return Status.IN_PROGRESS
         return Status.SENT
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether only a result whose work was checked ends it as done."""
+        return self.code.is_gate or self.tested
 
     @property
     def begun(self) -> bool:

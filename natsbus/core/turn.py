@@ -15,7 +15,8 @@ def holds(entry: Entry, session: Address) -> bool:
     if entry.imported or not wakes(entry, mentions_only=True):
         return False
     if entry.delegation:
-        return entry.mark.asked_by != session.slug  # An executor that has asked can only wait.
+        # An executor that has asked, or whose work is being checked, can only wait.
+        return entry.mark.asked_by != session.slug and not entry.mark.finishing
     plain_answer = entry.answer and (entry.remark or not entry.task_id)
     if entry.type == "chat" or entry.alert or plain_answer:
         return entry.unread(session.slug)

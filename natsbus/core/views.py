@@ -251,6 +251,7 @@ class Updated(View):
     message_id: str
     status: str
     result_id: str | None = None
+    note: str | None = None
 
 
 class SessionView(View):

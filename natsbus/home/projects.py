@@ -58,6 +58,11 @@ def unregister(home: Home, project: str) -> str:
     return agent
 
 
+def test_of(home: Home, project: str) -> str:
+    """The command that this host's owner has set as the project's test, if any."""
+    return str(home.config().get("projects", {}).get(project, {}).get("test", ""))
+
+
 def _keep_rules(home: Home, document: dict[str, Any], keep: Callable[[Rule], bool]) -> list[Any]:
     """Drop the other rules from the document, and give its list. Those that stay are kept as the user typed them."""
     key = next((key for key in document if key.strip().lower() == "rules"), "rules")

@@ -12,12 +12,16 @@ from typing import NamedTuple
 from natsbus.core import records
 from natsbus.core.address import Address
 from natsbus.core.client_registry import Process
+from natsbus.core.code import Code
+from natsbus.core.finishing import Finishing
 from natsbus.home import processes
 from natsbus.home.folder import Home, write_file
 from natsbus.home.pidfile import PidFile
 
 JOB = "job"
 WORKER = "worker"
+FINISHING = "finishing"
+"""The steps that follow the `done` of a worker or an ordinary session. Such a run is named by its delegation."""
 
 
 class Worktree(NamedTuple):
@@ -55,6 +59,10 @@ class Work(NamedTuple):
     """Whether it was kept only for files that git ignores."""
     deleted: Sequence[str] = ()
     """The caches and links that went with the worktree."""
+    base: str = ""
+    commit: str = ""
+    landed: str = ""
+    """The branch that it has landed on."""
 
 
 class Conclusion(NamedTuple):
@@ -88,11 +96,12 @@ class Run(NamedTuple):
     worktree: Worktree | None = None
     """It is recorded before git makes it."""
     checked_out: bool = False
+    before: str = ""
+    """What the work is compared with: a folder's fingerprint, or the commit that a worker's last task has left."""
     attempt: int = 1
-    failure: str = ""
-    """The output of the test that failed before this attempt."""
     agents_note: str | None = None
     """What this attempt's agent printed, once it has finished."""
+    finishing: Finishing = Finishing()
     ending: Conclusion | None = None
     work: Work | None = None
     """Once this is known, nothing more is committed for the run."""
@@ -100,9 +109,14 @@ class Run(NamedTuple):
     # Only a worker has these.
     client: str = ""
     task_id: str = ""
+    code: Code = Code()
+    """The options of its spawn, which need no further leave."""
     window: Window | None = None
     delegated: bool = False
     """Whether its task is known to be stored. Without that, its `spawn` is still running or was cut short."""
+
+    executor: str = ""
+    """For the steps that follow a session's `done`, its address without a host."""
 
     @property
     def session(self) -> Address:
@@ -124,7 +138,9 @@ def forget(home: Home, run: Run) -> None:
 
 def load(fields: dict[str, object]) -> Run:
     present = {key: value for key, value in fields.items() if value is not None}
-    return records.load(Run, present, worktree=Worktree, ending=Conclusion, work=Work, window=Window)
+    return records.load(
+        Run, present, worktree=Worktree, finishing=Finishing, ending=Conclusion, work=Work, code=Code, window=Window
+    )
 
 
 def _read(file: Path) -> Run | None:

@@ -54,19 +54,21 @@ def tools(served: ServerSession) -> list[TextTool]:
         gather: bool = False,
         files: list[str] | None = None,
         test: str | None = None,
+        review: str | None = None,
+        onto: str | None = None,
         model: str | None = None,
         pin: bool = False,
         choices: list[str] | None = None,
     ) -> str:
         """Delegate a task, tell or ask. A request needs a kind. base, review and onto are for jobs and workers."""
-        job = {name: wish for name, wish in (("test", test), ("model", model)) if wish}
+        job = {"model": model} if model else None
         chosen = TYPES.parse(message_type)
         to_channels = all(one.strip().startswith("#") for one in ([to] if isinstance(to, str) else to))
         if choices and chosen == "request":
             chosen = "question"
         if to_channels and chosen == "request" and not kind:
             chosen = "chat"
-        kind_is_known = kind or expect_result is not None or after or gather or job
+        kind_is_known = kind or expect_result is not None or after or gather or job or test or review or onto
         if chosen in ("request", "brief", "handoff") and not kind_is_known:
             raise Refused(_CHOOSE_KIND.format(chosen))
         bus = await served.bus()
@@ -86,7 +88,11 @@ def tools(served: ServerSession) -> list[TextTool]:
             task_id=task_id,
             requires_response=requires_response,
             response_by=response_by,
-            job=job or None,
+            job=job,
+            test=test or None,
+            review=review or None,
+            onto=onto or None,
+            by_tool=True,
             key=key,
             allow_unknown=allow_unknown,
             wait_sec=wait_sec,

@@ -104,32 +104,33 @@ async def update_status(session: Session, message_id: str, status: str, note: st
     note = (note or "").strip()
     message = await _delegation_behind(session, await _find(session, message_id))
     entry = open_to_caller(session, message)
+    sent = None
     try:
         if status in _ENDINGS:
-            result_id = await _end(session, message, status, note)
+            sent = await _end(session, message, status, note)
         else:
-            result_id = None
             await executing.report(session, entry, status, note)
     except AlreadyEnded as ended:
         if ended.ending.status != status:
             raise
-        result_id = None
-    return Updated(message_id=message.id, status=status, result_id=result_id)
+    if sent and sent.status:  # Its work is being checked, or has not passed.
+        return Updated(message_id=message.id, status=sent.status, note=sent.note)
+    return Updated(message_id=message.id, status=status, result_id=sent.id if sent else None)
 
 
-async def _end(session: Session, message: Envelope, status: str, note: str) -> str | None:
-    """Close a message with a status. Gives the id of the result, if its sender waits for one."""
+async def _end(session: Session, message: Envelope, status: str, note: str) -> Sent | None:
+    """Close a message with a status. Gives the result, if its sender waits for one."""
     entry = Entry.of(message)
     mark = await session.host.mail.mark_of(entry)
     draft = Draft(note or "closed", "response", status=status, stops_runner=True)
     if status != Status.DONE:
         draft = _unsuccessful(draft, status, note)
     if mark.outcome and await _is_rearmed(session, message):
-        return (await send_reply(session, message, draft)).id
+        return await send_reply(session, message, draft)
     if mark.outcome:
         raise AlreadyEnded.as_marked(mark)
     if owes_result(session, message):
-        return (await send_closing_result(session, message, draft)).id
+        return await send_closing_result(session, message, draft)
     if message.delegation:  # The delegator ends its own task, which withdraws it.
         await cancelling.close_wait(session, await lookup.of_message(session, message), note)
     elif status == Status.DONE:
@@ -179,7 +180,7 @@ def open_to_caller(session: Session, message: Envelope) -> Entry:
 async def _find(session: Session, typed: str) -> Envelope:
     """The message with this id. A task's id stands for its delegation."""
     try:
-        return await session.find(typed)
+        return await _unless_sent_back(session, await session.find(typed))
     except NotFound as no_message:
         try:
             delegation = (await lookup.find(session, typed)).delegation
@@ -188,6 +189,14 @@ async def _find(session: Session, typed: str) -> Envelope:
         if delegation is None:
             raise
         return delegation
+
+
+async def _unless_sent_back(session: Session, message: Envelope) -> Envelope:
+    """The word that work has not passed a step stands for the delegation of that work."""
+    if (message.sender, message.type, message.status) != (SYSTEM, "chat", None) or not message.task_id:
+        return message
+    await session.host.mail.close_unread(Entry.of(message))
+    return await session.host.mail.find(message.in_reply_to or "") or message
 
 
 async def _delegation_behind(session: Session, message: Envelope) -> Envelope:

@@ -33,6 +33,7 @@ class How(NamedTuple):
 class _Closure(NamedTuple):
     result_id: str | None = None
     remark: str | None = None
+    status: str | None = None
 
 
 async def close(session: Session, typed: str | None, task_id: str | None, how: How) -> Closed:
@@ -126,7 +127,7 @@ async def _close(session: Session, message: Envelope | None, task_id: str | None
         task_id=concerned.task_id if concerned else None,
         outcome=how.outcome,
         wait=task.state if task else None,
-        status=task.status if task and task.ending else None,
+        status=task.status if task and task.ending else closure.status,
         warnings=await _warnings(session, before, task) if before and task else [],
         result_id=closure.result_id,
         remaining=await _remaining(session),
@@ -184,6 +185,8 @@ async def _close_message(session: Session, message: Envelope, how: How) -> _Clos
             sent = await send_closing_result(session, message, Draft(how.note or "closed", "response"))
         except AlreadyEnded:
             return await _closed_before(session, message, how)
+        if sent.status:  # Its work is being checked, or has not passed.
+            return _Closure(remark=" ".join([str(sent.note), *sent.warnings]), status=sent.status)
         return _Closure(sent.id, " ".join(sent.warnings) or None)
     await executing.hear_answer(session, entry)
     await executing.close(session, entry, how.outcome, how.note)

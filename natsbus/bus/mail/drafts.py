@@ -100,7 +100,7 @@ async def compose(session: Session, to: Address, draft: Draft, key: str, parent:
         requires_response=draft.requires_response or delegation,
         response_by=times.stamp(times.deadline(draft.response_by, now)) if draft.response_by else None,
         job=draft.job,
-        code=records.dump(draft.code) or None,
+        code=records.dump(draft.code) if delegation and any(draft.code) else None,
         checked=draft.checked,
         from_person=session.person,
         keyed=key == label(draft.key, "key") and not draft.made_up_key,

@@ -8,7 +8,7 @@ from natsbus.bus.directory import Urgency, Warnings
 from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft, Outgoing, compose, former_ids
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import delegating, executing
+from natsbus.bus.tasks import delegating, executing, submitting
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.core import replies, times
 from natsbus.core.address import Address
@@ -75,7 +75,8 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     host = session.host
     key = label(draft.key, "key") or session.attempt.new_key()
     message = await compose(session, to, draft, key, parent)
-    relation = replies.relate(message, await _context(session, message, draft, parent))
+    context = await _context(session, message, draft, parent)
+    relation = replies.relate(message, context)
     message = relation.message
     await _check(session, relation, to)
     # A sender that gave no key has asked once, however often its call was attempted.
@@ -94,9 +95,14 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     data = message.encode()
     if not draft.closes_as and host.home.runs_server:  # The result that a close sends may use the reserve.
         require_room(host.home, len(data))
+    gate = None
+    if context.task and relation.ends_task and message.status == Status.DONE and not draft.checked:
+        gate = await submitting.gate_of(session, context.task, message)
     if draft.dry_run:
         return await _receipt(session, relation, draft)
     try:
+        if gate:
+            return await submitting.keep_back(session, gate, message, key)
         if draft.after:
             return await _receipt(session, relation, draft, status=await delegating.hold(host, message, draft.after))
         # In this order, a crash at any point leaves either no reply and open mail, or a reply and closed mail.

@@ -12,8 +12,13 @@ from natsbus.core.lifecycle import DealtWith, NotNow, Reported
 from natsbus.core.presence import Presence
 from natsbus.core.task import NOTE, Ending
 from natsbus.core.text import cut
+from natsbus.home import projects, runs
 
 Change = Callable[[Mark], Mark]
+
+CHECK_OUTPUT = 4000
+"""How many characters of a step's output its mark keeps."""
+_CHECKS_KEPT = 20
 
 
 class Held(Refused):
@@ -43,6 +48,7 @@ async def take(session: Session, entry: Entry, then: Change = lambda mark: mark,
     before = entry._replace(mark=await host.mail.mark_of(entry)) if entry.claimable else entry
     is_free = not await host.presences.live_claims([before], for_runner=bool(session.runner))
     life = (await host.presences.get(me) or Presence()).life if mine and entry.claimable else 0
+    tested = mine and await _gets_projects_test(session, entry)
 
     def held_by_another(mark: Mark) -> bool:
         if not entry.claimable or entry._replace(mark=mark).holder == str(me):
@@ -60,10 +66,21 @@ async def take(session: Session, entry: Entry, then: Change = lambda mark: mark,
                 mark = mark.with_claim(me.slug, life, session.runner)
             if entry.delegation:
                 mark = mark.with_sign_of_life(host.clock.now())
-            mark = mark.with_read(me.slug, host.clock.now())
+            mark = mark.with_read(me.slug, host.clock.now())._replace(tested=mark.tested or tested)
         return then(mark)
 
     return await _report(host, entry, change)
+
+
+def worker_of(session: Session) -> runs.Run | None:
+    return runs.find(session.host.home, runs.WORKER, str(session.me._replace(host="")))
+
+
+async def _gets_projects_test(session: Session, entry: Entry) -> bool:
+    if not (entry.delegation and worker_of(session) and projects.test_of(session.host.home, session.me.agent)):
+        return False
+    delegation = await session.host.mail.find(entry.id)
+    return delegation is not None and not delegation.options.no_test
 
 
 async def require_right_to_end(session: Session, delegation: Entry, *, stops_runner: bool = False) -> None:
@@ -107,6 +124,27 @@ async def report(session: Session, entry: Entry, step: str, remark: str, also: C
     mark = await take(session, entry, change)
     if mark.outcome:
         raise AlreadyEnded.as_marked(mark)
+
+
+async def show_step(host: Host, entry: Entry, step: str, remark: str = "") -> None:
+    """Show what natsbus does with the work that a session calls done. With no step, the session has it again."""
+
+    def change(mark: Mark) -> Mark:
+        if mark.has_ended or mark.step == step:
+            return mark
+        now = host.clock.now()
+        status = "needs_verification" if step else "in_progress"
+        return mark.with_sign_of_life(now).with_status(status, cut(remark, NOTE), now)._replace(step=step, asked_by="")
+
+    mark = await _report(host, entry, change)
+    if mark.has_ended:
+        raise AlreadyEnded.as_marked(mark)
+
+
+async def note_check(host: Host, entry: Entry, step: str, passed: bool, output: str) -> None:
+    """Keep the outcome of a step where every host can read it."""
+    check = {"step": str(step), "passed": passed, "at": host.clock.now(), "output": output[-CHECK_OUTPUT:]}
+    await host.mail.mark(entry, lambda mark: mark._replace(checks=(*mark.checks, check)[-_CHECKS_KEPT:]))
 
 
 async def ask(session: Session, entry: Entry) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from natsbus.cli.common import As, Json, Text, acting, looking, stoppable, text_of
+from natsbus.cli.common import As, Json, NoTest, Onto, Review, Test, Text, acting, looking, stoppable, text_of
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.core.text import counted, listed
 from natsbus.core.views import Dismissed, Spawned
@@ -23,6 +23,10 @@ async def spawn(
         typer.Option(metavar="[BRANCH]", help="Give it a git worktree on a new branch; natsbus/SLUG by default."),
     ] = None,
     by: Annotated[str | None, typer.Option(metavar="DEADLINE", help="2h, or a date.")] = None,
+    test: Test = None,
+    no_test: NoTest = False,
+    review: Review = None,
+    onto: Onto = None,
     as_: As = None,
     as_json: Json = False,
 ) -> None:
@@ -32,7 +36,17 @@ async def spawn(
 
     async def start() -> None:
         async with acting(as_) as bus:
-            spawned = await bus.spawn(client, task, name=name, worktree=branch_or_flag, response_by=by)
+            spawned = await bus.spawn(
+                client,
+                task,
+                name=name,
+                worktree=branch_or_flag,
+                response_by=by,
+                test=test,
+                no_test=no_test,
+                review=review,
+                onto=onto,
+            )
         if as_json:
             print_json(spawned)
         else:

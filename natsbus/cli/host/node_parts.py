@@ -12,6 +12,7 @@ from natsbus.node.files import NodeFiles
 from natsbus.node.node import HostTask
 from natsbus.node.retention import Cleaner
 from natsbus.outbound.notify import notifier
+from natsbus.runners.finishing import sessions as finishing
 from natsbus.runners.jobs import background
 from natsbus.runners.jobs.retention import remove_old_files
 from natsbus.search.index import forget_removed, keep_fresh
@@ -22,11 +23,11 @@ def store_tasks() -> list[HostTask]:
 
 
 def lasting_tasks() -> list[HostTask]:
-    return [background.keep_dispatcher, keep_routes]
+    return [background.keep_dispatcher, keep_routes, finishing.serve]
 
 
 def cleaners() -> list[Cleaner]:
-    return [remove_old_files, forget_removed]
+    return [remove_old_files, forget_removed, finishing.forget_ended]
 
 
 def http_app(host: Host) -> Any:

@@ -8,7 +8,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.overview import by_project
 from natsbus.cli import render
 from natsbus.cli.common import As, Id, Json, Limit, acting, on_host, text_of
-from natsbus.cli.output import print_json, say
+from natsbus.cli.output import print_json, remark, say
 from natsbus.core.task import ENDED
 from natsbus.core.terms import LISTED, REPORTS
 from natsbus.core.views import Listing
@@ -81,3 +81,4 @@ async def update_status(
         print_json(updated)
     else:
         say(f"{updated.message_id} is {updated.status}")
+        remark(updated.note)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from natsbus.cli import render
-from natsbus.cli.common import As, Choices, Json, Text, sending, text_of
+from natsbus.cli.common import As, Choices, Json, NoTest, Onto, Review, Test, Text, sending, text_of
 from natsbus.cli.mail.waits import wait_and_exit
 from natsbus.core.errors import Misused
 from natsbus.core.terms import JOB_TYPES, KINDS, PRIORITIES, TYPES
@@ -56,7 +56,10 @@ async def send(
     timeout: Annotated[
         float | None, typer.Option(metavar="MINUTES", help="The job's time in all; 30 by default.")
     ] = None,
-    test: Annotated[str | None, typer.Option(metavar="COMMAND", help="The job is done when this passes.")] = None,
+    test: Test = None,
+    no_test: NoTest = False,
+    review: Review = None,
+    onto: Onto = None,
     no_dispatch: Annotated[bool, typer.Option("--no-dispatch", help="Never run it as a job.")] = False,
     no_triage: Annotated[bool, typer.Option("--no-triage", help="Do not rate a bug or request.")] = False,
     allow_unknown: Annotated[
@@ -72,7 +75,7 @@ async def send(
     wait_sec = None if wait is None else duration(wait)
     if wait is not None and kind is not None and KINDS.parse(kind) != "delegation":
         raise Misused("--wait waits for a task, and a notice is none. Leave out --kind.")
-    options = {"model": model, "timeout_min": timeout, "test": test}
+    options = {"model": model, "timeout_min": timeout}
     job: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if job or TYPES.get(type_) in JOB_TYPES:
         job |= {"dispatch": not no_dispatch, "triage": not no_triage}
@@ -99,6 +102,10 @@ async def send(
             pin=pin,
             choices=choices or (),
             triage=bool(job),
+            test=test,
+            no_test=no_test,
+            review=review,
+            onto=onto,
         )
 
     if wait_sec is None or dry_run:

@@ -20,6 +20,15 @@ class Git(NamedTuple):
     folder: Path | str
     is_git_folder: bool = False
     """With `safe.bareRepository`, git uses such a folder only if it is named outright."""
+    settings: tuple[str, ...] = ()
+
+    def unattended(self) -> "Git":
+        """git for commits of natsbus's own. No hook runs, since one could refuse or push."""
+        # A resolution that git remembers would come with no marker, and with nobody's word for it.
+        settings = ["core.hooksPath=/dev/null", "commit.gpgSign=false", "rerere.enabled=false"]
+        if self.attempt("var", "GIT_COMMITTER_IDENT") is None:
+            settings += ["user.name=natsbus", "user.email=natsbus@localhost"]
+        return self._replace(settings=tuple(settings))
 
     def run(self, *arguments: str) -> str:
         """What a command prints. A failure is a refusal in git's own words."""
@@ -47,4 +56,5 @@ class Git(NamedTuple):
         if self.is_git_folder:
             variables["GIT_DIR"] = str(self.folder)
         # Without optional locks, a look at the status never makes somebody's commit fail.
-        return programs.run(["git", "--no-optional-locks", "-C", self.folder, *arguments], variables, _PATIENCE_SEC)
+        options = ["--no-optional-locks", *(word for setting in self.settings for word in ("-c", setting))]
+        return programs.run(["git", *options, "-C", self.folder, *arguments], variables, _PATIENCE_SEC)

@@ -38,14 +38,20 @@ class Contents:
         self._project = project
         self._look("", base)
 
-    def loss(self) -> str:
-        """The work that exists only here, in words. It is empty if there is none. Ignored files are not counted."""
+    def uncommitted_work(self) -> str:
+        """What the last commit lacks, in words. It is empty if that is nothing. Ignored files are not counted."""
         if self.uncommitted:
             return f"it has uncommitted work in {some(self.uncommitted)}"
         if self._overlooked:
             return f"git is told to overlook changes to {some(self._overlooked)}"
         if self.unfinished:
             return "a merge or a rebase in it is unfinished"
+        return ""
+
+    def loss(self) -> str:
+        """The work that exists only here, in words. It is empty if there is none."""
+        if uncommitted := self.uncommitted_work():
+            return uncommitted
         if self._git.run("rev-list", "--max-count=1", "HEAD", "--not", self._base, "--branches", "--tags", "--remotes"):
             return "it has commits that are on no branch"
         if self._with_own_commits:

@@ -8,13 +8,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from natsbus.core import ids
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
 from natsbus.home import checkouts
 from natsbus.home.locks import wait_for_lock
 from natsbus.home.runs import Work, Worktree
-from natsbus.runners.git import submodules
+from natsbus.runners.git import branches, submodules
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.contents import Contents, some
 
@@ -28,16 +29,21 @@ class Removal(NamedTuple):
     """Whether it was kept only for files that git ignores."""
 
 
-def plan(caller: Caller, source: Path, root: Path, branch: str) -> Worktree:
-    """Check that a worktree of `source` could be made at `root`, and change nothing."""
+def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "") -> Worktree:
+    """Check that a worktree of `source` could be made at `root`, and change nothing.
+
+    Work that is to land `onto` a branch starts from its tip.
+    """
     git = Git(caller, source)
     found = git.attempt("rev-parse", "--git-common-dir")
     if found is None:
         raise Refused(f"{source} is in no git repository that git will use. Run `git init` there, or use no worktree.")
-    base = git.commit_of("HEAD")
+    base = (onto and branches.tip(git, onto)) or git.commit_of("HEAD")
     if base is None:
         raise Refused(f"The repository of {source} has no commit yet, and a worktree starts from one. Commit first.")
     _check_branch(git, branch)
+    if branch == onto:
+        raise Refused(f"Work cannot land on its own branch {quoted(branch)}. Choose another name for one of them.")
     if os.path.lexists(root):
         raise Refused(f"{root} exists already. Remove it, or choose another name.")
     inside = git.run("rev-parse", "--show-prefix")
@@ -47,15 +53,10 @@ def plan(caller: Caller, source: Path, root: Path, branch: str) -> Worktree:
 
 
 def _check_branch(git: Git, branch: str) -> None:
-    # These are valid references, but git would take them for something else than a branch.
-    is_misleading = branch.startswith("-") or branch in ("HEAD", "@")
-    if is_misleading or "\0" in branch or git.attempt("check-ref-format", f"refs/heads/{branch}") is None:
-        raise Refused(f"{quoted(branch)} is not a valid name for a git branch. Choose one such as fix/login.")
-    for taken in git.run("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
-        if taken == branch:
-            raise Refused(f"The branch {quoted(branch)} exists already. Choose another name, or delete it.")
-        if taken.startswith(f"{branch}/") or branch.startswith(f"{taken}/"):
-            raise Refused(f"git cannot have a branch {quoted(branch)} beside {quoted(taken)}. Choose another name.")
+    branches.check_name(branch)
+    if branches.tip(git, branch):
+        raise Refused(f"The branch {quoted(branch)} exists already. Choose another name, or delete it.")
+    branches.require_room(git, branch)
 
 
 def make(caller: Caller, worktree: Worktree) -> None:
@@ -94,7 +95,7 @@ def _alone_in(repository: str) -> Iterator[None]:
 
 def discard(caller: Caller, worktree: Worktree) -> None:
     """Undo as much of `make` as was done. It looks for no work, so it is only for a worktree that nobody has used."""
-    git = _shared_git(caller, worktree)
+    git = shared_git(caller, worktree)
     shutil.rmtree(worktree.root, ignore_errors=True)
     # git locks a worktree while it makes it, and the second --force overrides that.
     with _alone_in(worktree.repository):
@@ -111,24 +112,25 @@ def present_branch(caller: Caller, worktree: Worktree) -> str | None:
 
 def changes(caller: Caller, worktree: Worktree) -> Work:
     """What has been committed since `make`, and to which branch: an agent may have changed or renamed it."""
-    git = _shared_git(caller, worktree)
+    git = shared_git(caller, worktree)
     branch = present_branch(caller, worktree)
     if not branch or git.commit_of(f"refs/heads/{branch}") == worktree.base:
         branch = worktree.branch
     tip = git.commit_of(f"refs/heads/{branch}") or worktree.base
     commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip}"))
+    work = Work(branch, commits, base=worktree.base, commit=tip)
     if _is_checked_out(worktree) and _contents(caller, worktree).uncommitted:
-        return Work(branch, commits)
+        return work
     files = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip)
-    return Work(branch, commits, sorted(files))
+    return work._replace(files=sorted(files))
 
 
 def has_branch(caller: Caller, worktree: Worktree, branch: str | None) -> bool:
-    return bool(branch and _shared_git(caller, worktree).commit_of(f"refs/heads/{branch}"))
+    return bool(branch and shared_git(caller, worktree).commit_of(f"refs/heads/{branch}"))
 
 
 def commit_all(caller: Caller, worktree: Worktree, message: str) -> None:
-    """Commit the uncommitted work to the worktree's branch. No hook runs, since one could refuse or push."""
+    """Commit the uncommitted work to the worktree's branch."""
     if not _is_checked_out(worktree):
         return
     contents = _contents(caller, worktree)
@@ -136,15 +138,43 @@ def commit_all(caller: Caller, worktree: Worktree, message: str) -> None:
         raise Refused(f"it has left the branch {worktree.branch}")
     if contents.unfinished or not contents.uncommitted:
         return
-    git = Git(caller, worktree.root)
-    settings = ["core.hooksPath=/dev/null", "commit.gpgSign=false"]
-    if git.attempt("var", "GIT_COMMITTER_IDENT") is None:
-        settings += ["user.name=natsbus", "user.email=natsbus@localhost"]
-    options = [word for setting in settings for word in ("-c", setting)]
+    git = Git(caller, worktree.root).unattended()
     # If the work stays uncommitted, `remove` keeps the worktree.
-    git.attempt(*options, "add", "--all")
+    git.attempt("add", "--all")
     git.run("update-index", "--force-remove", "--", *contents.links)
-    git.attempt(*options, "commit", "--quiet", "--message", message)
+    git.attempt("commit", "--quiet", "--message", message)
+
+
+def uncommitted(caller: Caller, worktree: Worktree) -> str:
+    """Why the worktree's last commit lacks some of its work. It is empty if that has all."""
+    return _contents(caller, worktree).uncommitted_work() if _is_checked_out(worktree) else "it is no git worktree"
+
+
+def fingerprint(git: Git) -> str:
+    """A value that changes with any work in a checkout. It is empty for a folder that is in no repository."""
+    root = git.attempt("rev-parse", "--show-toplevel")
+    if root is None:
+        return ""
+    facts: list[object] = [git.attempt("rev-parse", "HEAD^{tree}")]
+    for entry in git.names("status", "--porcelain", "--no-renames", "--untracked-files=all"):
+        path = Path(root, entry[3:])
+        found = path.lstat() if os.path.lexists(path) else None
+        if "__pycache__" not in path.parts:
+            facts.append((entry, found and (found.st_size, found.st_mtime_ns)))
+    return ids.digest(ascii(facts), 20)
+
+
+def make_scratch(caller: Caller, beside: Worktree, root: Path, commit: str) -> None:
+    """Make a checkout of that commit with no branch, in the repository of another worktree."""
+    remove_scratch(caller, beside, root)
+    with _alone_in(beside.repository):
+        shared_git(caller, beside).unattended().run("worktree", "add", "--quiet", "--detach", str(root), commit)
+
+
+def remove_scratch(caller: Caller, beside: Worktree, root: Path) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    with _alone_in(beside.repository):
+        shared_git(caller, beside).attempt("worktree", "remove", "--force", "--force", str(root))
 
 
 def remove(caller: Caller, worktree: Worktree, *, spare_ignored: bool = True) -> Removal:
@@ -163,7 +193,7 @@ def remove(caller: Caller, worktree: Worktree, *, spare_ignored: bool = True) ->
         except Refused as error:
             return Removal(str(error).rstrip("."))
         if not removal.kept_because:
-            _drop_unused_branch(_shared_git(caller, worktree), worktree)
+            _drop_unused_branch(shared_git(caller, worktree), worktree)
         return removal
 
 
@@ -179,7 +209,7 @@ def _remove_folder(caller: Caller, worktree: Worktree, spare_ignored: bool) -> R
     deleted = (*contents.ignored, *contents.disposable())
     # git's own check would refuse submodules and links. Even with --force, it refuses a worktree that is locked.
     force = ["--force"] if contents.has_submodules or contents.links else []
-    _shared_git(caller, worktree).run("worktree", "remove", *force, worktree.root)
+    shared_git(caller, worktree).run("worktree", "remove", *force, worktree.root)
     return Removal(deleted=deleted)
 
 
@@ -188,7 +218,7 @@ def _remove_missing(caller: Caller, worktree: Worktree) -> Removal:
     repository = Path(worktree.repository)
     if not repository.is_dir() or worktree.repository_inode not in (0, repository.stat().st_ino):
         return Removal("it is no longer there, and neither is its repository, so it may have been moved")
-    git = _shared_git(caller, worktree)
+    git = shared_git(caller, worktree)
     git.attempt("worktree", "remove", worktree.root)  # git still lists a folder that somebody has deleted.
     elsewhere = git.run("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{worktree.branch}")
     if elsewhere and checkouts.origin_of(Path(elsewhere)):
@@ -228,7 +258,7 @@ def _contents(caller: Caller, worktree: Worktree) -> Contents:
     return Contents(Git(caller, worktree.root), worktree.base, project)
 
 
-def _shared_git(caller: Caller, worktree: Worktree) -> Git:
+def shared_git(caller: Caller, worktree: Worktree) -> Git:
     """git for the repository as a whole. The checkout that the worktree was made from may be gone by now."""
     return Git(caller, worktree.repository, is_git_folder=True)
 

@@ -11,6 +11,7 @@ from natsbus.bus.records.peers import CALM_SEC
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
 from natsbus.core.terms import PRIORITIES
+from natsbus.runners.finishing import results
 from natsbus.runners.jobs import branches, intake
 from natsbus.runners.jobs import job as jobs
 from natsbus.runners.jobs.job import Job
@@ -96,8 +97,8 @@ class Backlog:
         work = await to_its_end(branches.finish, self._host.home, job.id, job.summary)
         if work:
             job = job.changed(branch=work.branch)
-            if branches.described(work) not in job.note:
-                job = job.changed(note=f"{job.note.rstrip('.')}. {branches.described(work)}")
+            if results.described(work) not in job.note:
+                job = job.changed(note=f"{job.note.rstrip('.')}. {results.described(work)}")
         await self._publish(job, message)
         branches.forget(self._host.home, job.id)
 

@@ -1,29 +1,26 @@
 """The branch of a job, which is what it delivers, and what its sender is told of it. The calls that run git block."""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from natsbus.core import ids
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused
-from natsbus.core.text import counted, cut, listed, one_line
+from natsbus.core.text import cut, one_line
 from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import JOB, Run, Work, Worktree
 from natsbus.runners import checkout
+from natsbus.runners.finishing import results
 from natsbus.runners.git import worktrees
 from natsbus.runners.jobs.files import DispatchFiles
 
 log = logging.getLogger(__name__)
 
-_FILES_NAMED = 10
-_FILES_LISTED = 200
 
-
-def plan(home: Home, job_id: str, project_folder: Path) -> Worktree:
+def plan(home: Home, job_id: str, project_folder: Path, onto: str = "") -> Worktree:
     root = DispatchFiles(home).worktrees / job_id
-    return worktrees.plan(home.caller, project_folder, root, f"natsbus/{ids.job_slug(job_id)}")
+    return worktrees.plan(home.caller, project_folder, root, f"natsbus/{ids.job_slug(job_id)}", onto)
 
 
 def is_begun(home: Home, job_id: str) -> bool:
@@ -31,7 +28,7 @@ def is_begun(home: Home, job_id: str) -> bool:
     return bool(run and run.worktree)
 
 
-def begin(home: Home, run: Run, project_folder: Path) -> Run:
+def begin(home: Home, run: Run, project_folder: Path, code: Code) -> Run:
     """Give the job a worktree, unless it has the one in which it was interrupted."""
     if run.worktree and run.checked_out:
         if not run.worktree.folder.is_dir():
@@ -39,7 +36,7 @@ def begin(home: Home, run: Run, project_folder: Path) -> Run:
         return run
     if run.worktree:
         worktrees.discard(home.caller, run.worktree)
-    return checkout.check_out(home, run, plan(home, run.name, project_folder))
+    return checkout.check_out(home, run, plan(home, run.name, project_folder, code.onto))
 
 
 def finish(home: Home, job_id: str, summary: str) -> Work | None:
@@ -51,8 +48,11 @@ def finish(home: Home, job_id: str, summary: str) -> Work | None:
         worktrees.discard(home.caller, run.worktree)
     elif not run.work:
         message = f"Job {job_id}: {cut(one_line(summary), 60)}"
-        run = run._replace(work=checkout.put_away(home, run.worktree, commit_message=message))
+        work = checkout.put_away(home, results.own_part(home, run.worktree, run.finishing), commit_message=message)
+        run = run._replace(work=work._replace(landed=run.finishing.landed))
         runs.save(home, run)
+    if run.worktree and run.work and run.work.landed and results.drop_branch(home, run.worktree, run.work.landed):
+        return run.work._replace(branch=None)
     return run.work
 
 
@@ -71,32 +71,5 @@ def expire(home: Home, run: Run) -> None:
         if removal.kept_because:
             return
         if removal.deleted:
-            log.info("the worktree of job %s was deleted, with %s", run.name, _named(removal.deleted))
+            log.info("the worktree of job %s was deleted, with %s", run.name, results.named(removal.deleted))
     runs.forget(home, run)
-
-
-def described(work: Work) -> str:
-    if work.files is None:
-        sentences = [f"Its work is not all on its branch {work.branch}." if work.branch else "Its branch is gone."]
-    elif work.files:
-        sentences = [f"Branch {work.branch} changes {counted(len(work.files), 'file')}: {_named(work.files)}."]
-    elif work.branch:
-        sentences = [f"Branch {work.branch} changes no file."]
-    else:
-        sentences = ["Its branch changed nothing, and is deleted."]
-    if work.kept:
-        sentences.append(f"The worktree {work.kept} is kept, because {work.kept_because}.")
-    if work.only_ignored:
-        sentences.append("They are deleted with it when retention removes this job.")
-    if work.deleted:
-        sentences.append(f"Not committed, and deleted with the worktree: {_named(work.deleted)}.")
-    return " ".join(sentences)
-
-
-def details(work: Work) -> dict[str, Any]:
-    changed = list(work.files or ())[:_FILES_LISTED]
-    return {"branch": work.branch, "commits": work.commits, "changed": changed, "worktree": work.kept}
-
-
-def _named(files: Sequence[str]) -> str:
-    return listed([cut(one_line(file), 100) for file in files], _FILES_NAMED)

@@ -236,7 +236,8 @@ class Dispatcher:
         for job, message in self._backlog.ready():
             if len(self._running) >= settings.max_jobs or self._renew:
                 break
-            in_worktree = settings.wants_worktree(job.project) or branches.is_begun(self._host.home, job.id)
+            wants_worktree = settings.wants_worktree(job.project) or message.options.needs_worktree
+            in_worktree = wants_worktree or branches.is_begun(self._host.home, job.id)
             folder_is_busy = any(run.job.project == job.project and not run.in_worktree for run in self._running)
             if folder_is_busy and not in_worktree:
                 continue

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from natsbus.bus.mail.drafts import Draft, Outgoing
 from natsbus.bus.session import Session
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.core.terms import JOB_TYPES, PRIORITIES, TYPES
 from natsbus.core.views import Sent
 from natsbus.home.folder import Home
-from natsbus.runners.jobs import admission, config, words
+from natsbus.runners.finishing import plans
+from natsbus.runners.jobs import admission, config
 from natsbus.runners.jobs.admission import JobOptions
 from natsbus.runners.jobs.triage import decisions
 
@@ -46,7 +48,9 @@ class Submission(NamedTuple):
         options = self.options
         site = session.host.site
         to = copy.to
-        warnings = _shell_warnings(options)
+        code = self.draft.code
+        is_explicit = options.explicit or code.is_gate
+        warnings = []
         delegated = TYPES.parse(self.draft.type) in JOB_TYPES and self.draft.delegation
         model = None
         if delegated and options.dispatch and to.shared:
@@ -54,15 +58,15 @@ class Submission(NamedTuple):
         note = None
         runs_here: bool | None = False
         if model is None:
-            if options.explicit and options.dispatch:
+            if (options.model or options.timeout_min) and options.dispatch:
                 warnings.append(f"This is no job, so nothing runs. A job is a bug or request with --to {to.owner}.")
         elif not site.holds(to):
             runs_here = None
-            if options.explicit:
+            if is_explicit:
                 note = f"It runs as a job if {site.host_of(to)} allows it. {_FOLLOW}"
-        else:
+        elif is_explicit or to.agent in config.load(session.host.home).allow:
             try:
-                runs_here = _will_run(session, to, options, model)
+                runs_here = _will_run(session, to, code, model)
             except Refused as error:
                 warnings.append(str(error))
         if runs_here:
@@ -106,21 +110,12 @@ async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, t
     return Submission(to, draft._replace(priority=priority or "normal", job=job or None), options, decision, rated)
 
 
-def _shell_warnings(options: JobOptions) -> list[str]:
-    operators = words.SHELL_OPERATORS.intersection(words.split(options.test)) if options.test else None
-    if not operators:
-        return []
-    return [f"No shell runs the test, so {min(operators)} is a plain argument. Use a script."]
-
-
-def _will_run(session: Session, to: Address, options: JobOptions, model: str) -> bool:
+def _will_run(session: Session, to: Address, code: Code, model: str) -> bool:
     """Refuses with the reason why a job that the sender counts on will not run on this host."""
     home = session.host.home
     settings = config.load(home)
-    if not (options.explicit or to.agent in settings.allow):
-        return False
     try:
-        admission.check(settings, session.host.site, to.agent, session.me, options.test)
+        admission.check(settings, session.host.site, to.agent, session.me, plans.other_test(home, to.agent, code))
         settings.command(model)
     except Refused as error:
         raise Refused(f"As things stand, this will not run as a job, and stays ordinary mail. {error}") from None

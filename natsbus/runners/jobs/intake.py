@@ -10,6 +10,7 @@ from natsbus.core.errors import Refused, Unreadable
 from natsbus.core.message import Envelope, new_id
 from natsbus.core.text import cut
 from natsbus.home.folder import Home
+from natsbus.runners.finishing import plans
 from natsbus.runners.jobs import admission, config
 from natsbus.runners.jobs.admission import TIMEOUT_MIN, JobOptions
 from natsbus.runners.jobs.job import Job
@@ -63,12 +64,15 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
     )
     try:
         options = JobOptions.parse(message.job)
-        meant_as_job = options.explicit or message.type == "bug" or job.project in settings.allow
+        meant_as_job = (
+            options.explicit or message.options.is_gate or message.type == "bug" or job.project in settings.allow
+        )
         if not options.dispatch or not meant_as_job:
             return None
         priority, model = await _priority_and_model(host, message, options, logged)
         timeout_min = options.timeout_min or TIMEOUT_MIN
-        job = job.changed(priority=priority, model=model, test=options.test, timeout_min=timeout_min)
+        test = plans.test_for(host.home, job.project, message.options) or None
+        job = job.changed(priority=priority, model=model, test=test, timeout_min=timeout_min)
         check(host, settings, job, message)
         if await _sent_by_a_job(host, message):
             raise Refused("A job's agent cannot start another job, since two could keep each other busy for ever.")
@@ -81,8 +85,11 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
 
 def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> None:
     """Raise `Refused` unless the job is allowed, its model is known and its project has one folder."""
-    admission.check(settings, host.site, job.project, message.sender, job.test)
+    code = message.options
+    admission.check(settings, host.site, job.project, message.sender, plans.other_test(host.home, job.project, code))
     settings.command(job.model)
+    if code.review:
+        settings.command(code.review)
     config.project_folder(host.home, job.project, settings.allow[job.project].folder)
 
 
@@ -140,6 +147,7 @@ async def _tell(host: Host, message: Envelope, topic: str, text: str, priority: 
 def _counted_on_a_job(host: Host, job: Job, message: Envelope) -> bool:
     """Whether the refusal is worth waking the sender. That of a plain bug to a project without jobs is not."""
     try:
-        return JobOptions.parse(message.job).explicit or job.project in config.load(host.home).allow
+        is_explicit = JobOptions.parse(message.job).explicit or message.options.is_gate
+        return is_explicit or job.project in config.load(host.home).allow
     except Refused:
         return True

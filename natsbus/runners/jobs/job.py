@@ -11,7 +11,6 @@ from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.views import View
 
-ATTEMPTS = 3
 STEPS = {"pending": 0, "dispatched": 1, "in_progress": 2, "needs_verification": 3, "done": 4}
 LAST_STEP = STEPS["done"]
 
@@ -67,7 +66,8 @@ class Job(View):
         facts = {key: value for key, value in self.compact().items() if key not in ("host", "project", "id")}
         if self.step == "pending" and not (mark.status or mark.outcome):
             mark = mark.with_status("pending", "", self.updated)
-        return mark._replace(run=facts, refused=self.step == "refused")
+        refused = self.step == "refused"
+        return mark._replace(run=facts, refused=refused, tested=bool(self.test) and not refused)
 
 
 def _load(key: str, facts: Mapping[str, Any] | None) -> Job | None:

@@ -32,6 +32,7 @@ class Request(NamedTuple):
     slug: str | None
     worktree: bool
     branch: str | None
+    onto: str = ""
 
 
 class Names(NamedTuple):
@@ -180,7 +181,7 @@ def _root_of(project: Path, slug: str) -> Path:
 
 def _plan_worktree(home: Home, request: Request, slug: str, others: list[Run]) -> Worktree:
     branch = request.branch or _branch_of(slug)
-    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch)
+    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.onto)
     for other in others:  # Its spawn may not have made them yet.
         theirs = other.worktree
         if theirs and (theirs.repository, theirs.branch) == (planned.repository, branch):

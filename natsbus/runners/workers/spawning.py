@@ -18,6 +18,7 @@ from natsbus.bus.session import Session
 from natsbus.clients.makes import CLIENTS, NAMES
 from natsbus.clients.setup.options import project_folder
 from natsbus.core.address import Address, name
+from natsbus.core.code import Code
 from natsbus.core.errors import BusError, Refused, Unreachable
 from natsbus.core.views import Spawned
 from natsbus.home import runs
@@ -25,7 +26,9 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import first_identity
 from natsbus.home.runs import Run
 from natsbus.runners import checkout
+from natsbus.runners.finishing import options, plans, workplace
 from natsbus.runners.git import worktrees
+from natsbus.runners.git.command import Git
 from natsbus.runners.workers import dismissing, leftovers, places, starts, tmux
 
 
@@ -36,22 +39,27 @@ async def spawn(
     slug: str | None,
     worktree: bool | str,
     deadline: str | datetime | None,
+    code: Code,
 ) -> Spawned:
     host = session.host
     home = Home(session.caller, host.home.path)
     client = CLIENTS[NAMES.parse(client_name)]
     program = starts.program_of(client, home.caller)
     tmux.require(home.caller)
+    code = options.parse(code)
     request = places.Request(
         agent=_agent_of(session, home),
         client=client.name,
         project=project_folder(home),
         slug=None if slug is None else name(slug, "session"),
-        worktree=worktree is not False,
+        worktree=worktree is not False or code.needs_worktree,
         branch=worktree if isinstance(worktree, str) else None,
+        onto=code.onto,
     )
+    await options.require_one_host(host, host.site.here(Address(request.agent)), code.onto)
+    await asyncio.to_thread(plans.require_possible, home, code, request.project)
     # With a key, the trial and the send give the task the same id.
-    draft = Draft(text, "request", response_by=deadline, key=session.attempt.new_key(), made_up_key=True)
+    draft = Draft(text, "request", response_by=deadline, code=code, key=session.attempt.new_key(), made_up_key=True)
 
     await dismissing.clear_abandoned(session)
     names = await _names(host, request.agent)
@@ -97,7 +105,7 @@ class _Spawning:
     async def run(self, draft: Draft, program: Path, project: Path) -> Spawned:
         address = self._session.host.site.here(self._worker.session)
         trial = await sending.deliver(self._session, address, draft._replace(dry_run=True))
-        self._worker = self._worker._replace(task_id=str(trial.task_id))
+        self._worker = self._worker._replace(task_id=str(trial.task_id), code=draft.code)
         start = await to_its_end(self._prepare, program, project)
 
         self._may_have_task = True
@@ -120,6 +128,10 @@ class _Spawning:
         if self._worker.worktree:
             places.hide(self._worker.worktree)
             self._worker = checkout.check_out(self._home, self._worker, self._worker.worktree)
+        else:
+            self._worker = self._worker._replace(before=worktrees.fingerprint(Git(self._home.caller, project)))
+        if test := plans.test_for(self._home, self._worker.session.agent, self._worker.code):
+            workplace.require_program(test, Path(self._worker.folder), self._home.caller.variables)
         window = tmux.open_window(self._home.caller, self._worker.session.slug, start.launcher)
         self._worker = self._worker._replace(window=window)
         runs.save(self._home, self._worker)

@@ -1,4 +1,4 @@
-"""The work of one job: its agent and then its test, until the test passes or the attempts or the time are used up."""
+"""The work of one job: its agent and then the steps that follow, for as long as those send it back and time is left."""
 
 import asyncio
 import logging
@@ -10,14 +10,20 @@ from typing import Any
 
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
+from natsbus.core import finishing
 from natsbus.core.errors import BusError, Unreadable
+from natsbus.core.finishing import Finishing, Plan, Step, Submitted
 from natsbus.core.task import NOTE
-from natsbus.core.text import counted
 from natsbus.home import runs
 from natsbus.home.runs import JOB, Conclusion
-from natsbus.runners.jobs import branches, config, intake, words
+from natsbus.runners.finishing import plans, workplace
+from natsbus.runners.finishing.steps import Steps
+from natsbus.runners.finishing.workplace import Command, Workplace
+from natsbus.runners.git import worktrees
+from natsbus.runners.git.command import Git
+from natsbus.runners.jobs import branches, config, intake
 from natsbus.runners.jobs.files import DispatchFiles
-from natsbus.runners.jobs.job import ATTEMPTS, Job
+from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running import agent, memory, prompt
 from natsbus.runners.jobs.running.agent import Launch
 from natsbus.runners.jobs.running.program import Program, output_of, running
@@ -44,6 +50,7 @@ class Attempts:
         self._log = self._files.job_log(job.id)
         self._resumed = job.attempt > 0 or job.interruptions > 0
         self._clock: asyncio.Timeout | None = None
+        self._left_sec = job.timeout_min * 60
         self.run = runs.find(host.home, JOB, job.id) or runs.Run(JOB, job.id)
 
     @property
@@ -55,8 +62,16 @@ class Attempts:
         return Path(self.run.folder)
 
     @property
+    def _variables(self) -> dict[str, str]:
+        return agent.variables(self._host.home, self._job, self._folder)
+
+    @property
+    def _plan(self) -> Plan:
+        return plans.of_runner(self._progress.message, self._job.test or "")
+
+    @property
     def _this_attempt(self) -> str:
-        return f"attempt {self._job.attempt} of {ATTEMPTS}"
+        return f"attempt {self._job.attempt}"
 
     def reach(self, **step: Any) -> None:
         """Record how far the job has come, so that the next dispatcher repeats no finished work."""
@@ -68,6 +83,8 @@ class Attempts:
 
     async def make(self, in_worktree: bool) -> Conclusion:
         """Go on from where the run stands, within the job's time."""
+        if self.run.finishing.may_have_landed and (ending := await self._finish()):
+            return ending
         project = await self._enter_folder(in_worktree)
         try:
             async with asyncio.timeout(self._job.timeout_min * 60) as self._clock:
@@ -86,58 +103,77 @@ class Attempts:
         home = self._host.home
         settings = await self._allowed()
         project = config.project_folder(home, self._job.project, settings.allow[self._job.project].folder)
+        code = self._progress.message.options
+        is_new = not self.run.folder
+        if is_new:
+            await asyncio.to_thread(plans.require_possible, home, code, project)
         if in_worktree:
-            self.run = await to_its_end(branches.begin, home, self.run, project)
+            self.run = await to_its_end(branches.begin, home, self.run, project, code)
         folder = str(project)
         if self.run.worktree:
             folder = str(self.run.worktree.folder)
             self._progress.job = self._job.changed(branch=self.run.worktree.branch)
         if self.run.folder != folder:  # What was done in another folder says nothing about this one.
-            self.run = self.run._replace(folder=folder, attempt=max(self._job.attempt, 1), failure="", agents_note=None)
+            before = "" if in_worktree else await asyncio.to_thread(worktrees.fingerprint, Git(home.caller, folder))
+            attempt = max(self._job.attempt, 1)
+            self.reach(folder=folder, before=before, attempt=attempt, agents_note=None, finishing=Finishing())
+        self._progress.job = self._job.changed(attempt=self.run.attempt)
+        if self._job.test and self.run.agents_note is None and not self.run.finishing.returns:
+            workplace.require_program(self._job.test, self._folder, self._variables)
         return project
 
     async def _attempt(self, project: Path) -> Conclusion | None:
         """Gives None if another attempt is to follow."""
-        test = self._job.test
-        attempt = self.run.attempt
-        self._progress.job = self._job.changed(attempt=attempt)
-        note = self.run.agents_note
-        if note is None:
+        self._progress.job = self._job.changed(attempt=self.run.attempt)
+        if self.run.agents_note is None:
             program = await self._run_agent(project)
             if program.fault:
                 return Conclusion("failed", f"the agent ({self._job.model}) {program.fault}", program.output[-NOTE:])
-            note = program.stdout
-        if not test:
-            return Conclusion("done", "unverified, since no test command was given", note)
+            submitted = finishing.after(self.run.finishing, Submitted(), self._plan, self._host.clock.now())
+            self.reach(agents_note=program.stdout, finishing=submitted)
+        return await self._finish()
 
-        self.reach(agents_note=note)
-        check = await self._run_test(test)
-        if not check.fault:
-            return Conclusion("done", f"verified, `{test}` passed on {self._this_attempt}", note)
-        self._log.say(f"the test {check.fault}")
-        if attempt >= ATTEMPTS:
-            return Conclusion(
-                "failed", f"`{test}` still fails after {counted(ATTEMPTS, 'attempt')}", check.output[-NOTE:]
-            )
-        self.reach(attempt=attempt + 1, failure=f"`{test}` {check.fault}:\n{check.output}", agents_note=None)
+    async def _finish(self) -> Conclusion | None:
+        """Run the steps that follow the agent. Gives None if they send the work back."""
+        place = Workplace(self._host.home, self._progress.message, self._plan, self.run, self._variables, self._execute)
+        with self._clock_stopped():
+            state = await Steps(self._plan, self.run.finishing, place, self, self._host.clock.now).run()
+        if state.step == Step.ENDED:
+            return Conclusion(state.status, state.headline, state.output or self.run.agents_note or "")
+        self._log.say(f"back to the agent: {state.headline}")
+        self.reach(attempt=self.run.attempt + 1, agents_note=None)
         return None
+
+    def save(self, state: Finishing) -> None:
+        self.reach(finishing=state)
+
+    async def show(self, step: Step) -> None:
+        await self._allowed()
+        await self._progress.move("needs_verification", self._this_attempt, step)
+
+    async def note(self, step: Step, passed: bool, output: str) -> None:
+        await self._progress.note_check(step, passed, output)
+
+    async def _execute(self, command: Command) -> Program:
+        """The test uses the job's time. A review and a landing each have that much again, and no upgrade cuts in."""
+        launch = Launch(list(command.words), dict(command.variables))
+        if command.step == Step.TEST:
+            with self._clock_running():
+                async with self._running(launch, command.folder) as program:
+                    pass  # Leaving the block waits for the program.
+            return program
+        limit = workplace.within(self._job.timeout_min, command.step)
+        async with limit, self._running(launch, command.folder, command.stdin) as program:
+            await program.exited.wait()
+        return program
 
     async def _run_agent(self, project: Path) -> Program:
         settings = await self._allowed()
         with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
-            async with self._running(launch, self._prompt(settings)) as program:
+            async with self._running(launch, self._folder, self._prompt(settings)) as program:
                 self._launched.set()
                 await self._progress.move("in_progress", self._this_attempt)
         return program
-
-    async def _run_test(self, test: str) -> Program:
-        await self._allowed()
-        with self._clock_stopped():
-            await self._progress.move("needs_verification", self._this_attempt)
-        launch = Launch(words.split(test), agent.variables(self._host.home, self._job, self._folder))
-        async with self._running(launch) as check:
-            pass  # Leaving the block waits for the program.
-        return check
 
     async def _allowed(self) -> config.Config:
         """Give the settings, or raise `Refused` if they no longer allow the job. Unreadable ones hold it."""
@@ -161,31 +197,47 @@ class Attempts:
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
-        """Waiting for the server or the settings uses none of the job's time."""
+        """Waiting for the server, the settings, a reviewer or a landing uses none of the job's time."""
         clock = self._clock
         deadline = clock.when() if clock else None
         if clock is None or deadline is None:
             yield
             return
         now = asyncio.get_running_loop().time
-        left = deadline - now()
+        self._left_sec = deadline - now()
         clock.reschedule(None)
         try:
             yield
         finally:
-            clock.reschedule(now() + left)
+            if not clock.expired():
+                clock.reschedule(now() + self._left_sec)
+
+    @contextmanager
+    def _clock_running(self) -> Iterator[None]:
+        """For a block within one in which the clock is stopped."""
+        clock = self._clock
+        now = asyncio.get_running_loop().time
+        deadline = now() + self._left_sec
+        if clock:
+            clock.reschedule(deadline)
+        try:
+            yield
+        finally:
+            self._left_sec = deadline - now()
+            if clock and not clock.expired():
+                clock.reschedule(None)
 
     @asynccontextmanager
-    async def _running(self, launch: Launch, stdin: AsyncIterator[str] | str = "") -> AsyncIterator[Program]:
+    async def _running(
+        self, launch: Launch, folder: Path, stdin: AsyncIterator[str] | str = ""
+    ) -> AsyncIterator[Program]:
         group = self._files.job_group(self._job.id)
         if self.inherited:
             step = self.inherited.awaited(group)
             self.inherited = None
         else:
             self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
-            step = running(
-                launch.command, self._folder, launch.variables, stdin, log=self._log.try_write, pid_file=group
-            )
+            step = running(launch.command, folder, launch.variables, stdin, log=self._log.try_write, pid_file=group)
         async with step as program:
             yield program
             self.awaited = program
@@ -202,7 +254,7 @@ class Attempts:
         job = self._job
         message = self._progress.message
         has_tools = settings.is_preset(job.model)
-        yield prompt.opening(job, message, self.run.failure, resumed=self._resumed, has_tools=has_tools)
+        yield prompt.opening(job, message, self.run.finishing.feedback, resumed=self._resumed, has_tools=has_tools)
         try:
             yield prompt.thread(await memory.rest_of_thread(self._host, message))
             async with asyncio.timeout(_RECALL_SEC):
@@ -214,8 +266,7 @@ class Attempts:
         command = settings.memory_command
         if command:
             try:
-                variables = agent.variables(self._host.home, job, self._folder)
-                notes = await output_of(command, self._folder, variables, message.summary, _MEMORY_COMMAND_SEC)
+                notes = await output_of(command, self._folder, self._variables, message.summary, _MEMORY_COMMAND_SEC)
                 yield prompt.section("From the project's memory", notes)
             except BusError as error:
                 self._log.say(f"the memory command failed: {error}")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from natsbus.core.errors import BusError
+from natsbus.core.errors import BusError, Refused
 from natsbus.home import processes
 from natsbus.home.pidfile import PidFile
 
@@ -27,7 +27,7 @@ _KEEPER = ["/bin/sh", "-c", "trap '' TERM HUP INT; read _; kill -TERM 0; sleep 0
 Log = Callable[[bytes], None]
 
 
-class CannotStart(BusError):
+class CannotStart(Refused):
     """The program did not run at all."""
 
 

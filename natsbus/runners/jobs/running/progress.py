@@ -80,20 +80,24 @@ class Progress:
         if task := await self._persist(lambda: judge.record_of(self.message)):
             await self._persist(lambda: judge.effects.follow(task))
 
-    async def move(self, step: str, note: str = "") -> None:
-        """Claim the job if need be, and report its new step."""
+    async def move(self, step: str, note: str = "", check: str = "") -> None:
+        """Claim the job if need be, and report its new step. `check` says which of the steps after its agent runs."""
         now = self._host.clock.now()
         queued = self.job.changed(updated=now)
         moved = queued.at(step, cut(note, NOTE))
 
         def with_job(mark: Mark) -> Mark:
-            return moved.onto(queued.onto(mark))  # It may have started so soon that it was never shown as pending.
+            mark = queued.onto(mark)  # It may have started so soon that it was never shown as pending.
+            return moved.onto(mark)._replace(step=check)
 
         await self._persist(lambda: executing.report(self.session, Entry.of(self.message), step, note, with_job))
         if not self.job.updated:
             self._report(queued)
         self.job = moved
         self._report(moved)
+
+    async def note_check(self, step: str, passed: bool, output: str) -> None:
+        await self._persist(lambda: executing.note_check(self._host, Entry.of(self.message), step, passed, output))
 
     async def hand_back(self) -> None:
         """Show the job as queued again, unless it has ended or somebody else has taken it."""
@@ -103,14 +107,8 @@ class Progress:
     async def conclude(self, status: str, note: str, more_details: dict[str, Any]) -> None:
         """Answer the job's message and close it. A repeat stores nothing new."""
         job = self.job
-        details = {
-            "status": status,
-            "verified": status == "done" and bool(job.test),
-            "attempts": job.attempt,
-            "model": job.model,
-            **more_details,
-        }
-        draft = Draft(f"{status}: {note}", "response", details=details, status=status)
+        details = {"status": status, "attempts": job.attempt, "model": job.model, **more_details}
+        draft = Draft(f"{status}: {note}", "response", details=details, status=status, checked=True)
         await self._persist(lambda: answering.send_closing_result(self.session, self.message, draft))
         # This comes last. Until the result is stored, a restart must take the job up again.
         self.job = job.at(status, cut(note, NOTE)).changed(updated=self._host.clock.now())

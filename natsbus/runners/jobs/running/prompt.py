@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from natsbus.core.message import Envelope
 from natsbus.core.text import cut
-from natsbus.runners.jobs.job import ATTEMPTS, Job
+from natsbus.runners.jobs.job import Job
 
 THREAD_MESSAGES = 20
 _EXCERPT = 4000
@@ -19,28 +19,31 @@ def section(title: str, body: str) -> str:
 
 
 def opening(job: Job, message: Envelope, failure: str, *, resumed: bool, has_tools: bool) -> str:
-    """The part of the prompt that needs no look-up. `failure` is the output of the test after the last attempt.
+    """The part of the prompt that needs no look-up. `failure` says why the last attempt's work came back.
 
     An agent that surely `has_tools` is not told of the commands, which its client may not let it run.
     """
     parts = [
-        _instructions(job, resumed, has_tools),
+        _instructions(job, resumed, has_tools, failure),
         section(f"The {message.type}, from {job.sender} (priority {job.priority})", message.summary),
         _data_section("Details", dict(message.details or {})),
         _data_section("References", message.context_refs),
         *(section(f"Attached file {file['name']}", file["content"]) for file in message.files),
-        section("The test failed after the last attempt", failure),
     ]
     return "".join(parts)
 
 
-def _instructions(job: Job, resumed: bool, has_tools: bool) -> str:
+def _instructions(job: Job, resumed: bool, has_tools: bool, failure: str) -> str:
     check = "No test follows your work."
     if job.test:
         check = f"After you exit, this command must pass here: {job.test}"
     earlier = ""
     if resumed:
         earlier = "An earlier run was interrupted, so the folder may hold part of the work.\n"
+    if failure:
+        earlier += (
+            f"The folder holds the work of your last attempt, which has come back. Put this right:\n\n{failure}\n\n"
+        )
     place = "the project's folder"
     branch = ""
     if job.branch:
@@ -50,7 +53,7 @@ def _instructions(job: Job, resumed: bool, has_tools: bool) -> str:
     if has_tools:
         commands = ""
     return (
-        f"# Job {job.id} in the project {job.project}, attempt {job.attempt} of {ATTEMPTS}\n\n"
+        f"# Job {job.id} in the project {job.project}, attempt {job.attempt}\n\n"
         f"You work unattended in {place}, for at most {job.timeout_min:g} minutes over all attempts.\n"
         f"{branch}{earlier}{check}\n"
         "End by printing a short note on the cause and on what you changed. The dispatcher sends it as the result; "

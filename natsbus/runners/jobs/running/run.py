@@ -10,11 +10,12 @@ from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.core.message import Envelope
 from natsbus.home.runs import Conclusion
+from natsbus.runners.finishing import results
 from natsbus.runners.jobs import branches
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running.attempts import Attempts
-from natsbus.runners.jobs.running.program import CannotStart, Program, State
+from natsbus.runners.jobs.running.program import Program, State
 from natsbus.runners.jobs.running.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -100,26 +101,27 @@ class RunningJob:
     async def _work(self) -> Conclusion:
         """Make the attempts, and turn whatever stops them into an ending."""
         interruptions = self.job.interruptions
-        if interruptions >= INTERRUPTIONS:
+        # Work that may have landed must not be told as failed.
+        if interruptions >= INTERRUPTIONS and not self._attempts.run.finishing.may_have_landed:
             return Conclusion("failed", f"the dispatcher was interrupted {interruptions} times during this job")
         try:
             return await self._attempts.make(self.in_worktree)
         except (Held, AlreadyEnded, Unreadable):
             raise  # These are no failures of the job: another session is doing it, or it has to wait.
-        except (CannotStart, Refused) as error:
+        except Refused as error:
             return Conclusion("failed", str(error).removesuffix("."))
 
     async def _conclude(self, ending: Conclusion) -> None:
         self._log.say(f"{ending.status}: {ending.headline}")
         log.info("job %s %s: %s", self.job.id, ending.status, ending.headline)
         headline = f"{ending.headline}."
-        details = {}
+        details = {"verified": self._attempts.run.finishing.verified}
         work = await to_its_end(branches.finish, self._home, self.job.id, self.job.summary)
         if work:
-            self._log.say(branches.described(work))
+            self._log.say(results.described(work))
             self._progress.job = self.job.changed(branch=work.branch)
-            headline = f"{headline} {branches.described(work)}"
-            details = branches.details(work)
+            headline = f"{headline} {results.described(work)}"
+            details |= results.details(work)
         await self._progress.conclude(ending.status, f"{headline}\n\n{ending.report}".strip(), details)
         self.concluded = True
         branches.forget(self._home, self.job.id)

@@ -1,0 +1,181 @@
+"""What each step does with git and with programs."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from natsbus.bus.concurrency import to_its_end
+from natsbus.core import finishing, ids
+from natsbus.core.errors import Refused
+from natsbus.core.finishing import Committed, Conflicted, Finishing, NoVerdict, Passed, Plan, Rejected, Step
+from natsbus.core.message import Envelope
+from natsbus.core.text import as_on_screen, cut, one_line
+from natsbus.home.folder import Home
+from natsbus.home.runs import Run, Worktree
+from natsbus.runners.finishing import queue, review
+from natsbus.runners.git import branches, merges, worktrees
+from natsbus.runners.git.command import Git
+from natsbus.runners.jobs import config, words
+from natsbus.runners.jobs.running.program import Program, running
+
+_POLL_SEC = 0.05
+
+
+class Command(NamedTuple):
+    step: Step
+    words: Sequence[str]
+    folder: Path
+    variables: Mapping[str, str]
+    stdin: str = ""
+
+
+Execute = Callable[[Command], Awaitable[Program]]
+
+
+async def execute(command: Command, limit_min: float) -> Program:
+    started = running(command.words, command.folder, command.variables, command.stdin)
+    async with within(limit_min, command.step), started as program:
+        pass  # Leaving the block waits for the program.
+    return program
+
+
+@asynccontextmanager
+async def within(limit_min: float, step: Step) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(limit_min * 60):
+            yield
+    except TimeoutError:
+        program = "reviewer" if step == Step.REVIEW else "test"
+        raise Refused(f"timed out after {limit_min:g} minutes, while the {program} ran") from None
+
+
+class Workplace:
+    def __init__(
+        self, home: Home, delegation: Envelope, plan: Plan, run: Run, variables: Mapping[str, str], execute: Execute
+    ) -> None:
+        """`run` says where the work lies, and `variables` are those of its test."""
+        self._home = home
+        self._delegation = delegation
+        self._plan = plan
+        self._run = run
+        self._variables = variables
+        self._execute = execute
+        self._git = Git(home.caller, run.worktree.root if run.worktree else run.folder)
+        self._title = f"{cut(one_line(delegation.summary), 60)} ({delegation.task_id})"
+
+    @property
+    def _worktree(self) -> Worktree:
+        if self._run.worktree is None:
+            raise Refused("it has no worktree, which a review and a landing need")
+        return self._run.worktree
+
+    async def commit(self, state: Finishing) -> Committed | Conflicted:
+        """Commit what the executor has left in its worktree, and say whether it has changed anything."""
+        return await to_its_end(self._commit, state)
+
+    def _commit(self, state: Finishing) -> Committed | Conflicted:
+        git = self._git
+        before = self._run.before
+        worktree = self._run.worktree
+        if not Path(self._run.folder).is_dir():
+            raise Refused(f"its folder {self._run.folder} is gone")
+        if worktree is None:
+            return Committed(changed=not before or worktrees.fingerprint(git) != before)
+        if unresolved := merges.with_markers(git, state.conflicts, (state.commit, state.tip)):
+            return Conflicted(unresolved)
+        if state.conflicts:
+            merges.commit_resolution(git, f"Land {self._title}")
+        try:
+            worktrees.commit_all(git.caller, worktree, self._title)
+            flaw = worktrees.uncommitted(git.caller, worktree)
+        except Refused as error:
+            flaw = str(error).rstrip(".")
+        commit = git.commit_of("HEAD") or ""
+        changed = git.attempt("diff-tree", "--quiet", before or worktree.base, commit) is None
+        return Committed("", True, flaw) if flaw else Committed(commit, changed)
+
+    async def head(self) -> str:
+        return await asyncio.to_thread(self._git.commit_of, "HEAD") or ""
+
+    async def test(self, step: Step, commit: str) -> Passed | Rejected:
+        """Run the test, and take out of the worktree what has changed meanwhile."""
+        outcome = await self._test(step)
+        set_aside = await self._set_aside(commit)
+        if set_aside and self._run.executor:  # A worker may have edited, and the test must be about the commit.
+            outcome = await self._test(step)
+            await self._set_aside(commit)
+        if set_aside:
+            remark = f"What changed in the worktree during the test is set aside, as the commit {set_aside}."
+            outcome = outcome._replace(output=f"{outcome.output}\n\n{remark}".strip())
+        return outcome
+
+    async def _test(self, step: Step) -> Passed | Rejected:
+        command = Command(step, words.split(self._plan.test), Path(self._run.folder), self._variables)
+        program = await self._execute(command)
+        output = as_on_screen(program.output)
+        return Rejected(program.fault, output) if program.fault else Passed(output)
+
+    async def _set_aside(self, commit: str) -> str:
+        if not commit or await self.head() != commit:
+            return ""
+        return await to_its_end(merges.restore, self._git, self._worktree, commit)
+
+    async def review(self, commit: str) -> Passed | Rejected | NoVerdict:
+        """Ask the reviewer, in a checkout of its own."""
+        model = config.load(self._home).command(self._plan.review)
+        git = self._git
+        tip = await self.tip() if self._plan.onto else ""
+        base = await asyncio.to_thread(merges.own_base, git, self._run.before or self._worktree.base, commit, tip)
+        prompt = await asyncio.to_thread(review.prompt, git, self._delegation, base, commit)
+        root = review.checkout_of(self._home, self._delegation.id)
+        folder = root / self._worktree.inside
+        variables = {**self._variables, **review.identity(self._delegation), "PWD": str(folder)}
+        try:
+            await to_its_end(worktrees.make_scratch, git.caller, self._worktree, root, commit)
+            program = await self._execute(Command(Step.REVIEW, model, folder, variables, prompt))
+        finally:
+            await to_its_end(worktrees.remove_scratch, git.caller, self._worktree, root)
+        if program.fault:
+            return NoVerdict(program.fault, as_on_screen(program.output))
+        return finishing.verdict(as_on_screen(program.stdout))
+
+    @asynccontextmanager
+    async def turn(self, queued_at: float) -> AsyncIterator[None]:
+        """Wait for the work's turn in its branch's queue, and keep that until the block ends."""
+        branch = ids.digest(f"{self._worktree.repository}\0{self._plan.onto}", 16)
+        with queue.ticket(self._home.path / "runs" / "landing" / branch, self._delegation.id, queued_at) as take_turn:
+            while not take_turn():
+                await asyncio.sleep(_POLL_SEC)
+            yield
+
+    async def tip(self) -> str:
+        """Where the branch stands. It is empty if the branch is new."""
+        return await asyncio.to_thread(branches.tip, self._git, self._plan.onto)
+
+    async def contains(self, tip: str, commit: str) -> bool:
+        return await asyncio.to_thread(branches.contains, self._git, tip, commit)
+
+    async def merge(self, commit: str, tip: str) -> str | Conflicted:
+        """Merge in the worktree, which has all that the test needs. What an earlier try has left there goes first."""
+        await to_its_end(merges.restore, self._git, self._worktree, commit)
+        return await to_its_end(merges.merge, self._git, commit, tip, f"Land {self._title}")
+
+    async def move(self, tip: str, merged: str) -> bool:
+        """Move the branch, unless it has left that tip."""
+        return await to_its_end(self._move, tip, merged)
+
+    def _move(self, tip: str, merged: str) -> bool:
+        branches.require_free(self._git, self._plan.onto, by_tool=self._delegation.options.by_tool)
+        return branches.move(self._git, self._plan.onto, tip, merged)
+
+
+def require_program(command: str, folder: Path, variables: Mapping[str, str]) -> None:
+    """Refuse a test that could not even start, so that no model is paid for work that can never be done."""
+    program = words.split(command)[0]
+    if "/" not in program and not shutil.which(program, path=variables.get("PATH")):
+        raise Refused(f"cannot run {program}: there is no such program. Check the command and the PATH")
+    if "/" in program and not (folder / program).exists():
+        raise Refused(f"cannot run {program}: there is no such file in {folder}. Check the command")

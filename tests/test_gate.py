@@ -1,0 +1,113 @@
+"""The steps that follow the `done` of an ordinary session and of a worker."""
+
+import json
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from natsbus import Bus, Refused
+from natsbus.home import workspaces
+from tests.landing import Shop, reaches, result_of
+from tests.repositories import branches, commit, git, worktree_count
+from tests.rig import until
+from tests.spawning import Workshop
+
+
+async def comes_back(executor):
+    async def notices():
+        return [row for row in (await executor.inbox()).messages if row.type == "chat"]
+
+    (row,) = await until(notices)
+    return await executor.read(row.id)
+
+
+async def test_no_way_of_saying_done_gets_a_session_past_its_test(yard, rig, alita, kai):
+    shop = Shop(yard)
+    desk = await rig.bus(f"shop/{workspaces.slug_of(rig.home, 'shop', shop.root, names_agent=False)}")
+    (shop.root / "a.txt").write_text("broken")
+    sent = await alita.send(desk.address, "Mend a.txt", test="sh check.sh")
+
+    with pytest.raises(Refused, match="has passed its checks"):
+        await kai.send(alita.address, "Done", type="response", task_id=sent.task_id)
+    await rig.publish("bus.alita.work-hub", json.dumps({"type": "response", "task_id": sent.task_id}).encode())
+    (stray,) = (await alita.inbox()).messages
+    assert stray.type == "info" and (await alita.close(stray.id, task_id=sent.task_id)).wait == "open"
+
+    await desk.reply(sent.id, "Done")
+    assert "./a.txt" in (await comes_back(desk)).summary
+    assert (await desk.close(sent.id)).result_id is None
+    await comes_back(desk)
+    await desk.update_status(sent.id, "done")
+    result = await result_of(alita, sent)
+    assert result.summary.startswith("failed: `sh check.sh` still fails after 3 attempts") and len(shop.tested()) == 3
+    with pytest.raises(Refused, match="rework"):
+        await alita.close(result.id, outcome="rearm")
+
+    # The work is checked although the node dies, and the executor need not stay for that.
+    sent = await alita.send("shop", "Mend it now", type="brief", test="sh check.sh")
+    await desk.reply(sent.id, "Done")
+    back = await comes_back(desk)
+    (shop.root / "a.txt").write_text("whole")
+    hold = shop.outside / "hold-a.txt"
+    hold.touch()
+    kept = await desk.reply(back.id, "Mended", details={"lines": 1})
+    assert (kept.status, kept.id) == ("in_progress", sent.id)
+    await reaches(alita, sent, "test")
+    assert "block" not in (await rig.cli("hook", "stop", "--as", desk.address, stdin=b"{}")).stdout
+    await until(lambda: len(shop.tested()) == 5)
+    os.kill(rig.files.node.pid(), signal.SIGKILL)
+    await until(lambda: not rig.files.node.held())
+    hold.unlink()
+    await rig.up()
+    result = await result_of(alita, sent)
+    assert result.summary == "done: verified, `sh check.sh` passed on attempt 2 of 3.\n\nMended"
+    assert result.details == {"lines": 1, "status": "done", "verified": True, "attempts": 2}
+    await until(lambda: not [path for path in (rig.home.path / "runs").rglob("*") if path.is_file()])
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+async def test_a_worker_goes_through_test_review_and_landing_and_is_dismissed(yard, rig, alita):
+    shop = Shop(yard)
+    workshop = Workshop(rig, "unused")
+    variables = workshop.variables | {"PATH": f"{workshop.programs}:{os.defpath}"}
+    code = ("--test", "sh check.sh", "--review", "critic", "--onto", "night")
+    spawn = ("spawn", "codex", "Write a", "--as", alita.address, *code)
+    assert "is checked out" in (await rig.cli(*spawn[:-1], "main", cwd=shop.root, env=variables, code=1)).stderr
+    spawned = await rig.json(*spawn, cwd=shop.root, env=variables)
+    sent = (await alita.waits()).waits[0]
+    root = Path(spawned["worktree"])
+    git(shop.root, "switch", "--quiet", "--create", "night")
+    commit(shop.root, "shared.txt", "theirs\n")
+    git(shop.root, "switch", "--quiet", "main")
+
+    async with Bus.connect(spawned["address"], home=rig.home.path) as worker:
+        for text, answer in (("broken", "./shared.txt"), ("sloppy", "Be neat."), ("mine", "Resolve 'shared.txt'")):
+            (root / "shared.txt").write_text(f"{text}\n")
+            await worker.reply(spawned["id"], "Written")
+            assert answer in (await comes_back(worker)).summary
+        assert "<<<<<<<" in (root / "shared.txt").read_text()
+        assert "Write a" in (shop.outside / "review-prompt").read_text()
+
+        # What it edits after its result is no part of the work.
+        hold = shop.outside / "hold-shared.txt"
+        hold.touch()
+        runs = len(shop.tested())
+        (root / "shared.txt").write_text("both\n")
+        await worker.reply(spawned["id"], "Resolved")
+        await until(lambda: len(shop.tested()) > runs)
+        (root / "shared.txt").write_text("broken\n")
+        hold.unlink()
+
+    result = await result_of(alita, sent)
+    assert result.summary.endswith("It has landed on night. It changes 1 file: shared.txt.\n\nResolved")
+    assert result.details["commit"] == git(shop.root, "rev-parse", "night") == shop.tested()[-1]
+    assert git(shop.root, "show", "night:shared.txt") == "both" and branches(shop.root) == ["main", "night"]
+
+    async def is_dismissed():
+        return not await alita.workers()
+
+    await until(is_dismissed)
+    assert worktree_count(shop.root) == 0 and workshop.windows() == [] and shop.is_untouched()
