@@ -1,14 +1,19 @@
 """Each preset as a job's agent: the real client, headless, with the test in the place of its model."""
 
+import asyncio
+import time
+
 import pytest
 
 from natsbus.core import ids
+from natsbus.runners.jobs import limits
 from natsbus.runners.jobs.config import PRESETS
 from real_clients.desk import SCRIPT
+from real_clients.dialects import LIMIT, Refusal
 from tests.repositories import commit, git
 from tests.rig import PATIENCE
 
-ONE_OF_EACH_CLIENT = ("sonnet", "codex", "gemini")
+ONE_OF_EACH_CLIENT = ("sonnet", "codex", "gemini", "opencode")
 
 
 class Agent:
@@ -108,6 +113,30 @@ async def test_a_preset_still_works_in_a_project_that_is_set_up_for_http(desk, a
         await agent.asks_the_sender()
     await agent.writes_a_file(desk.folder)
     await agent.finishes()
+
+
+@pytest.mark.parametrize("preset", ONE_OF_EACH_CLIENT)
+async def test_a_preset_falls_back_to_the_next_model_at_a_limit(desk, alita, preset):
+    (agent,) = await agents_of(desk, alita, [preset])
+    await desk.natsbus("dispatch", "model", "spare", "--", "cat", f"{preset}.txt")
+    job = await alita.send("shop", "Work", type="request", job={"model": f"{preset},spare"})
+    await agent.model.hears()
+    agent.model.answers(agent.make.write(desk.folder / f"{preset}.txt"))
+    reset = int(time.time()) + 7200
+
+    async def refuse_every_try():
+        while True:
+            (await agent.model.requests.get()).step.set_result(Refusal(LIMIT, reset))
+
+    refusing = asyncio.create_task(refuse_every_try())
+    (row,) = await alita.watch(3 * PATIENCE)  # OpenCode tries again for a minute.
+    refusing.cancel()
+    result = await alita.read(row.id)
+    print(await desk.natsbus("dispatch", "log", job.id))
+    assert (result.status, result.details["model"], result.details["attempts"]) == ("done", "spare", 1)
+    assert result.summary.endswith("new")
+    if preset == "codex":
+        assert 0 <= limits.last_of(desk.rig.home, preset).resumes_at - reset <= 60
 
 
 async def test_jobs_of_one_project_run_side_by_side_through_a_server_restart_each_once(desk, alita):

@@ -74,7 +74,7 @@ def test_bad_wishes_are_refused(job):
 
 def test_no_preset_switches_off_permission_checks():
     for command in config.PRESETS.values():
-        assert {"acceptEdits", "workspace-write", "auto_edit"} & set(command)
+        assert {"acceptEdits", "workspace-write", "auto_edit", "opencode"} & set(command) and "--auto" not in command
         assert not any(word in " ".join(command) for word in ("danger", "bypass", "yolo", "full-auto", "skip-trust"))
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from natsbus.core import records
 from natsbus.core.address import OWNER, Address
 from natsbus.core.message import Envelope
+from natsbus.core.setback import Setback
 from natsbus.core.terms import JOB_TYPES
 from natsbus.core.usage import Usage, by_model
 
@@ -50,6 +51,8 @@ class Mark(NamedTuple):
     """What a runner says of its work."""
     tested: bool = False
     """Whether this host gives it a test, which may be the project's."""
+    setback: Setback | None = None
+    """The limit for which a runner lets the work wait."""
     step: str = ""
     """What natsbus is doing with the work that its executor calls done: `test`, `review` or `landing`."""
     checks: tuple[Mapping[str, Any], ...] = ()
@@ -77,7 +80,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Mark":
-        return records.load(cls, document, usage=Usage)
+        return records.load(cls, document, usage=Usage, setback=Setback)
 
     def with_usage(self, usages: Iterable[Usage], key: str) -> "Mark":
         return self if key == self.counted else self._replace(usage=by_model([*self.usage, *usages]), counted=key)

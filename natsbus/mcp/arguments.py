@@ -60,7 +60,7 @@ _ARGUMENTS = {
     "bus_reserve.note": _about("Why"),
     "bus_reserve.release": _about("Free the globs, or all yours"),
     "bus_send.message_type": _about("Default request", *TYPES.words),
-    "bus_send.model": _about("Model to run a job"),
+    "bus_send.model": _about("A job's models by preference: A,B"),
     "bus_send.task_id": _about("Your own name for the task"),
     "bus_send.to": _about("agent/session, agent, agent/*, #channel, owner"),
 }

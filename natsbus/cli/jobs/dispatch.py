@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import time
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Annotated
@@ -13,12 +14,13 @@ from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.jobs.tasks import show
 from natsbus.cli.output import print_json, remark, say, table
+from natsbus.core import times
 from natsbus.core.address import name
 from natsbus.core.errors import NotFound, Unreachable
 from natsbus.core.views import TaskRow
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
-from natsbus.runners.jobs import config, control, edits, overview
+from natsbus.runners.jobs import config, control, edits, limits, overview
 from natsbus.runners.jobs.config import Allowance
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import STEPS
@@ -176,6 +178,7 @@ def model(
         list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="It reads the prompt on standard input.")
     ] = None,
     remove: Remove = False,
+    reset: Annotated[bool, typer.Option("--reset", help="Forget its usage limit, so that jobs try it again.")] = False,
     as_json: Json = False,
 ) -> None:
     """Add a model, or replace a preset, with the command that runs it."""
@@ -191,7 +194,13 @@ def model(
     shown = settings.commands()
     if model and not remove:
         shown = {model: settings.command(model)}
+    for one in shown if reset else ():
+        limits.put_back(home, one)
+    ends = {one: limits.ends_at(home, limit) for one in shown if (limit := limits.last_of(home, one))}
+    limited = {one: times.stamp(end) for one, end in ends.items() if end > time.time()}
     if as_json:
-        print_json({"models": shown})
-    else:
-        table(("model", "command"), [(one, shlex.join(words)) for one, words in shown.items()])
+        print_json({"models": shown, "limited": limited})
+        return
+    table(("model", "command"), [(one, shlex.join(words)) for one, words in shown.items()])
+    for one, until in limited.items():
+        say(f"A limit has taken {one} out until {until}. To try it sooner: natsbus dispatch model {one} --reset")

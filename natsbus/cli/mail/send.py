@@ -52,7 +52,9 @@ async def send(
     context_file: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Attach a text file's content. Repeats.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The job's model, instead of triage's.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The job's models in order of preference, instead of triage's.")
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(metavar="MINUTES", help="The job's time in all; 30 by default.")
     ] = None,

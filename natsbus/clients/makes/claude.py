@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import SERVER, Client, Rule, RunConfig
+from natsbus.clients.makes.client import SERVER, Answer, Client, Rule, RunConfig
 from natsbus.core.caller import Caller
 from natsbus.home import processes
 from natsbus.home.folder import write_file
@@ -69,6 +69,24 @@ class Claude(Client):
             return starter is not None and processes.app_of(starter) == self.name
         is_inherited = named != starter and named in processes.ancestors(caller)
         return not is_inherited
+
+    def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
+        match line:
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as window}:  # Only with a plan.
+                return answer._replace(resumes_at=float(window["resetsAt"]) if status == "rejected" else 0)
+            case {"type": "assistant", "error": error, "message": {"content": [{"text": text}, *_]}}:
+                return answer.failing(text, is_limit=error == "rate_limit")
+            case {"type": "assistant", "message": {"content": [*_, {"type": "tool_use", "name": tool}]}}:
+                return answer.calling(tool)._replace(limit="")
+            case {"type": "assistant", "message": {"content": [*_, {"type": "text", "text": text}]}}:
+                return answer.saying(text)._replace(limit="")
+            case {"type": "result", "is_error": True}:
+                text = line.get("result") or " ".join(line.get("errors", ())) or line["subtype"]
+                if not answer.limit:
+                    return answer.failing(text, is_limit=line.get("api_error_status") == 429)
+            case {"type": "result", "result": text} if text.strip() != answer.text:
+                return answer.saying(text)
+        return answer
 
     def configure_run(self, run: "Run") -> RunConfig:
         servers = run.scratch / "servers.json"

@@ -48,6 +48,27 @@ class RunConfig(NamedTuple):
     variables: dict[str, str]
 
 
+class Answer(NamedTuple):
+    """What a run with no user has printed so far."""
+
+    text: str = ""
+    """The model's latest words. The last are its closing note."""
+    shown: str = ""
+    """What the latest line adds to a log."""
+    limit: str = ""
+    """The client's words for a usage or rate limit that has stopped it."""
+    resumes_at: float = 0
+
+    def saying(self, text: str) -> "Answer":
+        return self._replace(text=text.strip(), shown=text.strip())
+
+    def calling(self, tool: str) -> "Answer":
+        return self._replace(shown=f"[{tool}]")
+
+    def failing(self, text: str, *, is_limit: bool) -> "Answer":
+        return self._replace(shown=text.strip(), limit=text.strip() if is_limit else "")
+
+
 class Client:
     name: str
     """What the user types. The client's program has this name, and its folder has it after a dot."""
@@ -73,6 +94,15 @@ class Client:
 
     def configure_run(self, run: "Run") -> RunConfig:
         """Give it the bus for one run, with no `setup`."""
+        raise NotImplementedError
+
+    # What it prints as a job's agent.
+
+    limit_exit_code: int | None = None
+    """The code with which it exits after a usage or rate limit, if it has one for that."""
+
+    def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
+        """The answer after one more line of its JSON output. A line of another shape may raise any look-up's error."""
         raise NotImplementedError
 
     # Its files.

@@ -1,10 +1,13 @@
 """Codex. `waking/codex/` watches its daemon."""
 
 import json
+import re
+from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Client, RunConfig
+from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Answer, Client, RunConfig
 from natsbus.core.caller import Caller, Tells, variables_that_tell
 from natsbus.core.client_registry import Process
 from natsbus.home import processes
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
 
 NO_CONVERSATION = {"app-server", "exec-server", "exec", "e", "review", "queue", "mcp", "login", "sandbox", "doctor"}
 """The commands under which it shows no conversation in a terminal."""
+_LIMIT = r"hit your (usage limit|spend cap)|out of credits|Quota exceeded|Rate limit (reached|exceeded)|status:? 429"
+"""`codex exec` gives only the words of a failure."""
 
 
 class Codex(Client):
@@ -57,6 +62,17 @@ class Codex(Client):
             return None
         return None if NO_CONVERSATION & set(processes.command_line(process.pid)) else self.route
 
+    def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
+        match line:
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                return answer.saying(text)
+            case {"type": "item.started", "item": item}:
+                return answer.calling(item.get("command") or item.get("tool") or item["type"])
+            case {"type": "turn.failed", "error": {"message": text}}:
+                failed = answer.failing(text, is_limit=bool(re.search(_LIMIT, text, re.IGNORECASE)))
+                return failed._replace(resumes_at=_reset_in(text))
+        return answer
+
     def configure_run(self, run: "Run") -> RunConfig:
         # Codex begins its first turn without the tools of a server that is slow to start, unless that is required.
         overrides: dict[str, object] = {f"{self.servers_key}.{SERVER}": run.server | {"required": True}}
@@ -66,6 +82,18 @@ class Codex(Client):
         for key, value in overrides.items():
             arguments += ["-c", f"{key}={_inline_toml(value)}"]
         return RunConfig(arguments, {})
+
+
+def _reset_in(text: str) -> float:
+    """Codex names the minute, in local time, and the day unless that is today. This gives the minute's end."""
+    found = re.search(r"ry again at (?:(\w+ \d+)\w*, (\d+) )?(\d+:\d+ [AP]M)", text)
+    if not found:
+        return 0
+    day = f"{found[1]} {found[2]}" if found[1] else datetime.now().strftime("%b %d %Y")
+    try:
+        return datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p").timestamp() + 60
+    except ValueError:
+        return 0
 
 
 def _inline_toml(value: object) -> str:

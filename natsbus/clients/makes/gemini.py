@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, RunConfig
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, RunConfig
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run
 
 _TRUST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
+_LIMIT = r"exhausted your (daily quota|capacity)|RESOURCE_EXHAUSTED"
+"""Its JSON gives only the words of a failure."""
 
 
 class Gemini(Client):
@@ -22,6 +27,7 @@ class Gemini(Client):
     title = "Gemini CLI"
     next_step = "Restart Gemini CLI, and trust the folder if it asks."
     start_words = ("--prompt-interactive",)
+    limit_exit_code = 429 % 256  # It exits with the API's status.
     server_file = "settings.json"
     hooks_file = "settings.json"
     folder_variable = "GEMINI_CLI_HOME"
@@ -62,6 +68,19 @@ class Gemini(Client):
     def named_project(self, caller: Caller) -> str | None:
         return caller.variable("GEMINI_PROJECT_DIR")
 
+    def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
+        match line:
+            case {"type": "message", "role": "assistant", "content": piece}:
+                return answer._replace(text=answer.text + piece)
+            case {"type": "tool_use", "tool_name": tool}:
+                return answer._replace(text="", shown=f"{answer.text}\n[{tool}]".strip())
+            case {"type": "result", "error": {"message": text} as error}:
+                is_limit = str(error.get("type")).endswith("QuotaError") or bool(re.search(_LIMIT, text))
+                return answer.failing(text, is_limit=is_limit)._replace(resumes_at=_reset_in(text))
+            case {"type": "result"}:
+                return answer.saying(answer.text)
+        return answer
+
     def configure_run(self, run: "Run") -> RunConfig:
         """Gemini CLI takes no settings as arguments, and system files only from root. So it gets a home of its own.
 
@@ -84,6 +103,14 @@ class Gemini(Client):
             if path.exists() and not os.path.lexists(link):
                 link.symlink_to(path.resolve())
         return RunConfig([], {"GEMINI_CLI_HOME": str(home), _TRUST_VARIABLE: str(_trust_file(run, users))})
+
+
+def _reset_in(text: str) -> float:
+    found = re.search(r"reset after (?:(\d+)h)?(?:(\d+)m)?(\d+)[\d.]*s", text)
+    if not found:
+        return 0
+    hours, minutes, seconds = (int(count or 0) for count in found.groups())
+    return time.time() + 3600 * hours + 60 * minutes + seconds + 1
 
 
 def _trust_file(run: "Run", users: Path) -> Path:

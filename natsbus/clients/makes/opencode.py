@@ -1,10 +1,11 @@
 """OpenCode. It has no hooks of its own, so `opencode.js` is installed as a plugin and calls ours."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Client, Files, Rule, RunConfig
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, Files, Rule, RunConfig
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.home.folder import write_file
@@ -71,6 +72,19 @@ class OpenCode(Client):
     @property
     def has_hooks(self) -> bool:
         return True
+
+    def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
+        match line:
+            case {"type": "text", "part": {"text": text}}:
+                return answer.saying(text)
+            case {"type": "tool_use", "part": {"tool": tool}}:
+                return answer.calling(tool)
+            case {"type": "error", "error": error}:
+                data = error.get("data", {})
+                failed = answer.failing(data.get("message") or error["name"], is_limit=data.get("statusCode") == 429)
+                pause = str(data.get("responseHeaders", {}).get("retry-after"))
+                return failed._replace(resumes_at=time.time() + int(pause) if pause.isdecimal() else 0)
+        return answer
 
     def configure_run(self, run: "Run") -> RunConfig:
         variable = "OPENCODE_CONFIG_CONTENT"

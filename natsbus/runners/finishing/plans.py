@@ -59,6 +59,6 @@ def other_test(home: Home, project: str, code: Code) -> str | None:
 def require_possible(home: Home, code: Code, folder: Path) -> None:
     """Refuse a review or a landing that could not be done as things stand."""
     if code.review:
-        config.load(home).command(code.review)
+        config.load(home).require(code.review)
     if code.onto:
         branches.require_free(Git(home.caller, folder), code.onto, by_tool=code.by_tool)

@@ -18,7 +18,7 @@ from natsbus.core import finishing, rounds
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
 from natsbus.core.finishing import Finishing, Impossible, Plan, Step, Submitted
-from natsbus.core.inbox import Entry
+from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.task import Status
 from natsbus.home import runs, submissions
@@ -28,7 +28,7 @@ from natsbus.home.submissions import Slot, Submission
 from natsbus.runners.finishing import plans, results, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
-from natsbus.runners.jobs import config
+from natsbus.runners.jobs import config, limits
 from natsbus.runners.jobs.admission import TIMEOUT_MIN
 from natsbus.runners.workers import dismissing
 
@@ -104,8 +104,11 @@ class _Result:
         state = self._run.finishing
         if state.step == Step.BACK and len(state.returns) == self._slot.returns:
             await self._begin(plan)
-        if not self._run.finishing.rests:
-            await self._run_steps(plan)
+        while not self._run.finishing.rests:
+            try:
+                await self._run_steps(plan)
+            except limits.Limited as limited:
+                await self._wait_out(limited)
         if self._run.finishing.step == Step.BACK:
             await self._send_back()
         else:
@@ -150,6 +153,18 @@ class _Result:
         finally:
             steps.cancel()
             await asyncio.wait([steps])
+
+    async def _wait_out(self, limited: limits.Limited) -> None:
+        """The task stalls as `limited` until one of its reviewers is back."""
+        entry = Entry.of(self._delegation)
+        while True:
+            await asyncio.sleep(_WATCH_SEC)
+            limit = limits.standing(self._home, limited.models)
+            mark = await self._host.mail.mark(entry, partial(Mark._replace, setback=limit))
+            if mark.has_ended:
+                raise AlreadyEnded.as_marked(mark)
+            if limit is None:
+                return
 
     def save(self, state: Finishing) -> None:
         self._run = self._run._replace(finishing=state)

@@ -18,7 +18,7 @@ from natsbus.home.runs import Run, Worktree
 from natsbus.runners.finishing import queue, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
-from natsbus.runners.jobs import config, words
+from natsbus.runners.jobs import config, limits, words
 from natsbus.runners.jobs.running.program import Program, running
 
 _POLL_SEC = 0.05
@@ -30,13 +30,15 @@ class Command(NamedTuple):
     folder: Path
     variables: Mapping[str, str]
     stdin: str = ""
+    client: str = ""
+    """The agent client whose JSON it prints."""
 
 
 Execute = Callable[[Command], Awaitable[Program]]
 
 
 async def execute(command: Command, limit_min: float) -> Program:
-    started = running(command.words, command.folder, command.variables, command.stdin)
+    started = running(command.words, command.folder, command.variables, command.stdin, client=command.client)
     async with within(limit_min, command.step), started as program:
         pass  # Leaving the block waits for the program.
     return program
@@ -124,8 +126,22 @@ class Workplace:
         return await to_its_end(merges.restore, self._git, self._worktree, commit)
 
     async def review(self, commit: str) -> Passed | Rejected | NoVerdict:
-        """Ask the reviewer, in a checkout of its own."""
-        model = config.load(self._home).command(self._plan.review)
+        """Ask the first reviewer that no limit stops. Raises `Limited` if there is none."""
+        refused: set[str] = set()
+        while True:
+            model = limits.choose(self._home, config.model_names(self._plan.review), refused)
+            program = await self._ask(model, commit)
+            if program.limit is None:
+                break
+            limits.take_out(self._home, model, program.limit)
+            refused.add(model)
+        if program.fault:
+            return NoVerdict(program.fault, as_on_screen(program.output))
+        return finishing.verdict(as_on_screen(program.stdout))
+
+    async def _ask(self, model: str, commit: str) -> Program:
+        """The reviewer has a checkout of its own."""
+        settings = config.load(self._home)
         git = self._git
         tip = await self.tip() if self._plan.onto else ""
         base = await asyncio.to_thread(merges.own_base, git, self._run.before or self._worktree.base, commit, tip)
@@ -133,14 +149,12 @@ class Workplace:
         root = review.checkout_of(self._home, self._delegation.id)
         folder = root / self._worktree.inside
         variables = {**self._variables, **review.identity(self._delegation), "PWD": str(folder)}
+        command = Command(Step.REVIEW, settings.command(model), folder, variables, prompt, settings.client_of(model))
         try:
             await to_its_end(worktrees.make_scratch, git.caller, self._worktree, root, commit)
-            program = await self._execute(Command(Step.REVIEW, model, folder, variables, prompt))
+            return await self._execute(command)
         finally:
             await to_its_end(worktrees.remove_scratch, git.caller, self._worktree, root)
-        if program.fault:
-            return NoVerdict(program.fault, as_on_screen(program.output))
-        return finishing.verdict(as_on_screen(program.stdout))
 
     @asynccontextmanager
     async def turn(self, queued_at: float) -> AsyncIterator[None]:

@@ -9,7 +9,7 @@ from natsbus.core.address import EXTERNAL, Address, Site
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
 from natsbus.runners.jobs import words
-from natsbus.runners.jobs.config import Config, command_prefix, complaint, model_name
+from natsbus.runners.jobs.config import Config, command_prefix, complaint, model_names
 
 TIMEOUT_MIN = 30
 MAX_TIMEOUT_MIN = 24 * 60
@@ -20,7 +20,8 @@ class JobOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True, strict=True)
 
-    model: Annotated[str, AfterValidator(model_name)] | None = None
+    model: Annotated[str, AfterValidator(lambda typed: ",".join(model_names(typed)))] | None = None
+    """One model, or several in order of preference."""
     timeout_min: float | None = Field(None, gt=0, le=MAX_TIMEOUT_MIN)
     test: Annotated[str, AfterValidator(command_prefix)] | None = None
     dispatch: bool = True

@@ -1,6 +1,7 @@
 """The jobs that wait to run. The queue can always be rebuilt from the open mail and its marks."""
 
 import logging
+import math
 import time
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,14 +11,18 @@ from natsbus.bus.host import Host
 from natsbus.bus.records.peers import CALM_SEC
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
+from natsbus.core.setback import Setback
 from natsbus.core.terms import PRIORITIES
 from natsbus.runners.finishing import results
-from natsbus.runners.jobs import branches, intake
+from natsbus.runners.jobs import branches, intake, limits
 from natsbus.runners.jobs import job as jobs
 from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running.progress import Report
 
 log = logging.getLogger(__name__)
+
+_TRIAL_SEC = 30
+"""The first job tries a model whose limit is over. The others stay stalled this long, in case it refuses again."""
 
 
 class Queued(NamedTuple):
@@ -54,11 +59,21 @@ class Backlog:
     def ready(self) -> list[Queued]:
         """The jobs that wait only for their turn, in order."""
         free = [one for job_id, one in self._queue.items() if job_id not in self.claimed and job_id not in self.late]
-        return sorted(free, key=Queued.rank)
+        now = self._host.clock.now()
+        return sorted((one for one in free if self._model_back_at(one.job) <= now), key=Queued.rank)
+
+    def _model_back_at(self, job: Job) -> float:
+        limit = limits.first_back(self._host.home, job.waits_for)
+        return limits.ends_at(self._host.home, limit) if limit else 0
+
+    def sec_until_a_limit_ends(self) -> float:
+        now = self._host.clock.now()
+        ends = [self._model_back_at(job) for job, _ in self._queue.values() if job.setback]
+        return min((at - now for end in ends for at in (end, end + _TRIAL_SEC) if at > now), default=math.inf)
 
     async def recover(self, going_on: Collection[str]) -> None:
         """Queue what the last dispatcher left unfinished. The jobs that are `going_on` were not interrupted."""
-        for job, _ in await jobs.stored(self._host, self._host.site.host):
+        for job, mark in await jobs.stored(self._host, self._host.site.host):
             self.seen.add(job.id)
             if job.ended:
                 continue
@@ -67,7 +82,7 @@ class Backlog:
                 continue
             if job.step != "pending" and job.id not in going_on:
                 job = job.changed(interruptions=job.interruptions + 1)
-            self.put(job, message)
+            self.put(job.changed(setback=mark.setback), message)
 
     async def consider_unseen(self, entries: dict[str, Entry]) -> None:
         self.seen &= entries.keys()
@@ -132,13 +147,21 @@ class Backlog:
                     del self.late[job_id]
 
     async def announce(self, *, held: bool) -> None:
-        """Show each new job as pending, and say whether the settings hold it."""
+        """Show each new job as pending, and say whether the settings or a limit hold it."""
         held_note = intake.held_note(self._host)
         for job, message in list(self._queue.values()):
             shown_as_held = job.note == held_note
-            if job.updated and shown_as_held == held:
+            setback = job.setback if held else self._limit_on(job)
+            if job.updated and shown_as_held == held and setback == job.setback:
                 continue
-            self.put(await self._publish(job.changed(note=held_note if held else ""), message), message)
+            note = held_note if held else limits.note(setback)
+            self.put(await self._publish(job.changed(note=note, setback=setback), message), message)
+
+    def _limit_on(self, job: Job) -> Setback | None:
+        stands_until = self._model_back_at(job) + (_TRIAL_SEC if job.setback else 0)
+        if stands_until <= self._host.clock.now():
+            return None
+        return limits.first_back(self._host.home, job.waits_for)
 
     async def _publish(self, job: Job, message: Envelope) -> Job:
         job = job.changed(updated=self._host.clock.now())

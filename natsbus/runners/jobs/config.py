@@ -16,13 +16,15 @@ from natsbus.outbound.settings import OneOrMany, Webhook
 from natsbus.runners.jobs import words
 
 _CLAUDE = ["claude", "-p", "--permission-mode", "acceptEdits", "--allowedTools", "mcp__natsbus__*"]
-_CODEX = ["codex", "exec", "-s", "workspace-write", "--skip-git-repo-check"]
+_CLAUDE += ["--output-format", "stream-json", "--verbose"]
+_CODEX = ["codex", "exec", "-s", "workspace-write", "--skip-git-repo-check", "--json"]
 _OPUS = [*_CLAUDE, "--model", "opus"]
 PRESETS = {
     "sonnet": [*_CLAUDE, "--model", "sonnet"],
     "opus": _OPUS,
     "codex": [*_CODEX, "-"],
-    "gemini": ["gemini", "--approval-mode", "auto_edit", "-p", "Do the job described above."],
+    "gemini": ["gemini", "--approval-mode", "auto_edit", "-o", "stream-json", "-p", "Do the job described above."],
+    "opencode": ["opencode", "run", "--format", "json"],
     "opus-4.5": _OPUS,
     "codex-5.2": [*_CODEX, "-"],
     "codex-5.2-high": [*_CODEX, "-c", 'model_reasoning_effort="high"', "-"],
@@ -33,12 +35,23 @@ _SAME_AS = {"opus-4.5": "opus", "codex-5.2": "codex", "codex-5.2-high": "codex",
 """Whose replacement a preset follows. An owner who replaced `opus-4.5` meant the model of grave jobs, now `opus`."""
 
 
+MAX_MODELS = 8
+
+
 def model_name(typed: str) -> str:
     model = typed.strip().lower()
-    is_one_word = model.isprintable() and " " not in model
+    is_one_word = model.isprintable() and " " not in model and "," not in model
     if not is_one_word or not 0 < len(model) <= 64:
         raise Refused(f"{quoted(typed)} is not a valid model name. Use one word of up to 64 characters.")
     return model
+
+
+def model_names(typed: str) -> list[str]:
+    """The models of `A,B`, in order of preference."""
+    models = list(dict.fromkeys(map(model_name, typed.split(","))))
+    if len(models) > MAX_MODELS:
+        raise Refused(f"Name at most {MAX_MODELS} models.")
+    return models
 
 
 def sender_name(typed: str) -> str:
@@ -93,6 +106,15 @@ class Config(_Table):
     def is_preset(self, model: str) -> bool:
         """Whether the model's command is natsbus's own."""
         return model not in self.models and _SAME_AS.get(model) not in self.models
+
+    def client_of(self, model: str) -> str:
+        """The client whose JSON a model's command prints. It is empty for the owner's own command."""
+        return self.command(model)[0] if self.is_preset(model) else ""
+
+    def require(self, models: str) -> None:
+        """Refuse unless each model of `A,B` is known."""
+        for model in model_names(models):
+            self.command(model)
 
     def command(self, model: str) -> list[str]:
         """The command that runs a model's agent."""

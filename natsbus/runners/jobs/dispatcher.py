@@ -13,6 +13,7 @@ from contextlib import suppress
 from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.records.peers import CALM_SEC
+from natsbus.clients.headless import Reading
 from natsbus.core import ids, records, wire
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
@@ -65,7 +66,8 @@ class Dispatcher:
         """Run until cancelled. Jobs in progress then go back to the queue. After an upgrade there is a `note`."""
         for job_id, state in json.loads(note or "{}").items():
             job_log = self._files.job_log(job_id)
-            self._inherited[job_id] = Program(records.load(State, state), job_log.try_write) if state else None
+            handed = records.load(State, state, reading=Reading) if state else None
+            self._inherited[job_id] = Program(handed, job_log.try_write) if handed else None
         for job_id, group in self._files.job_groups().items():
             if job_id not in self._inherited:
                 await end_survivors(group)
@@ -122,7 +124,9 @@ class Dispatcher:
             return _LAUNCH_SEC
         if self._backlog.late:
             return CALM_SEC / 2
-        return intake.HOLD_SEC if self._hold.cause else BEAT_SEC
+        if self._hold.cause:
+            return intake.HOLD_SEC
+        return min(self._backlog.sec_until_a_limit_ends(), BEAT_SEC)
 
     def _note_fault(self, error: Exception) -> None:
         """Log a fault once, however many turns it spoils."""

@@ -11,7 +11,7 @@ from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder
 from natsbus.outbound import webhooks
 from natsbus.outbound.settings import Webhook
-from natsbus.runners.jobs import branches, config
+from natsbus.runners.jobs import branches, config, limits
 from natsbus.runners.jobs.config import Allowance, Config
 
 
@@ -91,6 +91,7 @@ def set_model(home: Home, model: str, command: list[str], warn: Callable[[str], 
         program = wanted
     else:
         warn(f"there is no program {quoted(program)} here. Jobs with {model} fail until there is.")
+    limits.put_back(home, model)
     return config.put(home, ("models", model), lambda _: [program, *arguments])
 
 

@@ -18,6 +18,7 @@ class DispatchFiles:
         self.folder = folder
         self.jobs = folder / "jobs"
         self.worktrees = folder / "worktrees"
+        self.limits = folder / "limits"
         self.dispatcher = home.dispatcher
         self.ready = folder / "ready"
         """Holds the dispatcher's pid once it takes jobs."""

@@ -116,7 +116,7 @@ def _will_run(session: Session, to: Address, code: Code, model: str) -> bool:
     settings = config.load(home)
     try:
         admission.check(settings, session.host.site, to.agent, session.me, plans.other_test(home, to.agent, code))
-        settings.command(model)
+        settings.require(model)
     except Refused as error:
         raise Refused(f"As things stand, this will not run as a job, and stays ordinary mail. {error}") from None
     if not home.dispatcher.held():

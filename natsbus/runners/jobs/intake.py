@@ -72,7 +72,9 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
         priority, model = await _priority_and_model(host, message, options, logged)
         timeout_min = options.timeout_min or TIMEOUT_MIN
         test = plans.test_for(host.home, job.project, message.options) or None
-        job = job.changed(priority=priority, model=model, test=test, timeout_min=timeout_min)
+        models = config.model_names(model)
+        job = job.changed(model=models[0], models=model, waits_for=tuple(models))
+        job = job.changed(priority=priority, test=test, timeout_min=timeout_min)
         check(host, settings, job, message)
         if await _sent_by_a_job(host, message):
             raise Refused("A job's agent cannot start another job, since two could keep each other busy for ever.")
@@ -87,9 +89,9 @@ def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> N
     """Raise `Refused` unless the job is allowed, its model is known and its project has one folder."""
     code = message.options
     admission.check(settings, host.site, job.project, message.sender, plans.other_test(host.home, job.project, code))
-    settings.command(job.model)
+    settings.require(job.models or job.model)
     if code.review:
-        settings.command(code.review)
+        settings.require(code.review)
     config.project_folder(host.home, job.project, settings.allow[job.project].folder)
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from natsbus.bus.host import Host
 from natsbus.core.address import Address, Site
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
+from natsbus.core.setback import Setback
 from natsbus.core.views import View
 
 STEPS = {"pending": 0, "dispatched": 1, "in_progress": 2, "needs_verification": 3, "done": 4}
@@ -33,6 +34,13 @@ class Job(View):
     note: str = ""
     priority: str = "normal"
     model: str = ""
+    """The one that it runs with, or last ran with."""
+    models: str = ""
+    """All that it may run with, as `A,B` in order of preference."""
+    waits_for: tuple[str, ...] = ()
+    """While it is queued, the models of which it needs one."""
+    setback: Setback | None = Field(default=None, exclude=True)
+    """The limit for which it waits. The mark has it as a field of its own."""
     test: str | None = None
     branch: str | None = None
     """The git branch that holds its work, if it runs in a worktree."""
@@ -55,7 +63,8 @@ class Job(View):
         return self.model_copy(update=fields)
 
     def at(self, step: str, note: str) -> "Job":
-        return self.changed(step=step, note=note, progress=percent(step) if step in STEPS else self.progress)
+        moved = self.changed(step=step, note=note, progress=percent(step) if step in STEPS else self.progress)
+        return moved if step == "pending" else moved.changed(waits_for=(), setback=None)
 
     def closed(self, mark: Mark) -> "Job":
         """The job once its delegation is closed, whoever did that."""
@@ -67,7 +76,7 @@ class Job(View):
         if self.step == "pending" and not (mark.status or mark.outcome):
             mark = mark.with_status("pending", "", self.updated)
         refused = self.step == "refused"
-        return mark._replace(run=facts, refused=refused, tested=bool(self.test) and not refused)
+        return mark._replace(run=facts, setback=self.setback, refused=refused, tested=bool(self.test) and not refused)
 
 
 def _load(key: str, facts: Mapping[str, Any] | None) -> Job | None:

@@ -17,6 +17,8 @@ from natsbus.runners.jobs.job import Job
 class Launch(NamedTuple):
     command: list[str]
     variables: dict[str, str]
+    client: str = ""
+    """The client whose JSON it prints."""
 
 
 def variables(home: Home, job: Job, folder: Path) -> dict[str, str]:
@@ -43,6 +45,6 @@ def launch(home: Home, settings: Config, job: Job, folder: Path, project: Path) 
     try:
         arguments, configured = configure_job(home, command[0], folder, project, scratch)
         first_option = next(index for index, word in enumerate(command) if word.startswith("-"))
-        yield Launch([*command[:first_option], *arguments, *command[first_option:]], own | configured)
+        yield Launch([*command[:first_option], *arguments, *command[first_option:]], own | configured, command[0])
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

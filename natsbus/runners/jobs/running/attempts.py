@@ -21,7 +21,7 @@ from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Command, Workplace
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
-from natsbus.runners.jobs import branches, config, intake
+from natsbus.runners.jobs import branches, config, intake, limits
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running import agent, memory, prompt
@@ -156,7 +156,7 @@ class Attempts:
 
     async def _execute(self, command: Command) -> Program:
         """The test uses the job's time. A review and a landing each have that much again, and no upgrade cuts in."""
-        launch = Launch(list(command.words), dict(command.variables))
+        launch = Launch(list(command.words), dict(command.variables), command.client)
         if command.step == Step.TEST:
             with self._clock_running():
                 async with self._running(launch, command.folder) as program:
@@ -168,12 +168,30 @@ class Attempts:
         return program
 
     async def _run_agent(self, project: Path) -> Program:
-        settings = await self._allowed()
-        with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
-            async with self._running(launch, self._folder, self._prompt(settings)) as program:
-                self._launched.set()
-                await self._progress.move("in_progress", self._this_attempt)
-        return program
+        """Run the first model that no limit stops. Raises `Limited` if there is none."""
+        models = config.model_names(self._job.models or self._job.model)
+        refused: set[str] = set()
+        now = asyncio.get_running_loop().time
+        while True:
+            settings = await self._allowed()
+            model = self._job.model if self.inherited else limits.choose(self._host.home, models, refused)
+            self._progress.job = self._job.changed(model=model)
+            began = now()
+            with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
+                async with self._running(launch, self._folder, self._prompt(settings)) as program:
+                    self._launched.set()
+                    await self._progress.move("in_progress", self._this_attempt)
+            if program.limit is None:
+                return program
+            self._log.say(f"a limit stops {limits.take_out(self._host.home, model, program.limit).text}")
+            refused.add(model)
+            self._resumed = True
+            self._give_back(now() - began)
+
+    def _give_back(self, seconds: float) -> None:
+        clock = self._clock
+        if clock and (deadline := clock.when()):
+            clock.reschedule(deadline + seconds)
 
     async def _allowed(self) -> config.Config:
         """Give the settings, or raise `Refused` if they no longer allow the job. Unreadable ones hold it."""
@@ -237,7 +255,9 @@ class Attempts:
             self.inherited = None
         else:
             self._log.say(f"attempt {self._job.attempt}: {shlex.join(launch.command)}")
-            step = running(launch.command, folder, launch.variables, stdin, log=self._log.try_write, pid_file=group)
+            command, variables, client = launch
+            write = self._log.try_write
+            step = running(command, folder, variables, stdin, log=write, pid_file=group, client=client)
         async with step as program:
             yield program
             self.awaited = program

@@ -9,7 +9,11 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from natsbus.clients.headless import Reading
+from natsbus.clients.makes import CLIENTS
+from natsbus.clients.makes.client import Answer
 from natsbus.core.errors import BusError, Refused
+from natsbus.core.setback import Cause, Setback
 from natsbus.home import processes
 from natsbus.home.pidfile import PidFile
 
@@ -43,6 +47,8 @@ class State(NamedTuple):
     output: str = ""
     """These two have a character for each byte."""
     code: int | None = None
+    reading: Reading | None = None
+    """For a client that prints JSON, what that has said. `stdout` and `output` then hold it as plain text."""
 
 
 class Program:
@@ -61,6 +67,7 @@ class Program:
         self._stdout = state.stdout.encode("latin-1")
         self._output = state.output.encode("latin-1")
         self._code = state.code
+        self._reading = state.reading
         self._drained = asyncio.Event()
         self._open_pipes = {state.stdout_pipe, state.stderr_pipe}
         for pipe in self._open_pipes:
@@ -80,15 +87,20 @@ class Program:
         """Call this just before the process becomes another program, which can then make a `Program` of the result."""
         self._set_inheritable(True)
         stdout = self._stdout.decode("latin-1")
-        return self._state._replace(stdout=stdout, output=self._output.decode("latin-1"), code=self._code)
+        output = self._output.decode("latin-1")
+        return self._state._replace(stdout=stdout, output=output, code=self._code, reading=self._reading)
 
     def _read(self, pipe: int) -> None:
         data = os.read(pipe, _READ_BYTES)
+        shown = data
+        if pipe == self._state.stdout_pipe:
+            if self._reading:
+                self._reading, shown = self._reading.fed(data)
+            self._stdout = (self._stdout + shown)[-KEPT_BYTES:]
+        if shown:
+            self._output = (self._output + shown)[-KEPT_BYTES:]
+            self._log(shown)
         if data:
-            self._output = (self._output + data)[-KEPT_BYTES:]
-            if pipe == self._state.stdout_pipe:
-                self._stdout = (self._stdout + data)[-KEPT_BYTES:]
-            self._log(data)
             return
         self._loop.remove_reader(pipe)
         self._open_pipes.remove(pipe)
@@ -106,8 +118,25 @@ class Program:
         self.exited.set()
 
     @property
+    def answer(self) -> Answer | None:
+        """What a client's JSON has said."""
+        return self._reading.answer if self._reading else None
+
+    @property
+    def limit(self) -> Setback | None:
+        """For a model's command that has ended, the usage or rate limit that stopped it."""
+        answer = self.answer or Answer()
+        code = CLIENTS[self._reading.client].limit_exit_code if self._reading else os.EX_TEMPFAIL
+        if not (answer.limit or (self._code and self._code == code)):
+            return None
+        last_line = self.output.rpartition("\n")[2]
+        return Setback(Cause.LIMIT, answer.limit or last_line or str(self.fault), answer.resumes_at)
+
+    @property
     def stdout(self) -> str:
-        """The end of its standard output."""
+        """The end of its standard output, or of a client's last words."""
+        if self.answer:
+            return self.answer.text.strip()
         return self._stdout.decode(errors="replace").strip()
 
     @property
@@ -158,13 +187,17 @@ async def running(
     *,
     log: Log = lambda _: None,
     pid_file: PidFile | None = None,
+    client: str = "",
 ) -> AsyncIterator[Program]:
-    """Start a program. Leaving the block waits for it, or on an error ends it; either way its group ends too."""
+    """Start a program. Leaving the block waits for it, or on an error ends it; either way its group ends too.
+
+    `client` names the agent client whose JSON it prints.
+    """
     try:
         state, input_pipe = _start(words, folder, environment, pid_file)
     except OSError as error:
         raise CannotStart(f"cannot run {words[0]}: {error.strerror}. Check the command and the PATH") from None
-    program = Program(state, log)
+    program = Program(state._replace(reading=Reading(client) if client else None), log)
     program.has_all_input = False
     with open(input_pipe, "wb", buffering=0) as file:  # noqa: PTH123
         feeder = asyncio.create_task(_feed(program, file, stdin))
@@ -242,11 +275,11 @@ async def _feed(program: Program, file: IO[bytes], parts: AsyncIterator[str] | s
 
 
 async def output_of(
-    words: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str, timeout: float
+    words: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str, timeout: float, client: str = ""
 ) -> str:
     """What a configured program prints. Any failure is a `BusError` that says which."""
     try:
-        async with asyncio.timeout(timeout), running(words, folder, environment, stdin) as program:
+        async with asyncio.timeout(timeout), running(words, folder, environment, stdin, client=client) as program:
             pass  # Leaving the block waits for the program.
     except TimeoutError:
         raise BusError(f"{words[0]} ran for over {timeout:g} s") from None

@@ -11,7 +11,7 @@ from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.core.message import Envelope
 from natsbus.home.runs import Conclusion
 from natsbus.runners.finishing import results
-from natsbus.runners.jobs import branches
+from natsbus.runners.jobs import branches, limits
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
 from natsbus.runners.jobs.running.attempts import Attempts
@@ -59,7 +59,7 @@ class RunningJob:
     async def perform(self) -> None:
         """Claim the job, do it and send its result. Unless it has `concluded`, it belongs in the queue again."""
         try:
-            with suppress(Held, AlreadyEnded, Unreachable, Unreadable):
+            with suppress(Held, AlreadyEnded, Unreachable, Unreadable, limits.Limited):
                 async with self._progress.session.attached("job"):
                     await self._progress.follow_its_task()
                     ending = self._earlier_ending() or await self._claim_and_work()
@@ -92,6 +92,11 @@ class RunningJob:
         except asyncio.CancelledError:
             self._log.say("stopped")
             await self._progress.hand_back()
+            raise
+        except limits.Limited as limited:
+            self._log.say(limits.note(limited.setback))
+            self._progress.job = self.job.changed(waits_for=limited.models, setback=limited.setback)
+            await self._progress.move("pending", limits.note(limited.setback))
             raise
         finally:
             self.working = False

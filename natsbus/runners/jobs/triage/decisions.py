@@ -62,7 +62,7 @@ async def classify(home: Home, text: str, *, ask_model: bool = True) -> Decision
         model = settings.triage_model
         if not model:
             return by_rules(text)
-        severity = await _ask(home, settings.command(model), text)
+        severity = await _ask(home, settings.command(model), settings.client_of(model), text)
     except BusError as error:
         return by_rules(text) | {"fallback": f"no model rated it: {error}"}
     return decided(severity, "model", f"{model} said so")
@@ -79,7 +79,7 @@ async def route(home: Home, text: str) -> Decision:
         raise
 
 
-async def _ask(home: Home, command: list[str], text: str) -> str:
+async def _ask(home: Home, command: list[str], client: str, text: str) -> str:
     import tempfile
 
     from natsbus.runners.jobs.running.program import output_of
@@ -87,7 +87,8 @@ async def _ask(home: Home, command: list[str], text: str) -> str:
     # It runs in an empty folder, since a model's command may edit the one that it runs in.
     with tempfile.TemporaryDirectory() as folder:
         environment = home.caller.child_variables(NATSBUS_JOB="triage")
-        answer = await output_of(command, Path(folder), environment, _QUESTION + text[:RATED_TEXT], _MODEL_SEC)
+        question = _QUESTION + text[:RATED_TEXT]
+        answer = await output_of(command, Path(folder), environment, question, _MODEL_SEC, client)
     return _severity_in(answer.lower())
 
 
