@@ -1,5 +1,7 @@
 """Doing what follows from a task's record. Each message has a fixed id, so a repeat stores nothing."""
 
+from collections.abc import Sequence
+
 from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.tasks import TaskStore
 from natsbus.core import rounds, times
@@ -86,14 +88,18 @@ class Effects:
         message = await self._mail.held(message_id, held_round.box) if held_round else None
         if message:
             earlier_tasks = () if message.delegator else task.after  # A hand-over has their results already.
-            results = [await self._quote_result(task, earlier) for earlier in earlier_tasks]
-            summary = "\n\n".join([message.summary, *results])
-            await self._mail.append(message._replace(summary=summary, ts=times.stamp(self._clock.now())))
+            await self.deliver_held(task, message, earlier_tasks)
         await self._mail.discard_held(message_id)
+
+    async def deliver_held(self, task: Task, message: Envelope, earlier_tasks: Sequence[Earlier]) -> None:
+        """Store a delegation that was held, with the results of the tasks that it came after."""
+        results = [await self._quote_result(task, earlier) for earlier in earlier_tasks]
+        summary = "\n\n".join([message.summary, *results])
+        await self._mail.append(message._replace(summary=summary, ts=times.stamp(self._clock.now())))
 
     async def _quote_result(self, task: Task, earlier: Earlier) -> str:
         done = await self._tasks.find(task.answer_to._replace(slug=earlier.slug), earlier.task_id)
-        result = await self._mail.find(done.result_id) if done else None
+        result = await self._mail.result_of(done) if done else None
         if result is None:
             remark = done.note if done else ""
             return f"Task {earlier.task_id} is done. {remark}".strip()

@@ -10,6 +10,7 @@ from natsbus.store.layout import mapping
 
 async def connect_at_once(host: Host) -> None:
     """Try once to connect, without waiting for a server that is restarting. Raises `Unreachable`."""
+    host.mind_node()
     await host.store.connection.ready(give_up=time.monotonic())
 
 

@@ -1,6 +1,7 @@
 """This host's bus, with no caller: one connection, and the parts that all sessions share."""
 
 import copy
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -19,14 +20,18 @@ from natsbus.bus.records.wakes import WakeCounts
 from natsbus.core.address import Site
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
+from natsbus.home.revival import revive
 from natsbus.home.room import require_any_room
 from natsbus.store.store import Store
+
+_CHECK_SEC = 1
 
 
 class Host:
     def __init__(self, home: Home, store: Store | None = None, clock: Clock | None = None) -> None:
         """A simulation brings its own `store` and `clock`."""
         retention_sec = home.settings.retention_sec
+        self._next_check = 0.0
         self.home = home
         self.clock = clock or Clock(home)
         self.store = store or Store(home.url, home.path / "store")
@@ -56,7 +61,14 @@ class Host:
 
     async def ready(self) -> None:
         """Connect if need be, waiting a moment for a server that is restarting."""
+        self.mind_node()
         await self.store.ready()
+
+    def mind_node(self) -> None:
+        """Start the node again if it has died. Most calls of this cost nothing."""
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _CHECK_SEC
+            revive(self.home)
 
     async def close(self) -> None:
         await self.store.close()

@@ -13,7 +13,7 @@ from natsbus.core.address import Address
 from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry
 from natsbus.core.links import UNWATCHED, Box
-from natsbus.core.presence import Presence
+from natsbus.core.presence import LIMITED, Presence
 from natsbus.core.task import ENDED
 from natsbus.core.terms import LISTED
 from natsbus.core.text import printable
@@ -92,6 +92,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
         branch = presence.branch
         if folder and site.holds(address):  # Here it can be read afresh.
             branch = checkouts.branch(Path(folder))
+        resumes_at = presence.setback.resumes_at if presence.setback and presence.activity == LIMITED else 0
         return SessionView(
             address=str(address),
             state=host.presences.state(presence),
@@ -107,6 +108,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
             branch=printable(branch) or None,
             task=own.task if has_task else None,
             activity=presence.activity if is_live and presence.activity else None,
+            resumes_at=times.stamp(resumes_at) if is_live and resumes_at else None,
         )
 
     shown = [address for address, seen in presences.items() if host.presences.live(seen) or seen.listed_while_gone(now)]

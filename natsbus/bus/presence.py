@@ -108,9 +108,9 @@ class Presences:
             before = self._as_it_is(stored, self._clock.sleeps())
             was_gone = not self.live(before)
             begins_anew = was_gone and not stayed
-            after = change(before._replace(activity="") if begins_anew else before)
+            after = change(before._replace(activity="", setback=None) if begins_anew else before)
             if after.activity != BLOCKED:
-                after = after._replace(blocked_at=0)
+                after = after._replace(blocked_at=0, asks="")
             elif not after.blocked_at:
                 after = after._replace(blocked_at=self._clock.now())
             if was_gone and self.live(after):

@@ -25,7 +25,7 @@ from natsbus.home import processes
 T = TypeVar("T")
 
 MAX_WAIT_SEC = 600
-_TICK_SEC = 10
+_TICK_SEC = 2
 
 
 @dataclass
@@ -192,6 +192,7 @@ class Session:
         """
         client_id = self.attempt.runner + os.urandom(3).hex()
         self._heartbeat.clients[client_id] = kind
+        failed = True
         try:
             try:
                 await (self.look() if kind == "read" else self.arrive())
@@ -201,17 +202,20 @@ class Session:
             if self._heartbeat.task is None:
                 self._heartbeat.task = asyncio.create_task(self._keep_beating())
             yield client_id
+            failed = False
         finally:
-            await self._detach(client_id)
+            await self._detach(client_id, failed=failed)
 
-    async def _detach(self, client_id: str) -> None:
-        del self._heartbeat.clients[client_id]
+    async def _detach(self, client_id: str, *, failed: bool) -> None:
+        kind = self._heartbeat.clients.pop(client_id)
         if self._heartbeat.task and not self._heartbeat.clients:
             self._heartbeat.task.cancel()
             self._heartbeat.task = None
 
         def goodbye(presence: Presence) -> Presence:
-            return presence.after_goodbye(client_id, self.host.clock.now())
+            now = self.host.clock.now()
+            after = presence.after_goodbye(client_id, now)
+            return after.after_program(now, failed=failed) if kind == "library" else after
 
         if self._heartbeat.at and self.host.store.connection.connected and not self.attempt.has_moved():
             with suppress(BusError):  # Without a goodbye, its dead pid or its silence says the same.
@@ -221,6 +225,7 @@ class Session:
         # Short ticks against the wall clock bring a heartbeat soon after a sleep.
         while True:
             await asyncio.sleep(min(_TICK_SEC, self._beat_sec / 2))
+            self.host.mind_node()
             if self.host.clock.now() - self._heartbeat.at >= self._beat_sec:
                 with suppress(BusError):
                     await self.beat()

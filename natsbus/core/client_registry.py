@@ -37,7 +37,7 @@ class StoredRoute(NamedTuple):
     """Where the client finds `tmux` and `ps`."""
     reads_screen: bool = False
     in_turn: bool = False
-    """Whether the screen must first show that the turn has ended. The user may cut it short, with no hook."""
+    """Whether the screen or the transcript must first show that the turn has ended, which it may with no hook."""
 
 
 class ClientRecord(NamedTuple):
@@ -63,6 +63,8 @@ class ClientRecord(NamedTuple):
     route: StoredRoute | None = None
     listener: Process | None = None
     """Its `hook listen`, of which only one may sleep."""
+    transcript: str = ""
+    """The file in which it records its present conversation."""
 
     @property
     def conversation(self) -> str:
@@ -87,6 +89,7 @@ class Arrival(NamedTuple):
     """The MCP server's own process. It is None for a hook."""
     alone: bool = False
     """Whether the process is known to be one client, in whatever folder it is now."""
+    transcript: str = ""
 
     @property
     def named(self) -> bool:
@@ -132,6 +135,7 @@ class ClientRegistry:
                 is_it = arrival.server in record.servers and arrival.conversation in ("", record.conversation)
             else:
                 is_it = (record.process, record.conversation) == (arrival.process, arrival.conversation)
+                is_it = is_it and arrival.transcript in ("", record.transcript)
             if is_it and (record.hooked or arrival.server) and self.lives(record):
                 return record
         return None
@@ -192,6 +196,12 @@ class ClientRegistry:
         for position, other in enumerate(self.records):
             if other.process == record.process:
                 self.records[position] = other._replace(route=route if other is own else None)
+
+    def end_turn(self, record: ClientRecord) -> None:
+        """Open the route that its last prompt has closed."""
+        own = self.current(record)
+        if own and own.route and own.route == record.route:
+            self.set_route(own, own.route._replace(in_turn=False))
 
     def set_listener(self, record: ClientRecord, listener: Process | None) -> bool:
         """False if another listener still runs, and stays. None ends the one that there is."""
@@ -268,6 +278,7 @@ class ClientRegistry:
             conversations=conversations,
             servers=tuple(servers),
             ended=False,
+            transcript=arrival.transcript or record.transcript,
         )
 
     def _take_server_from_unnamed(self, server: Process) -> None:

@@ -35,6 +35,8 @@ class Mark(NamedTuple):
     """The older tool had closed it, and an import only copied that."""
     overruled: str = ""
     """For a result that came too late, what its reader is told of that."""
+    shown: bool = False
+    """For a failure, whether a caller that waited for its task has been given it."""
 
     status: str = ""
     note: str = ""
@@ -67,6 +69,11 @@ class Mark(NamedTuple):
     """The executor that waits for the answer to its question."""
     idle: bool = False
     """The executor has used up its stop holds since `active_at`."""
+    released: bool = False
+    """It was held, and the executor's host has delivered it."""
+    stalled: str = ""
+    cause: str = ""
+    """As a task's `reason` and `cause`. The executor's host finds them while the judge is out of reach."""
     verdict: str = ""
     """One of `task.ENDED`, `task.MOVED` or `NO_RESULT`."""
     finisher: str = ""
@@ -108,11 +115,14 @@ class Mark(NamedTuple):
 
     def with_sign_of_life(self, now: float) -> "Mark":
         """The judge orders an executor's reports by this time, so it rises even if the clock steps back."""
-        return self._replace(active_at=max(now, self.active_at + 0.001), idle=False)
+        return self._replace(active_at=max(now, self.active_at + 0.001), idle=False).with_stall("", "")
 
     def with_status(self, status: str, note: str, now: float) -> "Mark":
         steps = self.steps if status == self.status else (*self.steps, (status, now))
         return self._replace(status=status, note=note, steps=steps)
+
+    def with_stall(self, reason: str, cause: str) -> "Mark":
+        return self._replace(stalled=reason, cause=cause)
 
     def with_close(self, outcome: str, now: float) -> "Mark":
         if self.outcome:
@@ -255,6 +265,11 @@ class Entry(NamedTuple):
     def alert(self) -> bool:
         """The bus's word that a task has stalled, or has ended with no result to show."""
         return self.type == "event" and self.status is not None
+
+    @property
+    def nudge(self) -> bool:
+        """The bus's word to a session that its model may answer again."""
+        return self.alert and not self.task_id
 
     @property
     def needs_action(self) -> bool:

@@ -3,14 +3,15 @@
 It has no I/O and no clock. The delegator's host runs it, and stores the task together with the effects that it owes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, assert_never
 
 from natsbus.core import notices, times
-from natsbus.core.address import SYSTEM, Address
+from natsbus.core.address import SYSTEM, Address, Site
 from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope, new_id
+from natsbus.core.setback import Setback
 from natsbus.core.task import ENDED, MOVED, NOTE, Effect, Ending, Kind, Reason, Round, Status, Task
 from natsbus.core.text import cut
 
@@ -90,6 +91,14 @@ class Rearmed(NamedTuple):
 class Stalled(NamedTuple):
     reason: Reason
     attach: str = ""
+    cause: str = ""
+    setback: Setback | None = None
+
+
+class ResetMoved(NamedTuple):
+    """More is known of when the limit that has stalled it is reset."""
+
+    resumes_at: float
 
 
 class Recovered(NamedTuple):
@@ -119,7 +128,7 @@ class Lost(NamedTuple):
 
 
 Event = (Opened | Released | Reported | Asked | DealtWith | HandedOver | Ended | Cancelled) | (
-    Closed | Rearmed | Stalled | Recovered | Expired | Touched | Imported | Lost
+    Closed | Rearmed | Stalled | ResetMoved | Recovered | Expired | Touched | Imported | Lost
 )
 
 
@@ -127,6 +136,8 @@ def event_of(message: Envelope, now: float) -> Opened | HandedOver | Asked | End
     """What a message does to its task."""
     entry = Entry.of(message)
     by = str(message.sender)
+    if message.held_on:  # Its task was opened when it was sent.
+        return None
     if message.delegator:
         moved = Ending(MOVED, by, message.sender.is_the_owner, outcome="replied", note=f"handed over to {message.to}")
         return HandedOver(message.in_reply_to or "", Round(message.id, str(message.to), handed_by=by), moved)
@@ -144,7 +155,7 @@ def event_of(message: Envelope, now: float) -> Opened | HandedOver | Asked | End
 
 def task_started_by(message: Envelope, now: float, retention_sec: float) -> Task | None:
     """Only a session waits for its delegation. The task of a very old one may have ended and been removed."""
-    if not message.delegation or message.delegator or message.imported or message.sender.shared:
+    if not message.delegation or message.delegator or message.held_on or message.imported or message.sender.shared:
         return None
     return Task.of(message, now) if now - times.unstamp(message.ts) < retention_sec else None
 
@@ -154,6 +165,17 @@ def hear(task: Task, message: Envelope, now: float) -> Task:
     event = event_of(message, now)
     is_forgotten = len(task.heard) == _HEARD_KEPT and 0 < message.seq < task.since
     return task if event is None or is_forgotten else step(task, event, now)
+
+
+def releasing_host(held: Task, earlier: Collection[Task | None], site: Site) -> str:
+    """The executor's host, if it has all the tasks that are still awaited. It then needs no judge to go on.
+
+    Only one host releases a task, so this is decided once.
+    """
+    awaited = [task for task in earlier if task and not task.ending]
+    hosts = {site.host_of(task.box) if task.rounds else site.host for task in awaited}
+    executors = site.host_of(held.box)
+    return executors if hosts == {executors} and executors != site.host else ""
 
 
 def after_earlier_tasks(earlier: Mapping[str, Task | None]) -> Released | Cancelled | None:
@@ -190,7 +212,10 @@ def step(task: Task, event: Event, now: float) -> Task:
         case Rearmed():
             return _rearm(task, event.message_id, now)
         case Stalled():
-            return _stall(task, event.reason, notices.stall(task, event.reason, event.attach))
+            stalled = _stall(task, event.reason, notices.stall(task, event.reason, event.attach, event.setback))
+            return stalled._replace(cause=event.cause, resumes_at=event.setback.resumes_at if event.setback else 0)
+        case ResetMoved():
+            return task._replace(resumes_at=event.resumes_at)
         case Recovered():
             return _without_stall(task)
         case Expired():
@@ -241,6 +266,8 @@ def _release(task: Task, now: float) -> Task:
 
 def _report(task: Task, event: Reported, now: float) -> Task:
     mark = event.mark
+    if task.held and event.round == task.message_id and (mark.released or mark.active_at):
+        task = _owing(_without_stall(task)._replace(held=False, touched=now), Effect(Kind.DISCARD, task.message_id))
     if event.round != task.message_id or task.ending or mark.active_at < task.last_sign:
         return task
     if mark.active_at == task.last_sign:
@@ -411,7 +438,7 @@ def _leave_round(task: Task) -> Task:
 
 def _alive(task: Task, now: float) -> Task:
     """Any sign of life ends a stall. The notice of an expiry stays, since the wait has still expired."""
-    if task.state == "expired":
+    if task.told_of_expiry:
         return task._replace(reason="")
     return _without_stall(task)._replace(touched=now)
 
@@ -419,7 +446,7 @@ def _alive(task: Task, now: float) -> Task:
 def _without_stall(task: Task) -> Task:
     if task.alert:
         task = _owing(task, Effect(Kind.CLOSE, task.alert))
-    return task._replace(reason="", alert="")
+    return task._replace(reason="", alert="", cause="", resumes_at=0)
 
 
 def _waiting_again(task: Task, now: float) -> Task:

@@ -88,6 +88,8 @@ class Envelope(NamedTuple):
     """For a delegation, its `options` as they are stored."""
     checked: bool = False
     """For a result, that its work has passed the steps which follow the executor's `done`."""
+    held_on: str | None = None
+    """For a delegation that its executor's host has released, the host on which it was sent."""
     seq: int = 0
     left_out: LeftOut = LeftOut()
 

@@ -1,5 +1,7 @@
 """What the bus says about a task, to its delegator and to its executor."""
 
+from natsbus.core import times
+from natsbus.core.setback import Cause, Setback
 from natsbus.core.task import MOVED, Ending, Reason, Status, Task
 
 _CAUSES = {
@@ -27,13 +29,23 @@ def cause(reason: Reason, executor: str, *, at_start: bool = False) -> str:
     return causes[reason].format(executor=executor)
 
 
-def stall(task: Task, reason: Reason, attach: str = "") -> str:
+def stall(task: Task, reason: Reason, attach: str = "", setback: Setback | None = None) -> str:
     """`attach` is given for a spawned executor that has not started. It is the command that shows its window."""
     news = f"Task {task.task_id} has stalled: {cause(reason, task.delegated_to, at_start=bool(attach))}."
+    if setback and setback.cause == Cause.LIMIT:
+        when = f"at {times.stamp(setback.resumes_at)}" if setback.resumes_at else "from time to time"
+        news += f" It is tried again {when}."
     notice = _with_choices(news, task, to_wait="close this")
+    if setback and setback.text:
+        return f"{notice}\nIts client said: {setback.text}"
     if attach:
         return f"{notice}\nIts window shows why, and a dialog there is for the user to answer: {attach}"
     return notice
+
+
+def nudge(setback: Setback) -> str:
+    why = "a usage limit" if setback.cause == Cause.LIMIT else "an error of the model's API"
+    return f"Your last turn was ended by {why}. Go on with your open work, unless other mail says to stop it."
 
 
 def expiry(task: Task, reason: Reason, quiet_hours: float) -> str:

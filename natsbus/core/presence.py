@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from natsbus.core.links import Contact
+from natsbus.core.setback import Cause, Setback
 from natsbus.core.sleep import Sleep, time_asleep
 
 ONLINE_SEC = 120
@@ -13,6 +14,7 @@ _LISTED_SEC = 86400
 WORKING = "working"
 IDLE = "idle"
 BLOCKED = "blocked"
+LIMITED = "limited"
 
 DEAF_TO_WATCH = ("codex", "gemini", "opencode")
 """The clients that do not notice, while idle, that a background command has exited."""
@@ -57,7 +59,7 @@ class Presence(NamedTuple):
     life: int = 0
     """How often the session has come back after it was gone."""
     activity: str = ""
-    """As its hooks last said: `working`, `idle`, or `blocked` at a permission prompt."""
+    """As its hooks last said: `working`, `idle`, `blocked` at a permission prompt, or `limited`."""
     folder: str = ""
     branch: str = ""
     forgotten: bool = False
@@ -66,6 +68,53 @@ class Presence(NamedTuple):
     """When it came to its present permission prompt, on its own host's clock."""
     listened_until: float = 0
     """When its last listener or blocking read said goodbye."""
+    setback: Setback | None = None
+    """Why its last turn did not end normally."""
+    asks: str = ""
+    """What its present permission prompt is about."""
+    attach: str = ""
+    """The command that shows its terminal, if that is in tmux."""
+
+    @property
+    def in_turn(self) -> bool:
+        return self.activity in (WORKING, BLOCKED)
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether a wake would only meet its model's refusal."""
+        return self.activity == LIMITED or bool(self.setback and self.setback.is_hopeless)
+
+    def set_back(self, setback: Setback) -> "Presence":
+        """A hook, a transcript and a screen may each tell of the same turn's end. The most exact account stays."""
+        known = self.setback
+        if known and known.is_refusal and not (self.in_turn or known.is_due):
+            return self.with_reset(setback)
+        return self._replace(activity=LIMITED if setback.cause == Cause.LIMIT else IDLE, setback=setback.after(known))
+
+    def with_reset(self, limit: Setback) -> "Presence":
+        if self.activity != LIMITED or not (self.setback and limit.resumes_at):
+            return self
+        return self._replace(setback=self.setback._replace(resumes_at=limit.resumes_at))
+
+    def with_silence(self, silence: Setback | None) -> "Presence":
+        """None ends a silence, and leaves any other setback."""
+        is_silent = self.setback is not None and self.setback.cause == Cause.SILENCE
+        if self.activity == WORKING and (silence or is_silent):
+            return self._replace(setback=silence)
+        return self
+
+    def prompted(self) -> "Presence":
+        """A turn has begun. Whether the model takes it remains to be seen."""
+        refusal = self.setback if self.setback and self.setback.is_refusal else None
+        return self._replace(activity=WORKING, setback=refusal)
+
+    def after_program(self, now: float, *, failed: bool) -> "Presence":
+        """A program has left the library's block. That matters only if nothing else stands behind the session."""
+        if self.activity or self._anchored or self._has("library"):
+            return self
+        if failed:
+            return self._replace(ended=True)
+        return self._replace(setback=Setback(Cause.STOPPED, at=now))
 
     def from_afar(self, contact: Contact, now: float) -> "Presence":
         """Another host's presence, on this host's clock and as of the last contact."""
@@ -107,11 +156,12 @@ class Presence(NamedTuple):
     def after_its_client(self) -> "Presence":
         """The session once its agent client has ended. It is gone when its server and its listener have left too."""
         others = tuple(client for client in self.clients if client.kind != "app")
-        return self._replace(clients=others, ended=True, app="", activity="")
+        return self._replace(clients=others, ended=True, app="", activity="", setback=None)
 
     def with_client(self, client: Client) -> "Presence":
         others = tuple(other for other in self.clients if other.id != client.id)
-        return self._replace(seen=client.seen, clients=(*others, client))
+        setback = self.setback if self.activity else None  # Without hooks, it only says that a program had left.
+        return self._replace(seen=client.seen, clients=(*others, client), setback=setback)
 
     @property
     def servers(self) -> int:

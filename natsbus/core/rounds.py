@@ -69,5 +69,13 @@ def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     if mark.verdict == MOVED:
         return task._replace(rounds=(*task.rounds[:-1], task.rounds[-1]._replace(ending=ending)))
     if mark.outcome and mark.state in ENDED:
-        return task._replace(ending=ending, ended_at=mark.closed_at, reason="", questions=())
+        return task._replace(ending=ending, ended_at=mark.closed_at, reason="", questions=(), held=False)
+    if mark.stalled:
+        return task._replace(reason=mark.stalled, cause=mark.cause)
     return task
+
+
+def as_its_executors_host_sees_it(copy: Task, mark: Mark, lapsed: bool, now: float) -> Task:
+    """`ahead_of_the_judge`, for finding stalls. The questions that the judge knows of may be outdated."""
+    task = ahead_of_the_judge(copy._replace(reason="", cause="", state="open"), mark, now)
+    return task._replace(questions=(mark.asked_by,) if mark.asked_by else (), lapsed=lapsed)

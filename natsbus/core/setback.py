@@ -2,12 +2,15 @@
 
 import math
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+from natsbus.core.text import cut, one_line
 
 TRIES = 3
 """How often a session is woken after an error of its model's API, before its tasks stall."""
 QUOTE = 300
 """How many characters of the client's own words are kept."""
+_LONGEST_LIMIT_SEC = 40 * 86400
 
 
 class Cause(StrEnum):
@@ -23,6 +26,12 @@ class Cause(StrEnum):
     """The turn has not ended, and shows no sign of going on."""
 
 
+def cause_of_status(http_status: object) -> Cause:
+    if http_status == 429:
+        return Cause.LIMIT
+    return Cause.ACCOUNT if http_status in (401, 402, 403) else Cause.ERROR
+
+
 class Setback(NamedTuple):
     cause: str
     text: str = ""
@@ -32,6 +41,21 @@ class Setback(NamedTuple):
     """When it happened, on its own host's clock."""
     turns: int = 1
     """How many turns in a row have ended for this cause."""
+    first_at: float = 0
+    """When the first of them did, if this is not the first."""
+    is_due: bool = False
+    """Whether the session has been asked to try again."""
+
+    @classmethod
+    def quoting(cls, cause: Cause, words: object, at: float, resumes_at: object = 0) -> "Setback":
+        """A failure as a client tells it. Its values may have any shape."""
+        is_plausible = isinstance(resumes_at, int | float) and at < resumes_at < at + _LONGEST_LIMIT_SEC
+        reset = cast(float, resumes_at) if is_plausible and cause == Cause.LIMIT else 0
+        return cls(cause, one_line(cut(str(words or ""), QUOTE)), reset, at)
+
+    @property
+    def since(self) -> float:
+        return self.first_at or self.at
 
     @property
     def is_refusal(self) -> bool:
@@ -46,7 +70,7 @@ class Setback(NamedTuple):
     def after(self, earlier: "Setback | None") -> "Setback":
         """This setback as the end of a turn that began with `earlier` still standing."""
         if earlier and earlier.cause == self.cause:
-            return self._replace(turns=earlier.turns + 1)
+            return self._replace(turns=earlier.turns + 1, first_at=earlier.since)
         return self
 
     def next_try(self, stall_sec: float) -> float:

@@ -4,14 +4,19 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from natsbus.core import ids
 from natsbus.core.inbox import NO_RESULT, Mark
-from natsbus.core.lifecycle import Recovered, Stalled
+from natsbus.core.lifecycle import Recovered, ResetMoved, Stalled
+from natsbus.core.setback import Cause, Setback
 from natsbus.core.sleep import Sleep, time_asleep
 from natsbus.core.task import Reason, Task
 
+_OF_THE_MODEL = (Reason.LIMITED, Reason.ERROR)
+_TOLD_BY_EXPIRY = (Reason.IDLE, Reason.UNREAD)
+
 
 class Whereabouts(NamedTuple):
-    """What the delegator's host knows of the place where a task lies."""
+    """What a host knows of the place where a task lies."""
 
     reachable: bool = True
     gone: bool = False
@@ -22,6 +27,13 @@ class Whereabouts(NamedTuple):
     """A runner that is up will start the task."""
     unstarted: str = ""
     """For a spawned executor that has yet to begin its first turn, the command that shows its window."""
+    setback: Setback | None = None
+    """Why the executor's last turn did not end normally."""
+    host: str = ""
+    last_heard: float = 0
+    """When that host was last in reach."""
+    life: int = 0
+    """Which life of its session the executor is in."""
 
 
 class Timeouts(NamedTuple):
@@ -41,7 +53,7 @@ class Suspicion(NamedTuple):
 
 
 class Finding(NamedTuple):
-    event: Stalled | Recovered | None
+    event: Stalled | ResetMoved | Recovered | None
     timers: dict[Suspicion, float]
     """Since when each suspicion has held."""
     next_look: float = math.inf
@@ -52,6 +64,8 @@ def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -
     found: dict[Reason, float] = {}
     if not place.reachable:
         found[Reason.UNREACHABLE] = timeouts.stall_sec
+    if place.setback and not (mark.outcome or mark.finishing or task.questions or task.lapsed):
+        found |= _after_setback(task, place.setback, timeouts)
     if place.queued or mark.finishing:
         return found
     if place.unstarted and place.gone:
@@ -68,7 +82,19 @@ def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -
         found[Reason.IDLE] = timeouts.stall_sec
     if not (task.begun or mark.outcome):
         found[Reason.UNREAD] = timeouts.stall_sec
-    return found
+    return {reason: found[reason] for reason in Reason if reason in found}
+
+
+def _after_setback(task: Task, setback: Setback, timeouts: Timeouts) -> dict[Reason, float]:
+    if setback.cause == Cause.LIMIT:
+        return {Reason.LIMITED: 0}
+    if setback.is_refusal:  # Its tries may never come, if nothing can wake the executor.
+        return {Reason.ERROR: 0 if setback.is_hopeless else timeouts.stall_sec}
+    if not task.begun:
+        return {}
+    if setback.cause == Cause.SILENCE:  # That has lasted long enough, unless the task has been reported on meanwhile.
+        return {Reason.SILENT: 0 if task.last_sign <= setback.at else timeouts.stall_sec}
+    return {Reason.IDLE: timeouts.stall_sec}
 
 
 def _left_waiting(task: Task, mark: Mark) -> bool:
@@ -88,6 +114,10 @@ def examine(
     not_before: float,
 ) -> Finding:
     """Run a task's timers for the reasons that are `holding`. The times count only while this host is awake."""
+    if task.state == "expired":
+        holding = {reason: timeout for reason, timeout in holding.items() if reason not in _TOLD_BY_EXPIRY}
+    if task.told_of_expiry:
+        task = task._replace(reason="")
     if task.reason and task.reason not in holding and place.reachable:
         return Finding(Recovered(), {})
     running = {}
@@ -106,8 +136,26 @@ def examine(
         elif provable:
             next_look = min(next_look, ripe_at)
     if ripe and _is_graver(ripe[0], task.reason):
-        return Finding(Stalled(ripe[0], place.unstarted), running, next_look)
+        setback = place.setback if ripe[0] in _OF_THE_MODEL else None
+        return Finding(Stalled(ripe[0], place.unstarted, _cause(task, ripe[0], place), setback), running, next_look)
+    if task.reason == Reason.LIMITED and place.setback and place.setback.resumes_at != task.resumes_at:
+        return Finding(ResetMoved(place.setback.resumes_at), running, next_look)
     return Finding(None, running, next_look)
+
+
+def _cause(task: Task, reason: Reason, place: Whereabouts) -> str:
+    """The same for all the tasks that one mishap stops, and another for the next mishap of its kind."""
+    setback = place.setback
+    facts: tuple[object, ...] = (task.message_id, task.last_sign)
+    if reason is Reason.UNREACHABLE:
+        facts = (place.host, round(place.last_heard))
+    elif reason is Reason.GONE and not (task.box.shared or place.unstarted):
+        facts = (task.executor, place.life)
+    elif setback and reason is Reason.LIMITED:  # The sessions of one account have the same reset.
+        facts = (place.host, setback.resumes_at or setback.since)
+    elif setback and reason in (Reason.ERROR, Reason.SILENT, Reason.IDLE):
+        facts = (task.executor, setback.since)
+    return f"{reason}-{ids.digest(repr(facts), 16)}"
 
 
 def _is_graver(reason: Reason, current: str) -> bool:

@@ -128,6 +128,8 @@ class Task(NamedTuple):
     deadline: float = 0
     held: bool = False
     after: tuple[Earlier, ...] = ()
+    released_on: str = ""
+    """The executor's host, if that releases it in the judge's place."""
     gathered: tuple[str, ...] = ()
     """The tasks, this one among them, whose results wake the delegator together."""
     imported: bool = False
@@ -151,6 +153,10 @@ class Task(NamedTuple):
 
     reason: str = ""
     """Why it has stalled."""
+    cause: str = ""
+    """Names what has stalled it. The tasks that one cause stops have the same name for it, on every host."""
+    resumes_at: float = 0
+    """When the limit that has stalled it is reset, if that is known."""
     alert: str = ""
     """The id of the notice that told of the stall or the expiry."""
     ending: Ending | None = None
@@ -243,6 +249,11 @@ class Task(NamedTuple):
         if self.ending is None:
             return self.step_note
         return "" if self.status is Status.DONE else self.ending.note
+
+    @property
+    def told_of_expiry(self) -> bool:
+        """Whether its wait has expired, and no stall has been told since."""
+        return self.state == "expired" and not self.cause
 
     @property
     def finished(self) -> bool:

@@ -141,6 +141,8 @@ class WaitView(View):
     note: str | None = None
     status: str | None = None
     reason: str | None = None
+    resumes_at: str | None = None
+    """When the limit that has stalled it is reset, if that is known."""
     after: list[str] = []
 
 
@@ -271,7 +273,9 @@ class SessionView(View):
     task: str | None = None
     """The id of the open task that it last worked on."""
     activity: str | None = None
-    """`working`, `idle`, or `blocked` at a permission prompt. Only a client with hooks has one."""
+    """`working`, `idle`, `blocked` at a permission prompt, or `limited`. Only a client with hooks has one."""
+    resumes_at: str | None = None
+    """When the limit of a `limited` session is reset, if that is known."""
 
 
 class Forgotten(View):
@@ -391,7 +395,7 @@ class Need(View):
 
     id: str
     kind: Literal["question", "task", "urgent", "blocked", "stall", "failure", "circle", "damage", "full"]
-    """The first three are mail to the owner. The last two are about a store."""
+    """The first three are mail to the owner, or a question that its delegator cannot hear. The last two are a store's."""
     host: str
     """Where the message was sent, or where the client, the wait or the store is."""
     since: str | None = None
@@ -408,6 +412,10 @@ class Need(View):
     choices: list[str] = []
     reason: str | None = None
     """Why a task has stalled, or whether it has `failed` or was `declined`."""
+    cause: str | None = None
+    """The same for all the stalls that one mishap has brought about. The owner is notified once for each cause."""
+    attach: str | None = None
+    """For a blocked client, the command that shows its terminal on its host."""
     sessions: list[str] = []
     """The members of a circle."""
     reserved_in: list[str] = []

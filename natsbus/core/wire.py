@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _SMALL_BYTES = 65_536
 _RESULTS = ("done", "failed", "declined", "cancelled")
-_ALERTS = ("stalled", *_RESULTS)
+_ALERTS = ("stalled", "in_progress", *_RESULTS)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SENDER = re.compile(r"([a-z0-9-]{1,64})(?:@([a-z0-9-]{1,64}))?(?:/([a-z0-9-]{1,64}))?")
 _PLAIN_BOX = re.compile(r"[a-z0-9-]+(@[a-z0-9-]+)?\.([a-z0-9-]+|_all)")
@@ -112,9 +112,11 @@ def decode(stored: Stored, site: Site) -> Envelope:
     text = data.decode("utf-8-sig", "replace")
     body = _json_object(text)
     to = box_of(stored.subject)
+    # A host may name another as the origin only of a delegation that it puts into one of its own boxes.
+    held_on = _label(body, "held_on") if site.host_of(to) == origin and body.get("kind") == "delegation" else None
     if ids.is_id(id_token):
         message_id = id_token
-        sender = _sender(body, origin, site)
+        sender = _sender(body, held_on or origin, site)
         trusted = body
     else:  # A plain client published it, and such a client may set only some of the fields.
         message_id = ids.unstamped_id(site.host, stored.seq)
@@ -155,6 +157,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
         choices=_choices(body) if message_type == "question" else (),
         code=_shaped(trusted, "code", dict),
         checked=trusted.get("checked") is True,
+        held_on=held_on if trusted else None,
         seq=stored.seq,
     )
 

@@ -5,6 +5,7 @@ missing or damaged costs a full look.
 """
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,12 @@ def touch(home: Home, session: Address) -> None:
     with suppress(OSError):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         file.touch()
+
+
+def renew(home: Home, session: Address) -> None:
+    """Like `touch`, but only during a turn."""
+    with suppress(OSError):
+        os.utime(_file(home, session))
 
 
 def touched(home: Home, session: Address) -> float:

@@ -1,4 +1,4 @@
-"""The file of this machine's clients and their addresses. `model/client_registry.py` has the rules.
+"""The file of this machine's clients and their addresses. `core/client_registry.py` has the rules.
 
 It is a file and not a record of the bus, because pids mean something only here, and `whoami` works with the bus down.
 """
@@ -72,6 +72,11 @@ def note_prompt(home: Home, record: ClientRecord) -> None:
 def set_route(home: Home, record: ClientRecord, route: StoredRoute | None) -> None:
     with changing(home) as registry:
         registry.set_route(record, route)
+
+
+def end_turn(home: Home, record: ClientRecord) -> None:
+    with changing(home) as registry:
+        registry.end_turn(record)
 
 
 def set_listener(home: Home, record: ClientRecord, listener: Process | None) -> bool:

@@ -12,6 +12,7 @@ from natsbus.core.errors import BusError, NotMigrated, Refused, Unreachable
 from natsbus.home.folder import Home, write_file
 from natsbus.home.links import read_links
 from natsbus.home.programs import own_module, start_detached, start_failure
+from natsbus.home.revival import has_died
 from natsbus.node.files import NodeFiles
 from natsbus.server.process import free_port, port_is_free, require_port
 
@@ -116,6 +117,14 @@ def up(home: Home, say: Say, host: str | None = None, **ports: int | None) -> bo
         if files.node.held() and _await_ready(home, files):
             return False
         return _await_ready(home, files, _spawn(home, files, binary))
+
+
+def up_if_dead(home: Home, say: Say) -> None:
+    """Like `up`, unless somebody has started or stopped the node since it died."""
+    with home.locked("up"):
+        if has_died(home):
+            files = NodeFiles(home)
+            _await_ready(home, files, _spawn(home, files, prepare(home, say)))
 
 
 def _spawn(home: Home, files: NodeFiles, binary: Path | None) -> subprocess.Popen[bytes]:

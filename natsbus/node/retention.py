@@ -96,18 +96,18 @@ class Sweep:
         needed_tasks = {entry.task_id for entry in entries}
         needed_tasks.update(wait.task_id for wait in earlier)
         await self._remove_ended_waits(needed_tasks)
-        await self._remove_unused_held({wait.message_id for wait in waits})
+        await self._remove_unused_held({task.message_id for task in await self._host.tasks.under_way()})
 
         busy = {entry.box.key for entry in entries}
         busy.update(wait.answer_to.key for wait in waits)
         await self._remove_sessions(busy)
 
     async def _remove_unused_held(self, awaited: set[str]) -> None:
-        """Remove the held delegations whose sender crashed before it opened their wait."""
-        state = self._store.state
-        async for stored in self._old(state.stream, f"$KV.{state.name}.held.*"):
-            if stored.subject.rpartition(".")[2] not in awaited:
-                await state.stream.delete(stored.seq)
+        """Remove the held delegations whose sender crashed before it opened their wait, and the hosts' copies."""
+        for bucket, keys in ((self._store.state, "held.*"), (self._store.host_reports, "*.held.*")):
+            async for stored in self._old(bucket.stream, f"$KV.{bucket.name}.{keys}"):
+                if stored.subject.rpartition(".")[2] not in awaited:
+                    await bucket.stream.delete(stored.seq)
 
     def _is_old(self, stored: Stored) -> bool:
         return times.unstamp(stored.time) < self._cutoff

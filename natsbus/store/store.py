@@ -12,6 +12,7 @@ from natsbus.core.errors import NotMigrated, Refused, Unreachable
 from natsbus.core.inbox import Mark
 from natsbus.core.links import Box, LastArrival, Report
 from natsbus.core.presence import Client, Presence
+from natsbus.core.setback import Setback
 from natsbus.core.task import Task
 from natsbus.core.wake import Wakes, Woke
 from natsbus.home.receipts import Receipts
@@ -58,7 +59,7 @@ class Store:
         self.waits = Bucket(connection, "bus_waits", Task.load, remembers=True)
         self.wakes = Bucket(connection, "bus_wakes", partial(records.load, Wakes, recent=Woke), remembers=True)
         self.marks = Bucket(connection, "bus_marks", Mark.load, remembers=True)
-        load_presence = partial(records.load, Presence, clients=Client)
+        load_presence = partial(records.load, Presence, clients=Client, setback=Setback)
         self.presence = Bucket(connection, "bus_presence", load_presence, remembers=True)
         self.reports = Bucket(connection, "bus_reports", partial(records.load, Report, boxes=Box, arrivals=LastArrival))
         self.host_reports: Bucket[dict[str, Any]] = Bucket(connection, "bus_reports", dict)

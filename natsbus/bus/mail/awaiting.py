@@ -1,7 +1,8 @@
-"""Waiting for tasks. It marks nothing and takes nobody's wake, so many can wait under one address."""
+"""Waiting for tasks. It reads nothing and takes nobody's wake, so many can wait under one address."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import LONG_TEXTS, rows
@@ -9,7 +10,7 @@ from natsbus.bus.outages import look_until
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup, views
 from natsbus.core import wire
-from natsbus.core.errors import NotFound, Refused
+from natsbus.core.errors import BusError, NotFound, Refused
 from natsbus.core.inbox import Entry
 from natsbus.core.task import Status, Task
 from natsbus.core.text import quoted
@@ -110,6 +111,10 @@ async def _report(session: Session, watched: list[_Watched], outcome: str) -> Wa
         if result:
             entries[result.id] = Entry.of(result)
         del result  # Otherwise it would stay in memory while the others are read.
+    for entry in entries.values():
+        if entry.result and entry.status in (Status.FAILED, Status.DECLINED):
+            with suppress(BusError):  # The owner is then merely notified of it too.
+                await host.mail.mark(entry, lambda mark: mark._replace(shown=True))
     shown = await rows(host, sorted(entries.values()), session.me)
     messages = [Row(**row) for row in shown]
     return Waited(

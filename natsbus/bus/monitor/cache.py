@@ -1,5 +1,6 @@
-"""This host's unfinished tasks in memory, with their marks and their mail, kept current at the cost of the changes."""
+"""The unfinished tasks that concern this host in memory, with their marks and their mail, kept current at the cost of the changes."""
 
+import math
 from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
@@ -24,6 +25,11 @@ class Key(NamedTuple):
 class TaskCache:
     def __init__(self, host: Host) -> None:
         self.tasks: dict[Key, Document[Task]] = {}
+        """Those that this host judges."""
+        self.guests: dict[Key, Task] = {}
+        """Those of other hosts whose executors are here, until they end."""
+        self.open_mail: list[Entry] = []
+        """All that is open here, but for plain notices."""
         self.unsettled: set[Key] = set()
         """The tasks of any host that may have left this one something to do. The monitor takes out what it has done."""
         self.to_review: set[Key] = set()
@@ -34,6 +40,10 @@ class TaskCache:
         self._generation = 0
         self._tasks_cursor = 0
         self._marks_cursor = 0
+
+    @property
+    def delegation_ids(self) -> set[str]:
+        return {task.message_id for task in self._all()}
 
     def mark(self, task: Task) -> Mark:
         return self._marks.get(task.message_id, Mark())
@@ -46,8 +56,8 @@ class TaskCache:
         await self._follow_tasks()
         await self._follow_marks()
         # The mail comes last, so that a question which a task names is missing from it only if it is closed.
-        entries = await self._host.inboxes.entries()
-        self._mail = views.by_task(entry for entry in entries if entry.returning) if self.tasks else {}
+        self.open_mail = await self._host.inboxes.entries(math.inf)
+        self._mail = views.by_task(entry for entry in self.open_mail if entry.returning or entry.alert)
 
     async def _follow_tasks(self) -> None:
         host = self._host
@@ -57,6 +67,7 @@ class TaskCache:
         starts_afresh = self._generation != store.generation
         if starts_afresh:
             self.tasks = {}
+            self.guests = {}
             self._marks = {}
             self._marks_cursor = await store.marks.stream.last_seq()
             changed = await store.waits.all(f"*.{OPEN}.>")
@@ -80,21 +91,29 @@ class TaskCache:
             self.tasks[key] = stored
         else:
             self.tasks.pop(key, None)
+        if not is_own and task.rounds and not task.ending and self._host.site.holds(task.box):
+            self.guests[key] = task
+        else:
+            self.guests.pop(key, None)
         if is_own and is_shelved(stored):  # It is this monitor's own doing.
             return
         if task.owed or any(map(task.ending_of, task.rounds)) or task.finished:
             self.unsettled.add(key)
 
     def _want_reviews(self, changed: set[Key]) -> None:
-        for key, (_, _, task) in self.tasks.items():
+        for task in self._all():
             earlier = [Key(task.answer_to._replace(slug=one.slug), one.task_id) for one in task.after]
-            if task.held and not changed.isdisjoint([key, *earlier]):
-                self.to_review.add(key)
+            if task.held and not changed.isdisjoint([Key.of(task), *earlier]):
+                self.to_review.add(Key.of(task))
+
+    def _all(self) -> list[Task]:
+        return [*(stored.value for stored in self.tasks.values()), *self.guests.values()]
 
     async def _follow_marks(self) -> None:
         store = self._host.store
         end = await store.marks.stream.last_seq()
-        under_way = [task for _, _, task in self.tasks.values() if task.rounds and not (task.held or task.ending)]
+        under_way = [task for task in self._all() if task.rounds and not task.ending]
+        under_way = [task for task in under_way if task.released_on or not task.held]
         followed = {task.message_id: task for task in under_way}
         marks = {message_id: mark for message_id, mark in self._marks.items() if message_id in followed}
         if marks and end > self._marks_cursor:
@@ -105,5 +124,10 @@ class TaskCache:
                     marks[message_id] = furthest([document.value, marks[message_id]]) if is_owners else document.value
         new = [task for message_id, task in followed.items() if message_id not in marks]
         fetched = await each(lambda task: self._host.mail.peek_mark(task.box, task.message_id), new)
+        before = self._marks
         self._marks = marks | {task.message_id: mark for task, mark in zip(new, fetched, strict=True)}
+        self._want_reviews({key for key, task in self.guests.items() if self._has_new_verdict(task, before)})
         self._marks_cursor = end
+
+    def _has_new_verdict(self, task: Task, before: dict[str, Mark]) -> bool:
+        return self.mark(task).verdict != before.get(task.message_id, Mark()).verdict

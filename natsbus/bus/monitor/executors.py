@@ -5,7 +5,8 @@ from collections import defaultdict
 from natsbus.bus.host import Host
 from natsbus.core.address import Address
 from natsbus.core.inbox import Mark
-from natsbus.core.presence import BLOCKED, WORKING, Presence
+from natsbus.core.presence import BLOCKED, Presence
+from natsbus.core.setback import Cause
 from natsbus.core.stall import Whereabouts
 from natsbus.core.task import Task
 from natsbus.home import runs
@@ -14,8 +15,9 @@ from natsbus.home import runs
 class Executors:
     def __init__(self, host: Host) -> None:
         self.reachable: set[str] = set()
+        self.presences: dict[Address, Presence] = {}
         self._host = host
-        self._presences: dict[Address, Presence] = {}
+        self._last_heard: dict[str, float] = {}
         self._live_in: dict[Address, set[Address]] = {}
         self._dispatching: dict[str, bool] = {}
         self._workers: dict[Address, runs.Run] = {}
@@ -24,13 +26,14 @@ class Executors:
 
     async def refresh(self) -> None:
         host = self._host
-        self._presences = await host.presences.all()
+        self.presences = await host.presences.all()
         contacts = await host.peers.contacts()
         self.reachable = {host.site.host, *(name for name, contact in contacts.items() if contact.reachable)}
+        self._last_heard = {name: contact.last_seen for name, contact in contacts.items()}
         self._dispatching = {name: report.dispatching for name, report in (await host.peers.reports()).items()}
         self._dispatching[host.site.host] = host.home.dispatcher.held()
         self._live_in = defaultdict(set)
-        for session, presence in self._presences.items():
+        for session, presence in self.presences.items():
             if host.presences.live(presence) and presence.app != "job":
                 self._live_in[session.shared_box].add(session)
         spawned = runs.recorded(host.home, runs.WORKER)
@@ -42,30 +45,32 @@ class Executors:
         host = self._host
         if not all(runs.lives(host.home, worker) for worker in self._running):
             return True
-        local = (seen for session, seen in self._presences.items() if host.site.holds(session))
+        local = (seen for session, seen in self.presences.items() if host.site.holds(session))
         return any(host.presences.dead(client) for presence in local for client in presence.clients)
 
     def has_lapsed(self, task: Task, mark: Mark) -> bool:
         if not mark.claimed_by or mark.outcome:
             return False
-        holder = self._presences.get(task.box._replace(slug=mark.claimed_by))
+        holder = self.presences.get(task.box._replace(slug=mark.claimed_by))
         return not self._host.presences.upholds(mark, holder)
 
     def whereabouts(self, task: Task, mark: Mark) -> Whereabouts:
+        name = self._host.site.host_of(task.box)
+        return self._on_host(name, task, mark)._replace(host=name, last_heard=self._last_heard.get(name, 0))
+
+    def _on_host(self, name: str, task: Task, mark: Mark) -> Whereabouts:
         box = task.box
-        name = self._host.site.host_of(box)
         reachable = name in self.reachable
         if box.shared and (task.lapsed or not mark.claimed_by):
             nobody_left = not self._live_in.get(box, set()) - {task.answer_to}
             queued = bool(mark.run) and not (mark.refused or mark.outcome) and self._dispatching.get(name, False)
             return Whereabouts(reachable, gone=task.lapsed and nobody_left, queued=queued)
-        presence = self._presences.get(box._replace(slug=mark.claimed_by) if box.shared else box)
+        presence = self.presences.get(box._replace(slug=mark.claimed_by) if box.shared else box)
         if box in self._workers:
             return self._of_worker(task, mark, presence or Presence())
         if presence is None:
             return Whereabouts(reachable)
-        gone = not self._host.presences.live(presence)
-        return Whereabouts(reachable, gone=gone, blocked=presence.activity == BLOCKED)
+        return _of_session(presence)._replace(reachable=reachable, gone=not self._host.presences.live(presence))
 
     def _of_worker(self, task: Task, mark: Mark, presence: Presence) -> Whereabouts:
         """A worker's process tells what its presence cannot, before its hooks have run or if they never do."""
@@ -73,9 +78,17 @@ class Executors:
         live = self._host.presences.live(presence)
         # The user may have opened another client in its place.
         ended = worker not in self._running and not (live and presence.clients)
-        in_a_turn = live and not ended and presence.activity in (WORKING, BLOCKED)
-        has_started = in_a_turn or task.begun or mark.idle or mark.outcome
+        in_a_turn = live and not ended and presence.in_turn
+        was_refused = presence.setback is not None and presence.setback.is_refusal
+        has_started = in_a_turn or was_refused or task.begun or mark.idle or mark.outcome
         if worker.window and task.task_id == worker.task_id and not has_started:
             return Whereabouts(gone=ended, unstarted=worker.window.attach)
         has_left = bool(presence.seen) and not live
-        return Whereabouts(gone=ended or has_left, blocked=presence.activity == BLOCKED)
+        return _of_session(presence)._replace(gone=ended or has_left)
+
+
+def _of_session(presence: Presence) -> Whereabouts:
+    setback = presence.setback
+    if setback and setback.cause == Cause.SILENCE and any(client.kind == "read" for client in presence.clients):
+        setback = None  # It is in a blocking read.
+    return Whereabouts(blocked=presence.activity == BLOCKED, setback=setback, life=presence.life)

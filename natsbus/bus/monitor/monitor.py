@@ -1,7 +1,7 @@
 """The node's watch over tasks. It follows the executors' marks, finds stalls, and finishes what a crash left.
 
-It looks when something has changed or a time has run out, and sleeps otherwise. Its timers live in memory, so a
-restart can delay a stall, and never loses or repeats one.
+It looks when something has changed or a time has run out, and sleeps otherwise. While the judge of a
+task that runs here is out of reach, it finds that task's stalls too, so that the owner can be told here.
 """
 
 import asyncio
@@ -11,16 +11,19 @@ from collections.abc import Awaitable, Callable, Iterable
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
+from natsbus.bus.monitor import retries
 from natsbus.bus.monitor.cache import Key, TaskCache
 from natsbus.bus.monitor.executors import Executors
+from natsbus.bus.monitor.timers import Timers
 from natsbus.bus.records.peers import CONTACTS_KEY
 from natsbus.bus.tasks import delegating
-from natsbus.core import ids, lifecycle, stall, times
+from natsbus.core import ids, lifecycle, rounds, stall, times
 from natsbus.core.address import EXTERNAL, SYSTEM
 from natsbus.core.errors import Refused, Unreachable
-from natsbus.core.lifecycle import DealtWith, Event, Expired, Reported, Touched
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import DealtWith, Event, Expired, Recovered, Reported, Stalled, Touched
 from natsbus.core.sleep import Sleep
-from natsbus.core.stall import Suspicion, Timeouts
+from natsbus.core.stall import Timeouts
 from natsbus.core.task import UNDER_WAY, Task
 from natsbus.store.bucket import Document
 from natsbus.store.change_signal import ChangeSignal
@@ -45,7 +48,7 @@ class Monitor:
         self._executors = Executors(host)
         self._timeouts = Timeouts(settings.gone_grace_sec, settings.stall_min * 60, settings.worker_start_sec)
         self._quiet_hours = settings.wait_quiet_hours
-        self._timers: dict[Key, dict[Suspicion, float]] = {}
+        self._timers = Timers(host)
         self._reachable_since: dict[str, float] = {}
         self._next_look = 0.0
         self._next_expiry = math.inf
@@ -58,38 +61,46 @@ class Monitor:
         store = self._host.store
         buckets = (store.waits, store.marks, store.presence, store.reports)
         subjects = ["bus.*.*", store.state.changed(CONTACTS_KEY), *(bucket.changed(">") for bucket in buckets)]
+        self._timers.load()
         async with ChangeSignal(store.connection) as change_signal:
             while True:
                 await change_signal.arm(subjects)
                 await self.look()
+                self._look_again_at(self._timers.save() or math.inf)
                 await self._until_something_happens(change_signal)
 
     async def _until_something_happens(self, change_signal: ChangeSignal) -> None:
         while not await change_signal.fires_within(_TICK_SEC):
             time_is_up = self._clock.awake() >= self._next_look or self._clock.now() >= self._next_expiry
-            if time_is_up or (self._cache.tasks and self._executors.one_has_died()):
+            if time_is_up or (self._has_tasks and self._executors.one_has_died()):
                 return
         # The pause lets the recipient's wake go first. Not listening meanwhile makes a busy bus cost one look a tick.
         await change_signal.arm(())
         has_work = self._cache.tasks or self._host.site.linked
         await asyncio.sleep(_TICK_SEC if has_work else _WITHOUT_TASKS_SEC)
 
+    @property
+    def _has_tasks(self) -> bool:
+        return bool(self._cache.tasks or self._cache.guests)
+
     async def look(self) -> None:
         """Do all that is due now."""
         cache = self._cache
         await cache.refresh()
-        if cache.tasks:
-            await self._executors.refresh()
+        await self._executors.refresh()
         self._awake = self._clock.awake()
         self._sleeps = self._clock.sleeps()
         self._next_look = self._awake + _LOOK_ANYWAY_SEC
         self._next_expiry = math.inf
         reachable = self._executors.reachable
         self._reachable_since = {name: self._reachable_since.get(name, self._awake) for name in reachable}
-        self._timers = {key: timers for key, timers in self._timers.items() if key in cache.tasks}
+        self._timers.keep_only(cache.delegation_ids)
         await self._for_each(self._settle, cache.unsettled)
         await self._for_each(self._review, cache.to_review)
         await self._for_each(self._tend, cache.tasks)
+        await self._for_each(self._tend_guest, cache.guests)
+        next_try = await retries.try_again(self._host, self._executors.presences, cache.open_mail)
+        self._next_expiry = min(self._next_expiry, next_try)
 
     async def _for_each(self, work: Callable[[Key], Awaitable[None]], keys: Iterable[Key]) -> None:
         """One task, or a full disk, must not keep the others from being tended. A failure resets no timer."""
@@ -119,30 +130,56 @@ class Monitor:
     async def _review(self, key: Key) -> None:
         if stored := self._cache.tasks.get(key):
             await delegating.review(self._host, stored.value)
+        elif key in self._cache.guests and not await delegating.release_here(self._host, self._cache.guests[key]):
+            self._look_again_at(self._awake + _RETRY_SEC)
+            return
         self._cache.to_review.discard(key)
 
     async def _tend(self, key: Key) -> None:
         """Each write calls for another look, so one step at a time is enough."""
         stored = self._cache.tasks[key]
         task = stored.value
-        if await self._catch_up(stored) or task.state != "open" or await self._expire(stored):
+        if await self._catch_up(stored) or (task.state == "open" and await self._expire(stored)):
             return
+        if task.told_of_expiry and any(entry.id == task.alert for entry in self._cache.news(task)):
+            return  # The delegator has yet to decide.
+        if (event := self._examine(task)) is not None:
+            await self._host.judge.apply_as_seen(stored, event)
+
+    def _examine(self, task: Task) -> Event | None:
         if task.status not in UNDER_WAY or not task.rounds or task.imported or task.box == EXTERNAL:
-            return
+            return None
         mark = self._cache.mark(task)
         place = self._executors.whereabouts(task, mark)
         holding = stall.suspicions(task, mark, place, self._timeouts)
-        finding = stall.examine(task, holding, place, self._timers.get(key, {}), self._awake, self._caught_up_at(task))
-        self._timers[key] = finding.timers
+        finding = stall.examine(task, holding, place, self._timers.of(task), self._awake, self._caught_up_at(task))
+        self._timers.set(task, finding.timers)
         self._look_again_at(finding.next_look)
-        if finding.event is not None:
-            await self._host.judge.apply_as_seen(stored, finding.event)
+        return finding.event
+
+    async def _tend_guest(self, key: Key) -> None:
+        """Keep on the delegation's mark why it has stalled, for as long as its judge cannot say."""
+        copy = self._cache.guests[key]
+        mark = self._cache.mark(copy)
+        task = rounds.as_its_executors_host_sees_it(
+            copy, mark, self._executors.has_lapsed(copy, mark), self._clock.now()
+        )
+        event = self._examine(task)
+        stalled = mark.stalled, mark.cause
+        if self._host.site.host_of(key.delegator) in self._executors.reachable or isinstance(event, Recovered):
+            stalled = "", ""
+        elif isinstance(event, Stalled):
+            stalled = event.reason, event.cause
+        if stalled == (mark.stalled, mark.cause):
+            return
+        if delegation := await self._host.mail.find(task.message_id):
+            await self._host.mail.mark(Entry.of(delegation), lambda mark: mark.with_stall(*stalled))
 
     async def _catch_up(self, stored: Document[Task]) -> bool:
         """Record what the task's mark and its mail show, if nobody has. True if there was something."""
         host = self._host
         task = stored.value
-        news = self._cache.news(task)
+        news = [entry for entry in self._cache.news(task) if entry.returning]
         for entry in news:
             message = None if entry.id in task.heard else await host.mail.at(entry.seq)
             if message and lifecycle.hear(task, message, self._clock.now()) != task:
@@ -151,13 +188,23 @@ class Monitor:
         mark = self._cache.mark(task)
         still_open = {entry.id for entry in news}
         events: list[Event] = [DealtWith(question) for question in task.questions if question not in still_open]
-        if task.status in UNDER_WAY and task.rounds:
+        if task.questions and mark.active_at > task.last_sign and not mark.asked_by:
+            await self._close_answered(task, news)
+        if task.rounds and not task.ending:
             events.append(Reported(task.message_id, mark, self._executors.has_lapsed(task, mark)))
         for event in events:
             if lifecycle.step(task, event, self._clock.now()) != task:
                 await host.judge.apply_as_seen(stored, event)
                 return True
         return False
+
+    async def _close_answered(self, task: Task, news: list[Entry]) -> None:
+        """The owner may have answered on another host, where the question could not be closed."""
+        thread = await self._host.mail.thread(ids.thread_of(task.message_id))
+        answered = {message.in_reply_to for message in thread if message.answer and message.from_person}
+        for entry in news:
+            if entry.id in answered:
+                await self._host.mail.close_unread(entry)
 
     async def _expire(self, stored: Document[Task]) -> bool:
         """End a wait whose time is up. True if its time seemed to be."""

@@ -78,9 +78,9 @@ class InboxReader:
         """Whether nothing is known of this message yet."""
         return entry.seq > self._inbox.cursor and entry.id not in self._inbox.awaited
 
-    async def entries(self) -> list[Entry]:
-        """The open messages, oldest first."""
-        return (await self.catch_up()).entries()
+    async def entries(self, plain_after: float = 0) -> list[Entry]:
+        """The open messages, oldest first. Plain notices up to a sequence are left out."""
+        return (await self.catch_up()).entries(plain_after)
 
     async def on_task(self, task_id: str) -> list[Entry]:
         return [entry for entry in (await self.catch_up()).notable.values() if entry.task_id == task_id]

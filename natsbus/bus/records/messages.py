@@ -9,6 +9,7 @@ from natsbus.core.address import Address
 from natsbus.core.inbox import Entry, Mark, furthest
 from natsbus.core.message import Envelope
 from natsbus.core.records import compact_json
+from natsbus.core.task import Task
 from natsbus.core.wire import Stored
 from natsbus.home.clock import Clock
 from natsbus.store.store import Store
@@ -92,6 +93,14 @@ class Mail:
         seq = ids.unstamped_seq(message_id)
         message = await self.at(seq) if seq else None
         return message if message and message.id == message_id else None
+
+    async def result_of(self, task: Task) -> Envelope | None:
+        """A task's result. Until its judge has heard of one, that is the first that was sent in its present round."""
+        if task.ending or not task.rounds:
+            return await self.find(task.result_id)
+        thread = await self.thread(ids.thread_of(task.message_id))
+        results = [one for one in thread if one.round == task.message_id and Entry.of(one).result]
+        return await self.whole(results[0]) if results else None
 
     async def remember_removal(self, message: Envelope) -> None:
         removed = Removed(message.thread_id, message.type, message.kind, message.task_id)
@@ -196,22 +205,34 @@ class Mail:
             return entry.mark
         return await self.mark(entry, lambda mark: mark.with_close(outcome, self.clock.now()))
 
-    async def hold(self, message: Envelope) -> None:
-        """Keep a message that is to be delivered later."""
+    async def hold(self, message: Envelope, *, shared: bool = False) -> None:
+        """Keep a message that is to be delivered later. Linked hosts get a copy of one that is `shared`."""
         await self._store.state.put(f"held.{message.id}", message.fields())
+        if shared:
+            await self._store.host_reports.put(_shared_hold_key(self._store.site.host, message.id), message.fields())
 
-    async def held(self, message_id: str, to: Address) -> Envelope | None:
-        """A message that is kept. The caller names its box, whose spelling changes when this host joins a hub."""
-        fields = await self._store.state.get(f"held.{message_id}")
+    async def held(self, message_id: str, to: Address, origin: str = "") -> Envelope | None:
+        """A message that is kept, here or by the host `origin`.
+
+        The caller names its box, whose spelling changes when this host joins a hub.
+        """
+        site = self._store.site
+        if origin:
+            fields = await self._store.host_reports.get(_shared_hold_key(origin, message_id))
+        else:
+            fields = await self._store.state.get(f"held.{message_id}")
         if not fields:
             return None
-        site = self._store.site
-        subject = wire.subject_of(to, site.host, message_id)
+        subject = wire.subject_of(to, origin or site.host, message_id)
         return wire.decode(Stored(subject, 0, fields["ts"], compact_json(fields).encode()), site)
 
     async def discard_held(self, message_id: str) -> None:
         if document := await self._store.state.find(f"held.{message_id}"):
             await self._store.state.delete(document)
+
+
+def _shared_hold_key(origin: str, message_id: str) -> str:
+    return f"{origin}.held.{message_id}"
 
 
 def _alias_key(old_id: str) -> str:

@@ -10,7 +10,8 @@ from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.core import lifecycle, times
 from natsbus.core.errors import NotFound, Refused, Unreachable
-from natsbus.core.lifecycle import Opened
+from natsbus.core.inbox import Entry
+from natsbus.core.lifecycle import Opened, Released
 from natsbus.core.message import Envelope, label, require_text
 from natsbus.core.task import DESCRIPTION, Earlier, Status, Task
 from natsbus.core.text import cut, quoted
@@ -64,7 +65,9 @@ async def check_hold(host: Host, message: Envelope, after: Sequence[Earlier]) ->
 async def hold(host: Host, message: Envelope, after: tuple[Earlier, ...]) -> Status:
     """Keep a delegation until the earlier tasks are done, which they may be already."""
     task = Task.of(message, host.clock.now())._replace(held=True, after=after)
-    await host.mail.hold(message)
+    earlier = await _earlier(host, task)
+    task = task._replace(released_on=lifecycle.releasing_host(task, earlier.values(), host.site))
+    await host.mail.hold(message, shared=bool(task.released_on))
     await host.judge.apply(task.answer_to, task.task_id, Opened(task))
     try:
         return await review(host, task)
@@ -72,16 +75,44 @@ async def hold(host: Host, message: Envelope, after: tuple[Earlier, ...]) -> Sta
         return Status.HELD
 
 
+async def _earlier(host: Host, task: Task) -> dict[str, Task | None]:
+    delegator = task.answer_to
+    return {one.task_id: await host.tasks.find(delegator._replace(slug=one.slug), one.task_id) for one in task.after}
+
+
 async def review(host: Host, task: Task) -> Status:
     """Deliver a held task if the earlier ones are done, and cancel it if one has ended otherwise."""
-    earlier = {
-        one.task_id: await host.tasks.find(task.answer_to._replace(slug=one.slug), one.task_id) for one in task.after
-    }
-    event = lifecycle.after_earlier_tasks(earlier)
+    event = lifecycle.after_earlier_tasks(await _earlier(host, task))
     stored = await host.tasks.load(task.answer_to, task.task_id)
-    if event is not None and stored and stored.value.held:
-        return (await host.judge.apply(task.answer_to, task.task_id, event) or task).status
-    return stored.value.status if stored else Status.CANCELLED
+    if stored is None:
+        return Status.CANCELLED
+    left_to_executor = isinstance(event, Released) and stored.value.released_on
+    if event is None or left_to_executor or not stored.value.held:
+        return stored.value.status
+    return (await host.judge.apply(task.answer_to, task.task_id, event) or task).status
+
+
+async def release_here(host: Host, copy: Task) -> bool:
+    """Deliver another host's held task, if that is left to this one and the earlier tasks are done as far as it knows.
+
+    False if its text has yet to arrive. The judge learns of the release from the mark.
+    """
+    if not (copy.held and copy.released_on == host.site.host):
+        return True
+    earlier = {
+        task_id: task and await host.judge.standing(task) for task_id, task in (await _earlier(host, copy)).items()
+    }
+    if not isinstance(lifecycle.after_earlier_tasks(earlier), Released):
+        return True
+    origin = host.site.host_of(copy.answer_to)
+    message = await host.mail.held(copy.message_id, copy.box, origin)
+    if message is None:
+        return False
+    await host.judge.effects.deliver_held(copy, message._replace(held_on=origin), copy.after)
+    if delegation := await host.mail.find(message.id):
+        await host.mail.mark(Entry.of(delegation), lambda mark: mark._replace(released=True))
+    await host.judge.settle(copy.answer_to, copy.task_id)  # It may have been cancelled just now.
+    return True
 
 
 async def expect(

@@ -9,6 +9,7 @@ from natsbus.bus.session import Session
 from natsbus.core import times
 from natsbus.core.address import Address
 from natsbus.core.inbox import Entry, Mark
+from natsbus.core.presence import LIMITED
 from natsbus.core.task import DESCRIPTION, Status, Task
 from natsbus.core.text import cut
 from natsbus.core.views import Waits, WaitView
@@ -74,6 +75,7 @@ async def wait_view(host: Host, task: Task, entries: Sequence[Entry], viewer: Ad
         state=task.state,
         status=task.status,
         reason=task.reason or None,
+        resumes_at=times.stamp(task.resumes_at) if task.resumes_at else None,
         description=task.description,
         delegated_to=task.delegated_to or None,
         owner=None if task.answer_to == viewer else task.delegator,
@@ -117,6 +119,8 @@ async def _postponed(host: Host, task: Task, returns: list[Entry]) -> str | None
         if why:
             return why
     presence = await host.presences.get(owner)
+    if presence and presence.activity == LIMITED:
+        return f"{owner} has reached a usage limit"
     if presence and presence.listening(host.clock.now()):
         return None
     return "no listener is running; start `natsbus watch`"

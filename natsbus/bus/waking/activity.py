@@ -1,11 +1,13 @@
-"""What a session's client is doing, as its hooks report it: working, idle, blocked, or ended."""
+"""What a session's client is doing, as its hooks report it: working, idle, blocked, limited or ended."""
 
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
 
 from natsbus.bus.session import Session
 from natsbus.core.client_registry import ClientRecord
-from natsbus.core.presence import BLOCKED, WORKING, Client, Presence
+from natsbus.core.presence import BLOCKED, IDLE, WORKING, Client, Presence
+from natsbus.core.setback import Cause, Setback
 from natsbus.core.text import printable
 from natsbus.home import bookmarks, checkouts, client_registry
 
@@ -15,6 +17,10 @@ def _with_place(presence: Presence, record: ClientRecord) -> Presence:
         return presence
     branch = checkouts.branch(Path(record.folder))
     return presence._replace(folder=printable(record.folder), branch=printable(branch))
+
+
+def _answered(presence: Presence, activity: str) -> Presence:
+    return presence._replace(activity=activity, setback=None)
 
 
 async def introduce(session: Session, record: ClientRecord) -> None:
@@ -31,22 +37,42 @@ class Activity:
         self._record = record
 
     async def report(self, activity: str | None) -> None:
-        """Send a heartbeat with the new activity. None leaves the activity as it is."""
+        """The model has answered, so any setback is over. None leaves the activity and the setback as they are."""
+        await self._beat(activity, lambda presence: _answered(presence, activity) if activity else presence)
+
+    async def prompted(self) -> bool:
+        """A turn has begun. False if the model has refused the last one, and may do so again."""
+        return (await self._beat(WORKING, Presence.prompted)).setback is None
+
+    async def set_back(self, setback: Setback) -> None:
+        await self._beat(IDLE, lambda presence: presence.set_back(setback))
+
+    async def cut_short(self) -> None:
+        """No turn is running, and no stop hook has let the session go."""
+        await self.set_back(Setback(Cause.STOPPED, at=self._host.clock.now()))
+
+    async def block(self, asks: str, attach: str) -> None:
+        await self._beat(BLOCKED, lambda presence: _answered(presence, BLOCKED)._replace(asks=asks, attach=attach))
+
+    async def _beat(self, activity: str | None, change: Callable[[Presence], Presence]) -> Presence:
         # The bookmark goes first, because the change of presence makes the listener look at it.
         if activity == WORKING:
             bookmarks.touch(self._host.home, self._session.me)
         elif activity:
             bookmarks.remove(self._host.home, self._session.me)
-        await self._session.beat(lambda presence: self._reported(presence, activity or presence.activity))
+        return await self._session.beat(lambda presence: self._with_client(change(presence)))
 
     async def goes_on_working(self) -> None:
         """Like `report`, but with no write if the presence says so already."""
         presence = await self._host.presences.get(self._session.me) or Presence()
-        if self._host.presences.state(presence) != "online" or presence != self._reported(presence, WORKING):
+        if self._host.presences.state(presence) != "online" or presence != self._with_client(
+            _answered(presence, WORKING)
+        ):
             await self.report(WORKING)
 
     async def unblock(self) -> None:
         """A subagent's tool has run, so its prompt was answered. That says nothing else about the session's turn."""
+        bookmarks.renew(self._host.home, self._session.me)
         presence = await self._host.presences.get(self._session.me)
         if presence and presence.activity == BLOCKED:
             await self.report(WORKING)
@@ -61,8 +87,8 @@ class Activity:
 
         await self._session.beat(ended)
 
-    def _reported(self, presence: Presence, activity: str) -> Presence:
-        presence = presence._replace(ended=False, app=self._app, activity=activity)
+    def _with_client(self, presence: Presence) -> Presence:
+        presence = presence._replace(ended=False, app=self._app)
         record = self._record
         if record is None:
             return presence

@@ -20,7 +20,7 @@ from natsbus.bus.waking.recorder import record_wakes
 from natsbus.core import times, wire
 from natsbus.core.errors import Unreachable
 from natsbus.core.inbox import Entry
-from natsbus.core.presence import BEAT_SEC, Presence
+from natsbus.core.presence import BEAT_SEC, LIMITED, Presence
 from natsbus.core.wake import Wakes, due, is_exempt, starts_turn
 from natsbus.core.wire import Stored
 from natsbus.store.change_signal import ChangeSignal
@@ -62,6 +62,7 @@ class Listener:
         self._unrecorded: list[Entry] = []
         self._wakes = Wakes()
         self._holding = False
+        self._is_limited = False
         self._hold_in_doubt = False
         """True once the session's presence has changed since `_hold` read it."""
         self._needs_whole_look = True
@@ -212,6 +213,7 @@ class Listener:
 
         self._hold_in_doubt = False
         presence = await self._presence()
+        self._is_limited = presence.activity == LIMITED
         if not presence.listener:  # The other one has left, or this one was silent for so long that it was dropped.
             presence = await self._session.beat(claim)
             self._holding = False
@@ -225,9 +227,12 @@ class Listener:
             self._holding = True
         return self._holding
 
-    async def _still_holds(self, client_id: str) -> bool:
-        """Another listener may have taken over in the middle of a look, and the wake is then that one's."""
-        return not self._hold_in_doubt or (await self._presence()).listener == client_id
+    async def _may_wake(self, client_id: str) -> bool:
+        """Another listener may have taken over in the middle of a look. No wake is spent on a limited session."""
+        if not self._hold_in_doubt:
+            return not self._is_limited
+        presence = await self._presence()
+        return presence.listener == client_id and presence.activity != LIMITED
 
     async def _presence(self) -> Presence:
         return await self._host.presences.get(self._session.me) or Presence()
@@ -241,7 +246,7 @@ class Listener:
         if time.monotonic() > self._together_until:
             self._senders = set()
         allowed = [entry for entry in waiting if await self._allowed(entry)]
-        if not allowed or not await self._still_holds(client_id):
+        if not allowed or not await self._may_wake(client_id):
             return
         await self._hand_over(await rows(self._host, allowed, me))
         # It is recorded only now: dying in between repeats one wake, where the other order would lose it.

@@ -213,6 +213,9 @@ def _notifications(home: Home) -> Iterator[Check]:
     except (BusError, OSError) as error:
         yield Check("notify", "fail", str(error), "Correct that, and run `natsbus notify test`.")
         return
+    if not found and home.dispatcher.held():
+        detail = "Jobs run here, and this host has nowhere to notify. While its link is down, nobody hears of them."
+        yield Check("notify", "warn", detail, "Run `natsbus notify add URL` here.")
     for target in found:
         fault = faults.of(home, target)
         if fault:

@@ -35,10 +35,14 @@ def up(
     renew: Annotated[
         bool, typer.Option("--renew", help="Replace a node of another version. The server and jobs keep running.")
     ] = False,
+    if_dead: Annotated[bool, typer.Option("--if-dead", hidden=True)] = False,
     as_json: Json = False,
 ) -> None:
     """Start the bus on this host, and return when it is ready. Safe to repeat."""
     home = own_home()
+    if if_dead:
+        control.up_if_dead(home, remark)
+        return
     if renew:
         renewal.end_outdated_node(home)
     if not foreground:

@@ -6,6 +6,7 @@ from natsbus.bus import health
 from natsbus.bus.host import Host
 from natsbus.cli.clients.mcp import loading_tools
 from natsbus.clients.waking.service import keep_routes
+from natsbus.clients.waking.turn_watcher import watch_turns
 from natsbus.core.errors import BusError
 from natsbus.node import needs
 from natsbus.node.files import NodeFiles
@@ -23,7 +24,7 @@ def store_tasks() -> list[HostTask]:
 
 
 def lasting_tasks() -> list[HostTask]:
-    return [background.keep_dispatcher, keep_routes, finishing.serve]
+    return [background.keep_dispatcher, keep_routes, watch_turns, finishing.serve]
 
 
 def cleaners() -> list[Cleaner]:

@@ -9,9 +9,9 @@ from natsbus.bus.waking import midturn
 from natsbus.bus.waking.activity import Activity
 from natsbus.bus.waking.greeting import greeting
 from natsbus.bus.waking.turns import Digest, Turns
-from natsbus.clients.hooks import tool_calls, wording
+from natsbus.clients.hooks import permission, tool_calls, wording
 from natsbus.clients.hooks.call import Call
-from natsbus.core.presence import BLOCKED, IDLE, WORKING
+from natsbus.core.presence import IDLE, WORKING
 from natsbus.home.repository import Repository
 
 Output = dict[str, Any]
@@ -40,6 +40,7 @@ class Answer:
             "tool": self._after_tool,
             "permission": self._at_permission,
             "stop": self._at_stop,
+            "failure": self._at_failure,
             "interrupt": self._at_interrupt,
             "session_end": self._at_end,
         }
@@ -51,7 +52,7 @@ class Answer:
     async def _at_start(self) -> None:
         source = self._call.payload.get("source")
         # A compaction can come in the middle of a turn.
-        await self._activity.report(None if source == "compact" else IDLE)
+        await (self._activity.report(None) if source == "compact" else self._activity.cut_short())
         await self._greet(self._client.start_event)
         if source == "clear" and not self._client.hears_greeting_after_clear:
             await self._turns.greeting_was_dropped()
@@ -66,13 +67,14 @@ class Answer:
         async def tell(new: Digest) -> None:
             await self._add_context(self._client.prompt_event, wording.news(new))
 
-        await self._activity.report(WORKING)
+        is_in_order = await self._activity.prompted()
         if not self._client.hears_greeting_after_clear and await self._turns.owes_greeting():
             await self._greet(self._client.prompt_event)
             await self._turns.greeted(running=True)
         else:
             await self._turns.prompt(tell, after_hold=self._client.prompts_after_hold)
-        midturn.mark_place(self._session, self._turns.cursor)
+        if is_in_order:  # Otherwise the first tool call takes a full look, which records that the model has answered.
+            midturn.mark_place(self._session, self._turns.cursor)
 
     async def _after_tool(self) -> None:
         warnings = await self._reserved_files()
@@ -108,7 +110,7 @@ class Answer:
     async def _at_permission(self) -> None:
         # A client may send all its notifications to this hook.
         if self._call.payload.get("notification_type") in _PERMISSION_NOTIFICATIONS:
-            await self._activity.report(BLOCKED)
+            await self._activity.block(permission.asked_for(self._call.payload), self._call.attach)
 
     async def _at_stop(self) -> None:
         async def tell(holding: Digest) -> None:
@@ -117,8 +119,11 @@ class Answer:
         holding = await self._turns.stop(tell)
         await self._activity.report(WORKING if holding.rows else IDLE)
 
+    async def _at_failure(self) -> None:
+        await self._activity.set_back(self._client.failure_told(self._call.payload, self._session.host.clock.now()))
+
     async def _at_interrupt(self) -> None:
-        await self._activity.report(IDLE)
+        await self._activity.cut_short()
 
     async def _at_end(self) -> None:
         if self._call.ends_client:

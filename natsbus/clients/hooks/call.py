@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from getopt import GetoptError, gnu_getopt
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ Events:
   tool           After a tool call: announce mail that cannot wait, and warn of an edit to a reserved file.
   permission     Show the session as blocked at a permission prompt.
   stop           Hold the turn for mail that needs an answer, at most 3 times running.
+  failure        Record the error of the model's API that has ended a turn, such as a usage limit.
   interrupt      Show the session as idle, after the user has cut a turn short.
   session-end    Show the session as gone.
   listen         For Claude Code and OpenCode: sleep, and exit 2 at a wake.
@@ -44,10 +46,12 @@ Options:
   --home FOLDER    The home, in place of NATSBUS_HOME.
   --worker         The hook is one that `natsbus spawn` gave its client, in which no other then acts."""
 
-EVENTS = Terms("hook event", "session_start prompt tool permission stop interrupt session_end listen")
+EVENTS = Terms("hook event", "session_start prompt tool permission stop failure interrupt session_end listen")
 _CLIENTS_WITH_HOOKS = Terms("client", " ".join(name for name, client in CLIENTS.items() if client.has_hooks))
 NODES_ROUTES = ("tmux", "queue")
 _ID_LENGTH = 200
+_PATH_LENGTH = 4096
+_PLACING_SEC = 4
 
 
 class Call(NamedTuple):
@@ -71,6 +75,8 @@ class Call(NamedTuple):
         folder = first_folder(client.named_project(caller), payload.get("cwd"))
         typed = flags.get("--as")
         arrival = _arrival(client, caller, flags, payload)
+        if arrival and arrival.shares_process and arrival.source == "clear":
+            await _until_placed(home, arrival)
         identity: Identity | None
         if arrival is None:
             identity = await asyncio.to_thread(identify, home, typed, folder=folder)
@@ -114,6 +120,12 @@ class Call(NamedTuple):
         return self.record is not None and self.client.is_daemon(self.record.process)
 
     @property
+    def attach(self) -> str:
+        """The command that shows the client's terminal, if that is in tmux."""
+        pane = Pane.of(self.home.caller)
+        return pane.attach if pane and not self.in_daemon else ""
+
+    @property
     def route(self) -> str | None:
         """How mail starts a turn of this client when it is idle, if it does."""
         if self.client.is_headless(self.home.caller):
@@ -149,9 +161,9 @@ def _asks_for_tmux(flags: dict[str, str], caller: Caller) -> bool:
 
 
 def _arrival(client: Client, caller: Caller, flags: dict[str, str], payload: dict[str, Any]) -> Arrival | None:
-    def text(key: str) -> str:
+    def text(key: str, length: int = _ID_LENGTH) -> str:
         value = payload.get(key)
-        return value[:_ID_LENGTH] if isinstance(value, str) else ""
+        return value[:length] if isinstance(value, str) else ""
 
     conversation = text("session_id")
     pid = client.named_pid(caller)
@@ -161,7 +173,20 @@ def _arrival(client: Client, caller: Caller, flags: dict[str, str], payload: dic
     arrival = arrivals.of_hook(caller, pid, conversation, text("source"))
     if arrival is None:
         return None
-    return arrival._replace(app=client.name, shares_process=client.shares_process and bool(conversation))
+    shares_process = client.shares_process and bool(conversation)
+    transcript = "" if payload.get("agent_id") else text("transcript_path", _PATH_LENGTH)
+    return arrival._replace(app=client.name, shares_process=shares_process, transcript=transcript)
+
+
+async def _until_placed(home: Home, arrival: Arrival) -> None:
+    """A clear does not say whose it is. The node can tell by the terminal, so it gets a moment before anybody guesses."""
+    give_up = time.monotonic() + _PLACING_SEC
+    while time.monotonic() < give_up and home.node.held():
+        registry = client_registry.read(home)
+        candidates = [one for one in registry.records if one.process == arrival.process and one.named and not one.ended]
+        if len(candidates) < 2 or registry.find(arrival):
+            return
+        await asyncio.sleep(0.1)
 
 
 def _payload(data: bytes) -> dict[str, Any]:

@@ -33,7 +33,7 @@ async def answer(call: Call) -> None:
         await _ask_bus(call, show)
     finally:
         # A compaction starts the session anew, and says nothing of whether it is idle.
-        if call.event in ("session_start", "stop", "interrupt") and call.payload.get("source") != "compact":
+        if call.event in ("session_start", "stop", "failure", "interrupt") and call.payload.get("source") != "compact":
             is_held = call.event == "stop" and has_spoken
             await asyncio.to_thread(_set_route, call, idle=not (is_held or call.prompt_follows))
 
@@ -64,9 +64,8 @@ def _set_route(call: Call, *, idle: bool) -> None:
         route = route._replace(
             socket=pane.socket, pane=pane.id, search_path=caller.search_path, reads_screen=reads_screen
         )
-    # A route that reads the screen can also notice a turn that is cut short without a hook.
-    is_wanted = idle or (route.reads_screen and call.event == "prompt")
-    client_registry.set_route(call.home, call.record, route if is_wanted else None)
+    # The route stays through a turn, closed, since the turn may end without a hook.
+    client_registry.set_route(call.home, call.record, None if call.event == "session_end" else route)
 
 
 async def _ask_bus(call: Call, show: Show) -> None:

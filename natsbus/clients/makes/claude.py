@@ -1,12 +1,14 @@
 """Claude Code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, Answer, Client, Rule, RunConfig
+from natsbus.core import times
 from natsbus.core.caller import Caller
+from natsbus.core.setback import Cause, Setback
 from natsbus.home import processes
 from natsbus.home.folder import write_file
 
@@ -14,6 +16,14 @@ if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run
 
 _USER_FILE = ".claude.json"
+_ACCOUNT_ERRORS = (
+    "authentication_failed",
+    "oauth_org_not_allowed",
+    "account_on_hold",
+    "verification_required",
+    "billing_error",
+    "cloud_credential_error",
+)
 
 
 class Claude(Client):
@@ -28,6 +38,8 @@ class Claude(Client):
     folder_variable = "CLAUDE_CONFIG_DIR"
     more_transport_keys = ("type",)
     tool_event = "PostToolBatch"
+    failure_event = "StopFailure"
+    failure_words = (b'"isApiErrorMessage"',)
     hooks_off = (("disableAllHooks",), True)
     rewakes = True
     route = "hook"
@@ -88,6 +100,21 @@ class Claude(Client):
                 return answer.saying(text)
         return answer
 
+    def failure_told(self, payload: Mapping[str, Any], now: float) -> Setback:
+        error = payload.get("error")
+        return Setback.quoting(_cause(error), payload.get("last_assistant_message") or error, now)
+
+    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+        """Only the transcript has the time of a reset."""
+        failed = [line for line in lines if line.get("isApiErrorMessage") and not line.get("isSidechain")]
+        if not failed:
+            return None
+        line = failed[-1]
+        quota = line.get("quotaLimits") or {}
+        resets_at = quota.get("resetsAt") if quota.get("status") == "rejected" else 0
+        words = line["message"]["content"][0]["text"]
+        return Setback.quoting(_cause(line.get("error")), words, times.unstamp(line["timestamp"]), resets_at)
+
     def configure_run(self, run: "Run") -> RunConfig:
         servers = run.scratch / "servers.json"
         write_file(servers, json.dumps({self.servers_key: {SERVER: run.server}}))
@@ -102,3 +129,9 @@ class Claude(Client):
         write_file(settings, config.text())
         # --mcp-config takes every word up to the next option, so it must not be the last.
         return RunConfig(["--mcp-config", str(servers), "--settings", str(settings)], {})
+
+
+def _cause(error: object) -> Cause:
+    if error == "rate_limit":
+        return Cause.LIMIT
+    return Cause.ACCOUNT if error in _ACCOUNT_ERRORS else Cause.ERROR

@@ -3,12 +3,13 @@
 Every hook imports these files, so they import nothing slow.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from natsbus.core.caller import Caller
 from natsbus.core.client_registry import Process
+from natsbus.core.setback import Cause, Setback
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run
@@ -67,6 +68,12 @@ class Answer(NamedTuple):
 
     def failing(self, text: str, *, is_limit: bool) -> "Answer":
         return self._replace(shown=text.strip(), limit=text.strip() if is_limit else "")
+
+
+class LimitDialog(NamedTuple):
+    limit: Setback
+    stop_key: str
+    """The key that closes the dialog, and neither changes the model nor spends anything."""
 
 
 class Client:
@@ -196,6 +203,8 @@ class Client:
     start_event = "SessionStart"
     prompt_event = "UserPromptSubmit"
     stop_event = "Stop"
+    failure_event: str | None = None
+    """When an error of the model's API ends a turn, which fires no stop."""
     interrupt_event: str | None = "Interrupt"
     """When the user cuts a turn short, which fires no stop."""
     end_event = "SessionEnd"
@@ -259,3 +268,20 @@ class Client:
     def own_route(self, process: Process | None) -> str | None:
         """How the client in this process is woken without tmux, if it can be."""
         return self.route if self.rewakes else None
+
+    # How it tells that a turn has failed.
+
+    failure_words: tuple[bytes, ...] = ()
+    """Only the lines of its transcript that hold one of these are given to `failure_in`."""
+
+    def failure_told(self, payload: Mapping[str, Any], now: float) -> Setback:
+        """What the input of its `failure` hook says."""
+        return Setback.quoting(Cause.ERROR, payload.get("error"), now)
+
+    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+        """The last failure in these lines of its transcript. It may raise at a line of an unknown shape."""
+        return None
+
+    def limit_dialog(self, screen: str, now: float) -> LimitDialog | None:
+        """The dialog at which it stands, if it tells of a limit nowhere else."""
+        return None

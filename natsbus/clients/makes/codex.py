@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Answer, Client, RunConfig
+from natsbus.core import times
 from natsbus.core.caller import Caller, Tells, variables_that_tell
 from natsbus.core.client_registry import Process
+from natsbus.core.setback import Cause, Setback, cause_of_status
 from natsbus.home import processes
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Codex(Client):
     more_transport_keys = ("env_vars",)
     shares_process = True
     route = "queue"
+    failure_words = (b'"task_complete"', b'"token_count"')
     trust = ("default_tools_approval_mode", "approve")
 
     def skills_folder(self, caller: Caller, project: Path | None) -> Path:
@@ -73,6 +76,19 @@ class Codex(Client):
                 return failed._replace(resumes_at=_reset_in(text))
         return answer
 
+    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+        """No hook tells of a failed turn. The line before its end has the state of the account's limits."""
+        failure = None
+        resets_at = 0
+        for line in lines:
+            event = line["payload"] if line.get("type") == "event_msg" else {}
+            if event.get("type") == "token_count":
+                resets_at = _reset_of(event.get("rate_limits") or {})
+            elif event.get("type") == "task_complete" and (error := event.get("error")):
+                at = times.unstamp(line["timestamp"])
+                failure = Setback.quoting(_cause(error.get("codex_error_info")), error.get("message"), at, resets_at)
+        return failure
+
     def configure_run(self, run: "Run") -> RunConfig:
         # Codex begins its first turn without the tools of a server that is slow to start, unless that is required.
         overrides: dict[str, object] = {f"{self.servers_key}.{SERVER}": run.server | {"required": True}}
@@ -94,6 +110,21 @@ def _reset_in(text: str) -> float:
         return datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p").timestamp() + 60
     except ValueError:
         return 0
+
+
+def _cause(info: object) -> Cause:
+    if isinstance(info, dict):  # Such as {"http_connection_failed": {"http_status_code": 401}}.
+        details = next(iter(info.values()), None) or {}
+        return cause_of_status(details.get("http_status_code"))
+    if info in ("usage_limit_exceeded", "rate_limit_exceeded"):
+        return Cause.LIMIT
+    return Cause.ACCOUNT if info == "unauthorized" else Cause.ERROR
+
+
+def _reset_of(limits: dict[str, Any]) -> int:
+    """The work can go on when the last of the windows that are used up is reset."""
+    windows = [limits.get(name) or {} for name in ("primary", "secondary")]
+    return max((one.get("resets_at") or 0 for one in windows if one.get("used_percent", 0) >= 100), default=0)
 
 
 def _inline_toml(value: object) -> str:

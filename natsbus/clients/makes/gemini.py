@@ -4,13 +4,16 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, RunConfig
+from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, LimitDialog, RunConfig
+from natsbus.core import times
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
+from natsbus.core.setback import Cause, Setback, cause_of_status
 from natsbus.home.folder import write_file
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 _TRUST_VARIABLE = "GEMINI_CLI_TRUSTED_FOLDERS_PATH"
 _LIMIT = r"exhausted your (daily quota|capacity)|RESOURCE_EXHAUSTED"
 """Its JSON gives only the words of a failure."""
+_STATUS = r'"code\\*": *(\d{3})'
 
 
 class Gemini(Client):
@@ -46,6 +50,7 @@ class Gemini(Client):
     stop_event = "AfterAgent"
     tool_event = "AfterTool"
     permission_event = "Notification"
+    failure_words = (b"[API Error",)
     hooks_off = (("hooksConfig", "enabled"), False)
     ticks_per_sec = 1000
     prompts_after_hold = True
@@ -81,6 +86,24 @@ class Gemini(Client):
                 return answer.saying(answer.text)
         return answer
 
+    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+        """It records only the text that it shows. After a server's error it records nothing, and tries for ever."""
+        failed = [line for line in lines if line.get("type") == "error"]
+        if not failed:
+            return None
+        words = failed[-1]["content"]
+        status = re.search(_STATUS, words)
+        cause = cause_of_status(int(status[1])) if status else Cause.ERROR
+        return Setback.quoting(cause, words, times.unstamp(failed[-1]["timestamp"]))
+
+    def limit_dialog(self, screen: str, now: float) -> LimitDialog | None:
+        dialog = screen.rpartition("╭")[2]
+        title = re.search(r"^│ (Usage limit reached for .*?) *│", dialog, re.MULTILINE)
+        stop = re.search(r"^│[ ●]*(\d)\. Stop\b", dialog, re.MULTILINE)
+        if not (title and stop) or self.empty_input in dialog:
+            return None
+        return LimitDialog(Setback.quoting(Cause.LIMIT, title[1], now, _reset_shown(dialog, now)), stop[1])
+
     def configure_run(self, run: "Run") -> RunConfig:
         """Gemini CLI takes no settings as arguments, and system files only from root. So it gets a home of its own.
 
@@ -111,6 +134,16 @@ def _reset_in(text: str) -> float:
         return 0
     hours, minutes, seconds = (int(count or 0) for count in found.groups())
     return time.time() + 3600 * hours + 60 * minutes + seconds + 1
+
+
+def _reset_shown(dialog: str, now: float) -> float:
+    """It shows the minute of the reset in this machine's time, and no day."""
+    shown = re.search(r"Access resets at (\d\d?):(\d\d)\s([AP])M", dialog)
+    if not shown:
+        return 0
+    hour = int(shown[1]) % 12 + (12 if shown[3] == "P" else 0)
+    today = datetime.fromtimestamp(now).astimezone().replace(hour=hour, minute=int(shown[2]), second=59, microsecond=0)
+    return (today if today.timestamp() > now else today + timedelta(days=1)).timestamp()
 
 
 def _trust_file(run: "Run", users: Path) -> Path:

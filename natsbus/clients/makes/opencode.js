@@ -7,6 +7,8 @@ const HOOK = ["natsbus", "hook", "--client", "opencode"];
 const LINE = "New natsbus mail has arrived, please check your inbox";
 const WAKE_CODE = 2;
 const HOOK_MS = 10000;
+// OpenCode's own pauses between tries are shorter. A longer one is the reset that the provider has named.
+const LONGEST_PAUSE_MS = 45000;
 
 function run([program, ...words], input, options) {
   return new Promise((resolve) => {
@@ -22,6 +24,12 @@ async function commandLine() {
   return String(out).trim().split(/\s+/).slice(1);
 }
 
+function endingBy(error) {
+  if (!error || error.name === "MessageAbortedError") return ["interrupt"];
+  const status = error.name === "ProviderAuthError" ? 401 : error.data?.statusCode;
+  return ["failure", { status, error: error.data?.message ?? error.name }];
+}
+
 export const Natsbus = async ({ client, directory }) => {
   const words = await commandLine();
   if (process.env.NATSBUS_JOB) return {};
@@ -35,7 +43,7 @@ export const Natsbus = async ({ client, directory }) => {
   let voice = {}; // Its agent and model, which a wake must not change.
   let listener;
   let busy = false;
-  let interrupted = false;
+  let ending = ["stop"]; // The hook that the present turn ends with, and its fields.
   let holding = false;
   let untold = "";
 
@@ -133,7 +141,7 @@ export const Natsbus = async ({ client, directory }) => {
   }
 
   async function turnEnded() {
-    const { reason } = await hook(interrupted ? "interrupt" : "stop");
+    const { reason } = await hook(...ending);
     if (reason && !busy) {
       holding = true;
       if (await submit({ text: reason, synthetic: true })) return;
@@ -151,7 +159,7 @@ export const Natsbus = async ({ client, directory }) => {
       await started;
       if (await isSubagent(sessionID)) return;
       busy = true;
-      interrupted = false;
+      ending = ["stop"];
       voice = { agent: message.agent, model: message.model };
       stopListening();
       if (holding) {
@@ -180,11 +188,16 @@ export const Natsbus = async ({ client, directory }) => {
 
     async event({ event: { type, properties } }) {
       if (type === "session.created") created.add(properties.info.id);
-      if (type === "permission.asked") await hook("permission");
+      if (type === "permission.asked") {
+        await hook("permission", { tool_name: properties.permission, tool_input: { command: properties.patterns?.join(" ") } });
+      }
       if (!current || properties?.sessionID !== current) return;
       if (type === "session.compacted") greeted = null;
-      if (type === "session.error") interrupted = true;
-      if (type === "permission.replied" && properties.reply === "reject") interrupted = true;
+      if (type === "session.error") ending = endingBy(properties.error);
+      if (type === "permission.replied" && properties.reply === "reject") ending = ["interrupt"];
+      if (type === "session.status" && properties.status.next > Date.now() + LONGEST_PAUSE_MS) {
+        await hook("failure", { status: 429, error: properties.status.message, resets_at: properties.status.next / 1000 });
+      }
       if (type === "session.idle" && busy) {
         busy = false;
         turnEnded().catch(() => {});

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, Files, Rule, RunConfig
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
+from natsbus.core.setback import Setback, cause_of_status
 from natsbus.home.folder import write_file
 
 if TYPE_CHECKING:
@@ -85,6 +86,12 @@ class OpenCode(Client):
                 pause = str(data.get("responseHeaders", {}).get("retry-after"))
                 return failed._replace(resumes_at=time.time() + int(pause) if pause.isdecimal() else 0)
         return answer
+
+    def failure_told(self, payload: Mapping[str, Any], now: float) -> Setback:
+        """The plugin has put OpenCode's event into these keys."""
+        return Setback.quoting(
+            cause_of_status(payload.get("status")), payload.get("error"), now, payload.get("resets_at")
+        )
 
     def configure_run(self, run: "Run") -> RunConfig:
         variable = "OPENCODE_CONFIG_CONTENT"

@@ -71,6 +71,8 @@ def hooks(client: Client, options: Options) -> dict[str, list[dict[str, Any]]]:
         client.stop_event: [hook("stop"), *listener],
         client.end_event: [hook("session-end", _END_SEC)],
     }
+    if client.failure_event:
+        events[client.failure_event] = [hook("failure"), *listener]
     if client.interrupt_event:
         events[client.interrupt_event] = [hook("interrupt", _END_SEC)]
     return events

@@ -1,6 +1,7 @@
 """The tmux pane that a caller is in."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 from natsbus.core.caller import Caller
@@ -19,3 +20,7 @@ class Pane(NamedTuple):
             return None
         socket = server.rsplit(",", 2)[0]  # the variable ends with the server's pid and the session's number
         return cls(socket, pane_id)
+
+    @property
+    def attach(self) -> str:
+        return shlex.join(["tmux", "-S", self.socket, "attach", "-t", self.id])

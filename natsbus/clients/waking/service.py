@@ -1,6 +1,6 @@
 """The node's routes. They follow from the client registry, so a node that restarts has them all again.
 
-A hook puts a route into its client's record between turns, and takes it out at a prompt. Codex's daemon needs none:
+A hook puts a route into its client's record, and closes it for the length of a turn. Codex's daemon needs none:
 any record that names it has it watched.
 """
 
@@ -22,7 +22,7 @@ from natsbus.clients.waking.tasks import TaskSet, Work
 from natsbus.clients.waking.tmux import Tmux
 from natsbus.core.address import Address
 from natsbus.core.client_registry import ClientRecord, StoredRoute
-from natsbus.core.presence import IDLE
+from natsbus.core.setback import Cause, Setback
 from natsbus.home import client_registry, processes
 
 _IDLE_LOOKS = 3
@@ -41,7 +41,13 @@ def _wanted(host: Host) -> dict[Hashable, Work]:
     records = client_registry.read(host.home).records
     for record in records:
         stored = record.route
-        if stored and processes.runs(record.process) and client_registry.is_nodes_server(host.home, stored.server):
+        is_watched = stored and (stored.reads_screen or not stored.in_turn)
+        if (
+            stored
+            and is_watched
+            and processes.runs(record.process)
+            and client_registry.is_nodes_server(host.home, stored.server)
+        ):
             wanted[record.address, stored] = partial(_wake, host, record, stored)
     for process in {record.process for record in records if record.shares_process}:
         if processes.runs(process) and CLIENTS["codex"].is_daemon(process):
@@ -60,15 +66,18 @@ async def _wake(host: Host, record: ClientRecord, stored: StoredRoute) -> None:
     def is_wanted() -> bool:
         return any(other.route == stored for other in client_registry.read(host.home).records)
 
-    if stored.in_turn:
-        await _stays_open(route)
-        await persist(partial(Activity(Session(host, address), record.app, None).report, IDLE))
+    if stored.in_turn and isinstance(route, Tmux):
+        setback = await _end_of_turn(host, route)
+        await persist(partial(Activity(Session(host, address), record.app, None).set_back, setback))
     await wake_once(host, address, route, is_wanted)
 
 
-async def _stays_open(route: Route) -> None:
+async def _end_of_turn(host: Host, route: Tmux) -> Setback:
     """Between two steps of a turn a screen can look idle for a moment, so one look is not enough."""
     looks = 0
     while looks < _IDLE_LOOKS:
         await asyncio.sleep(LOOK_SEC)
+        if limit := await route.limit():
+            return limit
         looks = looks + 1 if await route.is_open() else 0
+    return Setback(Cause.STOPPED, at=host.clock.now())

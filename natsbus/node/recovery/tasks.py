@@ -41,8 +41,8 @@ async def _tell_again(host: Host, task: Task) -> None:
     """Replace the notice of a stall or an expiry, if that is lost."""
     if not task.alert or task.owed or await host.mail.find(task.alert):
         return
-    event: Event = Stalled(Reason(task.reason or Reason.OVERDUE))
-    if task.state == "expired":
+    event: Event = Stalled(Reason(task.reason or Reason.OVERDUE), cause=task.cause)
+    if task.told_of_expiry:
         event = Expired(host.home.settings.wait_quiet_hours)
     await host.judge.apply(task.answer_to, task.task_id, event)
 

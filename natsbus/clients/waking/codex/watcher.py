@@ -31,7 +31,6 @@ from natsbus.clients.waking.tasks import TaskSet, Work
 from natsbus.core.address import Address
 from natsbus.core.client_registry import Arrival, ClientRecord, Process
 from natsbus.core.errors import BusError
-from natsbus.core.presence import IDLE
 from natsbus.home import client_registry, processes
 from natsbus.home.client_identity import identify_client
 from natsbus.home.folder import Home
@@ -158,7 +157,7 @@ class CodexWatcher:
         typed = flag_value(hook, "--as")
         identity = await asyncio.to_thread(identify_client, self._home, typed, arrival, folder=Path(thread.folder))
         activity = Activity(Session(self._host, identity.address), "codex", identity.record)
-        await activity.report(IDLE if thread.idle else None)
+        await (activity.cut_short() if thread.idle else activity.report(None))
 
     def _our_hook(self, commands: list[str]) -> list[str] | None:
         """The words of the first command that is a hook of this bus."""

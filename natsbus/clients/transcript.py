@@ -1,0 +1,52 @@
+"""The file in which a client records a conversation, as one JSON object to a line."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from natsbus.clients.makes import Client
+from natsbus.core.setback import Setback
+
+_MOST_BYTES = 1_000_000
+"""A failure is the last thing that a turn writes, so of more than this only the end is read."""
+
+
+class Transcript:
+    def __init__(self, path: str, client: Client) -> None:
+        self.changed_at = 0.0
+        self._path = path
+        self._client = client
+        self._size = 0
+        self._read_to = 0
+
+    def new_failure(self) -> Setback | None:
+        """The last failure among the lines that are new. A file that is missing or of another shape shows none."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if lines := self._new_lines():
+                return self._client.failure_in(self._telling(lines))
+        return None
+
+    def _new_lines(self) -> list[bytes]:
+        facts = os.stat(self._path)
+        self.changed_at = facts.st_mtime
+        if facts.st_size == self._size or not stat.S_ISREG(facts.st_mode):
+            return []
+        if facts.st_size < self._size:  # It has been written anew.
+            self._read_to = 0
+        self._size = facts.st_size
+        start = max(self._read_to, self._size - _MOST_BYTES)
+        with open(self._path, "rb") as file:
+            file.seek(start)
+            *lines, unfinished = file.read(self._size - start).split(b"\n")
+        self._read_to = self._size - len(unfinished)
+        return lines
+
+    def _telling(self, lines: list[bytes]) -> Iterator[dict[str, Any]]:
+        """Most lines are long and tell of no failure, so they are not parsed."""
+        for line in lines:
+            if any(word in line for word in self._client.failure_words):
+                with suppress(ValueError):
+                    yield json.loads(line)
