@@ -9,24 +9,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from natsbus.bus import leases
-from natsbus.bus.concurrency import each
+from natsbus.bus import leases, unattended
 from natsbus.bus.host import Host
 from natsbus.bus.tasks import graph
-from natsbus.core import ids, notices, times
+from natsbus.bus.unattended import MOST, TEXT, need_id
+from natsbus.core import ids, times
 from natsbus.core.address import EXTERNAL, OWNER, SYSTEM, Address
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
-from natsbus.core.presence import BLOCKED, WORKING, Presence
-from natsbus.core.task import Reason, Status, Task
+from natsbus.core.presence import BLOCKED
+from natsbus.core.task import Reason
 from natsbus.core.text import cut, listed
 from natsbus.core.views import Need
-from natsbus.home import runs
-
-TEXT = 400
-"""How many characters of a text an item has."""
-MOST = 200
-"""How many of each of these are looked at, the newest first: mail, stalls and failures."""
 
 _KINDS = ("damage", "full", "question", "blocked", "urgent", "task", "circle", "stall", "failure")
 """In the order of the list."""
@@ -43,17 +37,19 @@ async def everything(host: Host, of_store: Sequence[Need] = ()) -> list[Need]:
     found += of_store
     found += await _of_other_hosts(host)
     distinct: dict[str, Need] = {}
-    for need in await _with_reservations(host, found):
+    for need in await _with_reservations(host, _once_for_each_prompt(found)):
         distinct.setdefault(need.id, need)  # Each host of a circle sees it.
     return sorted(distinct.values(), key=lambda need: (_KINDS.index(need.kind), need.attended, need.since or ""))
 
 
 async def _of_tasks(host: Host) -> list[Need]:
-    """The stalls, failures and circles among this host's waits."""
-    # The waits come first. Otherwise a notice that is sent between the two readings would look as if it were closed.
-    tasks = await host.tasks.unfinished()
-    entries = await host.inboxes.entries()
-    return [*await _stalls(host, tasks, entries), *await _failures(host, entries), *await _circles(host)]
+    return [*await unattended.of_own_tasks(host), *await _circles(host)]
+
+
+def _once_for_each_prompt(needs: list[Need]) -> list[Need]:
+    """A client at a permission prompt has its own item, to which the stalls of its tasks would add nothing."""
+    blocked = {need.session for need in needs if need.kind == "blocked"}
+    return [need for need in needs if not (need.reason == Reason.BLOCKED and need.session in blocked)]
 
 
 def _report_key(host_name: str) -> str:
@@ -69,15 +65,31 @@ async def post_report(host: Host, of_store: Sequence[Need]) -> None:
 
 
 async def _of_other_hosts(host: Host) -> list[Need]:
-    needs = []
+    away = await unattended.hosts_long_away(host)
+    needs = await unattended.in_place_of(host, away)
     for name in await host.peers.contacts():
-        report = await host.store.host_reports.get(_report_key(name)) or {}
-        for item in report.get("items", ()):
-            with suppress(ValidationError):  # A later release may know more kinds.
-                need = Need.model_validate(item)
-                actions = [action for action in need.actions if action in _FROM_AFAR and need.message_id]
-                needs.append(need.model_copy(update={"actions": actions}))
+        for need in await _reported_by(host, name):
+            if name not in away or not (need.delegator and _is_here(host, need.session)):
+                needs.append(need)
+            elif need.kind == "failure":  # What else it has said of the work here is outdated.
+                needs.append(need.model_copy(update={"attended": False, "notifies": True}))
     return needs
+
+
+async def _reported_by(host: Host, name: str) -> list[Need]:
+    report = await host.store.host_reports.get(_report_key(name)) or {}
+    needs = []
+    for item in report.get("items", ()):
+        with suppress(ValidationError):  # A later release may know more kinds.
+            need = Need.model_validate(item)
+            from_afar = ("answer",) if need.kind == "question" and need.delegator else _FROM_AFAR
+            actions = [action for action in need.actions if action in from_afar and need.message_id]
+            needs.append(need.model_copy(update={"actions": actions}))
+    return needs
+
+
+def _is_here(host: Host, session: str | None) -> bool:
+    return session is not None and host.site.holds(Address.exact(session))
 
 
 async def _mail(host: Host, open_mail: list[Entry]) -> list[Need]:
@@ -128,90 +140,17 @@ async def _blocked(host: Host) -> list[Need]:
         since = presence.blocked_at + offset if presence.blocked_at else presence.seen
         needs.append(
             Need(
-                id=_id("blocked", session, presence.blocked_at),
+                id=need_id("blocked", session, presence.blocked_at),
                 kind="blocked",
                 host=name,
                 since=times.stamp(since),
                 title=f"{session} stands at a permission prompt",
-                text=presence.folder,
+                text=presence.asks or presence.folder,
+                attach=presence.attach or None,
                 session=str(session),
             )
         )
     return needs
-
-
-async def _stalls(host: Host, tasks: list[Task], entries: list[Entry]) -> list[Need]:
-    """An expired wait counts for as long as the notice of its expiry is open."""
-    alerts = {entry.id: entry for entry in entries if entry.alert}
-    stalled = [task for task in tasks if task.status is Status.STALLED]
-    pressing = [task for task in stalled if task.state == "open" or task.alert in alerts]
-    return await each(lambda task: _of_stall(host, task, alerts.get(task.alert)), pressing[-MOST:])
-
-
-async def _of_stall(host: Host, task: Task, alert: Entry | None) -> Need:
-    presence = await host.presences.get(task.answer_to)
-    # A delegator that has closed the notice has chosen to wait on.
-    knows = _has_heard(alert) if alert else not task.owed
-    attended = host.presences.live(presence) and (knows or _will_hear(host, presence))
-    at_start = not task.begun and any(one.task_id == task.task_id for one in runs.recorded(host.home, runs.WORKER))
-    cause = notices.cause(Reason(task.reason), task.executor if task.rounds else "its executor", at_start=at_start)
-    return Need(
-        id=_id("stall", task.delegator, task.task_id, task.created, task.notices),
-        kind="stall",
-        host=host.site.host,
-        since=times.stamp(task.created),
-        title=f"A task of {task.delegator} has stalled: {cause}",
-        text=task.description,
-        session=task.executor if task.rounds else None,
-        delegator=task.delegator,
-        message_id=task.message_id or None,
-        task_id=task.task_id,
-        reason=task.reason,
-        attended=attended,
-        notifies=not attended,
-        actions=["hand_over", "cancel", "finish"] if task.rounds else ["cancel", "finish"],
-    )
-
-
-async def _failures(host: Host, entries: list[Entry]) -> list[Need]:
-    """A failure counts until its result is closed."""
-    failed = [entry for entry in entries if entry.result and entry.status in (Status.FAILED, Status.DECLINED)]
-    needs = []
-    for entry, result in await host.mail.previews(failed[-MOST:], TEXT + 1):
-        verb = "has failed at" if entry.status == Status.FAILED else "has declined"
-        presence = await host.presences.get(entry.box)
-        was_woken = bool(entry.mark.woken) and host.presences.live(presence)
-        attended = bool(entry.mark.read) or was_woken or _will_hear(host, presence)
-        needs.append(
-            Need(
-                id=f"failure-{entry.id}",
-                kind="failure",
-                host=host.site.host,
-                since=result.ts,
-                title=f"{entry.sender} {verb} a task of {entry.to}",
-                text=cut(result.summary, TEXT),
-                session=entry.sender,
-                delegator=entry.to,
-                message_id=entry.id,
-                task_id=entry.task_id,
-                reason=entry.status,
-                attended=attended,
-                notifies=not attended,
-                actions=["close"],
-            )
-        )
-    return needs
-
-
-def _has_heard(entry: Entry) -> bool:
-    return bool(entry.mark.read or entry.mark.woken or entry.mark.told)
-
-
-def _will_hear(host: Host, presence: Presence | None) -> bool:
-    """Whether something wakes the session, or its stop hook will tell it."""
-    if presence is None or not host.presences.live(presence):
-        return False
-    return presence.activity == WORKING or presence.listening(host.clock.now())
 
 
 async def _circles(host: Host) -> list[Need]:
@@ -248,7 +187,7 @@ def _of_circle(host: Host, edges: list[graph.Edge]) -> Need:
     sessions = sorted({edge.waiter for edge in edges})
     newest = max(edges, key=lambda edge: edge.since)
     return Need(
-        id=_id("circle", *sessions, min(edge.task_id or edge.message_id for edge in edges)),
+        id=need_id("circle", *sessions, min(edge.task_id or edge.message_id for edge in edges)),
         kind="circle",
         host=host.site.host_of(Address.exact(sessions[0])),
         since=times.stamp(newest.since),
@@ -281,7 +220,3 @@ async def _with_reservations(host: Host, needs: list[Need]) -> list[Need]:
         return need.model_copy(update=more)
 
     return list(map(with_release, needs))
-
-
-def _id(kind: str, *facts: object) -> str:
-    return f"{kind}-{ids.digest(' '.join(map(str, facts)), 16)}"

@@ -1,10 +1,10 @@
 """The file in which a client records a conversation, as one JSON object to a line."""
 
 import json
-import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from natsbus.clients.makes import Client
@@ -17,7 +17,7 @@ _MOST_BYTES = 1_000_000
 class Transcript:
     def __init__(self, path: str, client: Client) -> None:
         self.changed_at = 0.0
-        self._path = path
+        self._path = Path(path)
         self._client = client
         self._size = 0
         self._read_to = 0
@@ -30,7 +30,7 @@ class Transcript:
         return None
 
     def _new_lines(self) -> list[bytes]:
-        facts = os.stat(self._path)
+        facts = self._path.stat()
         self.changed_at = facts.st_mtime
         if facts.st_size == self._size or not stat.S_ISREG(facts.st_mode):
             return []
@@ -38,7 +38,7 @@ class Transcript:
             self._read_to = 0
         self._size = facts.st_size
         start = max(self._read_to, self._size - _MOST_BYTES)
-        with open(self._path, "rb") as file:
+        with self._path.open("rb") as file:
             file.seek(start)
             *lines, unfinished = file.read(self._size - start).split(b"\n")
         self._read_to = self._size - len(unfinished)

@@ -75,7 +75,7 @@ def ahead_of_the_judge(task: Task, mark: Mark, now: float) -> Task:
     return task
 
 
-def as_its_executors_host_sees_it(copy: Task, mark: Mark, lapsed: bool, now: float) -> Task:
+def without_the_judge(copy: Task, mark: Mark, lapsed: bool, now: float) -> Task:
     """`ahead_of_the_judge`, for finding stalls. The questions that the judge knows of may be outdated."""
     task = ahead_of_the_judge(copy._replace(reason="", cause="", state="open"), mark, now)
     return task._replace(questions=(mark.asked_by,) if mark.asked_by else (), lapsed=lapsed)

@@ -395,7 +395,7 @@ class Need(View):
 
     id: str
     kind: Literal["question", "task", "urgent", "blocked", "stall", "failure", "circle", "damage", "full"]
-    """The first three are mail to the owner, or a question that its delegator cannot hear. The last two are a store's."""
+    """The first three are mail to the owner, or to a delegator that cannot answer. The last two are about a store."""
     host: str
     """Where the message was sent, or where the client, the wait or the store is."""
     since: str | None = None

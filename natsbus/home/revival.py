@@ -26,14 +26,13 @@ def revive(home: Home) -> None:
 
         from natsbus.home.programs import own_module, start_detached  # Only now, since every hook imports this file.
 
-        start_detached(
-            own_module("natsbus", "up", "--if-dead"), home.caller.child_variables(NATSBUS_HOME=str(home.path))
-        )
+        variables = home.caller.child_variables(NATSBUS_HOME=str(home.path))
+        start_detached(own_module("natsbus", "up", "--if-dead"), variables)
 
 
 def _would_start_the_same(home: Home) -> bool:
     """A node takes its server from the caller's variables, which need not be those that the dead one had."""
     chosen = home.caller.variable("NATSBUS_URL")
-    if chosen:
-        return chosen == home.url_file.read_text().strip() and not (home.path / "store").exists()
-    return (home.path / "store").exists()
+    if chosen and not (home.path / "store").exists():
+        return chosen == home.url_file.read_text().strip()
+    return home.runs_server

@@ -12,6 +12,7 @@ from natsbus.bus.tasks import executing
 from natsbus.core import ids
 from natsbus.core.address import OWNER, Address
 from natsbus.core.inbox import Entry
+from natsbus.core.setback import Cause, Setback
 from natsbus.core.wake import due
 from natsbus.home import runs
 from natsbus.runners.jobs.job import Job
@@ -110,10 +111,12 @@ class Commands:
         random = self._random
         host = random.choice((HUB, HUB, "mini"))
         to = self._box()
-        earlier = [sent.task_id for where, sent in self.sent if where == host]
+        earlier = [sent for where, sent in self.sent if where == host]
         options = {}
         if earlier and random.random() < 0.3:
-            options["after"] = [random.choice(earlier)]
+            before = random.choice(earlier)
+            options["after"] = [before.task_id]
+            to = random.choice((to, before.to))
         if random.random() < 0.25:
             options["task_id"] = f"reused-on-{host}"
         if random.random() < 0.1:
@@ -207,7 +210,7 @@ class Commands:
     def handle(self):
         """A recipient deals with a question, a result, a notice or a remark."""
         machine, message = self._somewhere(lambda message, site: not message.delegation and site.holds(message.to))
-        if message is None or (message.to.shared and not message.to.is_owners):
+        if message is None or Entry.of(message).nudge or (message.to.shared and not message.to.is_owners):
             return
         is_talk = message.sender.is_the_owner or message.to.is_owners
         deed = self._random.choice(("reply", "reply") if is_talk else ("reply", "close", "close", "rearm", "read"))
@@ -237,6 +240,28 @@ class Commands:
             return (await bus.send(to, text, type=kind, in_reply_to=delegation.id)).id
 
         self._start(machine, str(OWNER), f"{kind} {text} to {to} about {delegation.id}", call)
+
+    def end_turn(self):
+        """A client's turn ends in some other way than normally, or the next one goes well."""
+        random = self._random
+        machine, delegation = self._somewhere(lambda message, site: message.delegation and site.holds(message.to))
+        if delegation is None or delegation.to.agent == "shop":
+            return
+        cause = random.choice((*Cause, Cause.LIMIT, Cause.ERROR, None))
+        now = machine.clock.now()
+        setback = cause and Setback.quoting(cause, "", now, random.choice((0, now + 30, now + 9000)))
+
+        def turn(presence):
+            presence = presence.prompted()
+            if cause is Cause.SILENCE:
+                return presence.with_silence(setback)
+            return presence.set_back(setback) if setback else presence._replace(setback=None)
+
+        async def call(bus):
+            await bus.session.beat(turn)
+
+        address = random.choice((self._recipient(delegation), self._recipient(delegation), "alita/lead"))
+        self._start(machine, address, f"turn ends by {setback}", call)
 
     def come_or_go(self):
         machine = self.on(self._random.choice(HOSTS))

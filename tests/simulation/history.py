@@ -3,7 +3,7 @@
 from tests.simulation.commands import Commands
 from tests.simulation.processes import Loop
 from tests.simulation.rules import Rules, require
-from tests.simulation.world import COPIED, HOSTS, STALL_SEC, World
+from tests.simulation.world import COPIED, HOSTS, HUB, STALL_SEC, World
 
 _STEPS = 40
 _MOST_ROUNDS = 20
@@ -23,6 +23,7 @@ def play(seed, tell=lambda _: None):
             commands.handle: 9,
             commands.remark: 2,
             commands.come_or_go: 1,
+            commands.end_turn: 4,
             lambda: _copy_some(world): 8,
             world.copy_all: 8,
             lambda: _look(world): 8,
@@ -32,6 +33,8 @@ def play(seed, tell=lambda _: None):
         commands.send()
         for deed in world.random.choices(list(deeds), list(deeds.values()), k=_STEPS):
             deed()
+        if world.random.random() < 0.3:
+            _while_the_hub_sleeps(world, rules)
         _calm_down(world)
         rules.at_rest()
         return rules.tasks
@@ -74,12 +77,24 @@ def _mishap(world):
         _look(world)
 
 
+def _while_the_hub_sleeps(world, rules):
+    world.tell(lambda: "the hub sleeps")
+    for machine in world.machines.values():
+        world.sleep(machine, machine.name == HUB)
+    _let_all_stall(world)
+    rules.without_the_judge(world.machines["mini"])
+
+
 def _calm_down(world):
     world.tell(lambda: "all is calm")
-    world.pausing = 0
     for machine in world.machines.values():
         world.cut(machine, False)
         world.sleep(machine, False)
+    _let_all_stall(world)
+
+
+def _let_all_stall(world):
+    world.pausing = 0
     while world.resume_one():
         pass
     _until_nothing_changes(world)
@@ -92,7 +107,8 @@ def _until_nothing_changes(world):
         writes = world.writes
         world.copy_all()
         for machine in world.machines.values():
-            world.start(machine.look())
+            if machine.asleep_since is None:
+                world.start(machine.look())
         if world.writes == writes:
             return
     require(False, "the hosts come to rest")

@@ -5,13 +5,16 @@ import re
 from collections import Counter
 
 from natsbus import Bus
+from natsbus.bus import attention
 from natsbus.bus.session import Session
 from natsbus.core import records
 from natsbus.core.address import Address
 from natsbus.core.inbox import Mark
+from natsbus.core.presence import Presence
+from natsbus.core.setback import Setback
 from natsbus.core.task import Task
 from natsbus.runners.jobs import overview
-from tests.simulation.world import HUB
+from tests.simulation.world import HUB, STALL_SEC
 
 
 class Broken(Exception):
@@ -30,6 +33,8 @@ class Rules:
         self.tasks = {}
         """Each task as its judge last wrote it."""
         self._delivered = set()
+        self._done_there = set()
+        """The tasks that their executors' hosts have seen done, whatever their judges make of that."""
         self._results = set()
         self._present = {}
         """For each task, the delegations that its present executor was given."""
@@ -49,6 +54,8 @@ class Rules:
 
     def _on_mark(self, machine, stored):
         mark = json.loads(stored.data)
+        if mark.get("verdict") == "done":
+            self._done_there |= {one.task_id for one in machine.mail if stored.subject.endswith(f".{one.id}")}
         if ".shop._all." in stored.subject and machine.dispatches and "claimed_by" in mark:
             require(mark.get("runner"), "a job belongs to its dispatcher", f"{mark['claimed_by']} has claimed it")
 
@@ -64,7 +71,7 @@ class Rules:
         if after.status == "cancelled":
             require(after.message_id not in self._delivered, "delivered work is never cancelled", after.task_id)
         if before.held and not after.held and not after.ending:
-            were_done = all(one.task_id in self._delivered for one in after.after)
+            were_done = all(one.task_id in self._delivered | self._done_there for one in after.after)
             require(were_done, "a held task waits for the earlier ones", after.task_id)
         if after.result_id and not before.ending and before.rearmed != after.ending:
             self._on_result(machine, before, after)
@@ -98,12 +105,55 @@ class Rules:
         for machine in self._world.machines.values():
             self._world.run(self._faces_agree(machine))
             self._mail_is_true(machine)
+            self._is_tried_again(machine)
             left = [Task.load(json.loads(one.data)) for one in machine.logs["bus_waits"].matching("$KV.*.*.open.>")]
             require(not any(self.tasks[one.task_id].finished for one in left), "finished tasks are shelved", left)
         for task in self.tasks.values():
             require(not task.owed, "every effect is carried out", task.task_id)
             if not task.ending:
                 self._somebody_can_act(task)
+
+    def without_the_judge(self, machine):
+        """The hub has slept for long. What its tasks need on this host, the owner must be told here."""
+        rule = "the host that is awake carries on"
+        _, host = machine.process("node")
+        told = {need.task_id for need in self._world.run(attention.everything(host)) if need.notifies}
+        for copy in self._world.run(host.tasks.under_way()):
+            if copy.answer_to.host or not host.site.holds(copy.box):
+                continue
+            task = self._world.run(host.judge.standing(copy))
+            if task.held and task.released_on:
+                earlier = [self._world.run(host.tasks.find(task.answer_to, one.task_id)) for one in task.after]
+                all_done = all(one and self._world.run(host.judge.standing(one)).status == "done" for one in earlier)
+                has_text = self._world.run(host.mail.held(task.message_id, task.box, HUB))
+                require(not (all_done and has_text), rule, f"{task.task_id} is held")
+            has_come = any(one.id == task.message_id for one in machine.mail)
+            is_its_turn = has_come and not (task.ending or task.rounds[-1].ending or task.held or task.rearmed)
+            if is_its_turn and self._is_left_lying(task):
+                require(task.task_id in told, rule, f"nobody is told of {task.task_id}")
+
+    def _presence(self, session):
+        host = session.host or HUB
+        stored = self._world.machines[host].logs["bus_presence"].last(f"$KV.bus_presence.{host}.{session.key}")
+        return records.load(Presence, json.loads(stored.data), setback=Setback) if stored else Presence()
+
+    def _is_left_lying(self, task):
+        """Whether its executor has begun it, has asked nothing, and is neither at work nor about to be woken."""
+        mark = self._mark(task.box, task.message_id)
+        presence = self._presence(task.box._replace(slug=mark.claimed_by or task.box.slug))
+        is_own = not mark.claimed_by or mark.claim_life == presence.life
+        has_stopped = presence.ended or presence.setback
+        return mark.active_at and is_own and has_stopped and not (mark.asked_by or mark.outcome or task.lapsed)
+
+    def _is_tried_again(self, machine):
+        for stored in machine.logs["bus_presence"].matching(f"$KV.bus_presence.{machine.name}.>"):
+            session = Address(*stored.subject.split(".")[3:], "" if machine.name == HUB else machine.name)
+            presence = self._presence(session)
+            if presence.setback and not (presence.in_turn or presence.ended):
+                nudges = [one for one in machine.mail if one.to == session and one.status == "in_progress"]
+                has_nudge = any(not self._mark(session, one.id).outcome for one in nudges)
+                is_time = presence.setback.next_try(STALL_SEC) <= machine.clock.now()
+                require(has_nudge or not is_time, "a session that was refused is tried again", str(session))
 
     async def _faces_agree(self, machine):
         _, host = machine.process("node")
@@ -178,6 +228,7 @@ class Rules:
             )
         elif task.status == "in_progress" and task.state == "open" and not task.rearmed:
             require(not self._mark(task.box, task.message_id).outcome, rule, f"nobody has {task.task_id}")
+            require(not self._is_left_lying(task), rule, f"{task.task_id} is left lying")
         elif task.state == "open" and not task.rearmed:
             is_queued = self._mark(task.box, task.message_id).run
             require(task.status == "asked" or is_queued, rule, f"{task.task_id} is {task.status}")

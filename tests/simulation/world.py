@@ -79,6 +79,7 @@ class Machine:
         self.dispatches = world.random.random() < 0.8
         self.home = _home(name)
         self.home.dispatcher = SimpleNamespace(held=lambda: self.dispatches)
+        self.last_heard = {}
         self.cursors = defaultdict(int)
         self._world = world
         self._processes = {}
@@ -209,7 +210,9 @@ class World:
                 if other is not machine:
                     reachable = machine.is_linked and other.is_linked and hub.is_linked
                     offset = machine.clock.offset - other.clock.offset
-                    contacts.append(Contact(other.name, reachable, machine.clock.now(), offset))
+                    if reachable or other.name not in machine.last_heard:
+                        machine.last_heard[other.name] = machine.clock.now()
+                    contacts.append(Contact(other.name, reachable, machine.last_heard[other.name], offset))
             machine.put("bus_state", "contacts", Contacts(tuple(contacts)))
 
 

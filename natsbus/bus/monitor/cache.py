@@ -1,4 +1,4 @@
-"""The unfinished tasks that concern this host in memory, with their marks and their mail, kept current at the cost of the changes."""
+"""The unfinished tasks that concern this host, with their marks and mail, kept current at the cost of the changes."""
 
 import math
 from typing import NamedTuple

@@ -161,9 +161,7 @@ class Monitor:
         """Keep on the delegation's mark why it has stalled, for as long as its judge cannot say."""
         copy = self._cache.guests[key]
         mark = self._cache.mark(copy)
-        task = rounds.as_its_executors_host_sees_it(
-            copy, mark, self._executors.has_lapsed(copy, mark), self._clock.now()
-        )
+        task = rounds.without_the_judge(copy, mark, self._executors.has_lapsed(copy, mark), self._clock.now())
         event = self._examine(task)
         stalled = mark.stalled, mark.cause
         if self._host.site.host_of(key.delegator) in self._executors.reachable or isinstance(event, Recovered):

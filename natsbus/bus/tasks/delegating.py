@@ -99,9 +99,8 @@ async def release_here(host: Host, copy: Task) -> bool:
     """
     if not (copy.held and copy.released_on == host.site.host):
         return True
-    earlier = {
-        task_id: task and await host.judge.standing(task) for task_id, task in (await _earlier(host, copy)).items()
-    }
+    copies = await _earlier(host, copy)
+    earlier = {task_id: task and await host.judge.standing(task) for task_id, task in copies.items()}
     if not isinstance(lifecycle.after_earlier_tasks(earlier), Released):
         return True
     origin = host.site.host_of(copy.answer_to)

@@ -65,9 +65,8 @@ class Activity:
     async def goes_on_working(self) -> None:
         """Like `report`, but with no write if the presence says so already."""
         presence = await self._host.presences.get(self._session.me) or Presence()
-        if self._host.presences.state(presence) != "online" or presence != self._with_client(
-            _answered(presence, WORKING)
-        ):
+        says_so = presence == self._with_client(_answered(presence, WORKING))
+        if not says_so or self._host.presences.state(presence) != "online":
             await self.report(WORKING)
 
     async def unblock(self) -> None:

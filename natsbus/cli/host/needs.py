@@ -41,6 +41,8 @@ def _ways(need: Need, here: str) -> list[tuple[str, str]]:
     ways = []
     if need.kind == "blocked":
         ways.append(("answer", f"in its terminal, on {need.host}"))
+    if need.attach:
+        ways.append(("open", need.attach))
     if need.kind == "damage":
         where = "" if need.host == here else f"  # on {need.host}"
         ways.append(("dismiss", f"natsbus doctor --dismiss{where}"))

@@ -179,7 +179,7 @@ def _arrival(client: Client, caller: Caller, flags: dict[str, str], payload: dic
 
 
 async def _until_placed(home: Home, arrival: Arrival) -> None:
-    """A clear does not say whose it is. The node can tell by the terminal, so it gets a moment before anybody guesses."""
+    """A clear does not say whose it is. The node can tell by the terminal, so it gets a moment before a guess."""
     give_up = time.monotonic() + _PLACING_SEC
     while time.monotonic() < give_up and home.node.held():
         registry = client_registry.read(home)

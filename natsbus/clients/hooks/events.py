@@ -65,7 +65,8 @@ def _set_route(call: Call, *, idle: bool) -> None:
             socket=pane.socket, pane=pane.id, search_path=caller.search_path, reads_screen=reads_screen
         )
     # The route stays through a turn, closed, since the turn may end without a hook.
-    client_registry.set_route(call.home, call.record, None if call.event == "session_end" else route)
+    has_turns = call.event != "session_end" and not call.prompt_follows
+    client_registry.set_route(call.home, call.record, route if has_turns else None)
 
 
 async def _ask_bus(call: Call, show: Show) -> None:

@@ -89,9 +89,8 @@ class OpenCode(Client):
 
     def failure_told(self, payload: Mapping[str, Any], now: float) -> Setback:
         """The plugin has put OpenCode's event into these keys."""
-        return Setback.quoting(
-            cause_of_status(payload.get("status")), payload.get("error"), now, payload.get("resets_at")
-        )
+        cause = cause_of_status(payload.get("status"))
+        return Setback.quoting(cause, payload.get("error"), now, payload.get("resets_at"))
 
     def configure_run(self, run: "Run") -> RunConfig:
         variable = "OPENCODE_CONFIG_CONTENT"

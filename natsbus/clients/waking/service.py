@@ -41,13 +41,9 @@ def _wanted(host: Host) -> dict[Hashable, Work]:
     records = client_registry.read(host.home).records
     for record in records:
         stored = record.route
-        is_watched = stored and (stored.reads_screen or not stored.in_turn)
-        if (
-            stored
-            and is_watched
-            and processes.runs(record.process)
-            and client_registry.is_nodes_server(host.home, stored.server)
-        ):
+        if stored is None or (stored.in_turn and not stored.reads_screen):
+            continue
+        if processes.runs(record.process) and client_registry.is_nodes_server(host.home, stored.server):
             wanted[record.address, stored] = partial(_wake, host, record, stored)
     for process in {record.process for record in records if record.shares_process}:
         if processes.runs(process) and CLIENTS["codex"].is_daemon(process):

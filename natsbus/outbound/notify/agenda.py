@@ -6,6 +6,8 @@ import math
 from natsbus.bus import attention
 from natsbus.bus.host import Host
 from natsbus.core import times
+from natsbus.core.address import Address
+from natsbus.core.text import counted
 from natsbus.core.views import Need
 from natsbus.node import needs
 from natsbus.outbound.notify.delivery_log import DeliveryLog, Others
@@ -71,7 +73,7 @@ class Agenda:
             self._others = others
 
             now = self._clock.now()
-            news = [need for need in listed if need.notifies]
+            news = _one_for_each_cause([need for need in listed if need.notifies])
             self._first_seen = {need.id: self._first_seen.get(need.id, now) for need in news}
             # Once one target has had an item, the others get it from this host too.
             ours = [need for need in news if self._record.has(need) or others.leave_to(host.site.host, need)]
@@ -79,7 +81,7 @@ class Agenda:
             self._due = [need for need in ours if due_at[need.id] <= now]
             self._looking.notify_all()
 
-            self._record.forget_past({need.id for need in listed})
+            self._record.forget_past({need.cause or need.id for need in listed})
             await self._record.post()
         return min((at for at in due_at.values() if at > now), default=math.inf)
 
@@ -91,8 +93,25 @@ class Agenda:
             due_at = since + home.settings.blocked_sec
             if need.host == self._host.site.host:
                 due_at += self._clock.asleep_since(since)
-        elif need.kind in ("stall", "failure", "circle"):
+        elif need.delegator:
             due_at = self._first_seen[need.id] + _LASTING_SEC
-        if need.host != self._host.site.host:
+        has_two_hosts = need.delegator and need.session and need.host != _host_of(self._host, need.session)
+        if need.host != self._host.site.host or has_two_hosts:  # The other one may have told it already.
             due_at = max(due_at, now + self._catch_up_sec())
         return due_at
+
+
+def _host_of(host: Host, session: str) -> str:
+    return host.site.host_of(Address.exact(session))
+
+
+def _one_for_each_cause(needs: list[Need]) -> list[Need]:
+    """The first item of each cause stands for the others, under the name of the cause."""
+    groups: dict[str, list[Need]] = {}
+    for need in needs:
+        groups.setdefault(need.cause or need.id, []).append(need)
+    news = []
+    for cause, (first, *others) in groups.items():
+        more = f", which stops {counted(len(others), 'more task')}" if others else ""
+        news.append(first.model_copy(update={"id": cause, "title": first.title + more}))
+    return news
