@@ -51,7 +51,8 @@ class StandIn:
     async def fire(self, event, **fields):
         """Run an event's hooks, and give the JSON that they printed."""
         recorded = [call["input"] for call in recording("claude")["hooks"] if call["input"]["hook_event_name"] == event]
-        payload = json.dumps(recorded[0] | {"session_id": "s1", "cwd": str(self.project), **fields})
+        common = recorded[0] if recorded else {"hook_event_name": event}
+        payload = json.dumps(common | {"session_id": "s1", "cwd": str(self.project), **fields})
         output = {}
         for hook in (hook for group in self._settings["hooks"][event] for hook in group["hooks"]):
             process = await asyncio.create_subprocess_shell(

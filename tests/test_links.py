@@ -142,10 +142,9 @@ async def test_with_the_link_down_mail_queues_and_the_last_known_state_stays(pai
     await traced(alita, task, "delivered")
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-async def test_a_host_whose_node_has_stopped_does_not_vouch_for_its_links(pair, alita, fate):
+async def test_a_host_whose_node_is_frozen_does_not_vouch_for_its_links(pair, alita):
     crew = await pair.mini.bus("kai/crewmoor")
-    pair.mini.files.node.signal(fate)
+    pair.mini.files.node.signal(signal.SIGSTOP)
     stopped = time.monotonic()
     pair.relay.cut()
     await asyncio.sleep(stopped + 4.5 - time.monotonic())  # The promise is about the time that has passed.

@@ -51,10 +51,7 @@ async def test_a_dead_executor_wakes_the_delegator_once_and_a_late_result_still_
     assert all(choice in stalls[0].summary for choice in ("wait", "hand_to", "cancel"))
 
     os.kill(rig.files.node.pid(), signal.SIGKILL)
-    await until(lambda: not rig.files.node.held())
-    assert "node is not running" in (await alita.waits()).warnings[0]
-    await rig.up()
-    await monitor_has_looked(rig, GRACE_SEC)
+    await monitor_has_looked(rig, GRACE_SEC)  # The next call has started another node.
     assert (len(await rows(alita)), await status_of(alita, tasks[0])) == (2, "stalled: gone")
 
     back = await rig.bus("kai/one")

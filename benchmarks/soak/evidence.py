@@ -173,7 +173,7 @@ class Evidence:
         closed_at = self.mark(id).closed_at
         if task is None or closed_at == math.inf:
             return False
-        if stored in task.overruled:  # Its sender was refused.
+        if any(one.id == id for one in task.overruled):  # Its sender was refused.
             return stored.text not in self.returned
         if stored.type not in ("request", "question") and stored.status != "stalled":
             return False
@@ -189,12 +189,16 @@ class Evidence:
         """Whether a graver stall has taken its place, or its cause has gone."""
         if stall.reason == "unreachable" or any(other.at > stall.at for other in task.stalls):
             return True  # Every outage is mended.
-        box = next((one for one in task.delegations if one.id == stall.parent), task.delegations[-1]).to
+        delegation = next((one for one in task.delegations if one.id == stall.parent), task.delegations[-1])
+        box = delegation.to
         arrivals = [
             event for event in self.events["arrived"] if box in (event["session"], cast.owner(event["session"]))
         ]
-        if stall.reason == "gone" and any(event["at"] > stall.at for event in arrivals):
-            return True
+        for arrival in arrivals if stall.reason == "gone" else ():
+            # Word of a return on the other host may have been on its way when the stall was found.
+            is_elsewhere = cast.host_of(arrival["session"]) != cast.host_of(task.delegator)
+            if arrival["at"] > (delegation.at if is_elsewhere else stall.at):
+                return True
         for read in self.events["read"]:
             by_executor = read["session"] != task.delegator and read["id"] in self.stored
             if by_executor and self.stored[read["id"]].task == task.id and read["began"] < by:

@@ -130,6 +130,18 @@ class Commands:
 
         self._start(self.on(host), "alita/lead", f"send {text} to {to} {options}", call)
 
+    def begin_night(self):
+        """Tasks go to the mini, one of them after another, just before the hub may sleep."""
+        to = "kai@mini/one"
+        texts = [self._text() for _ in range(3)]
+
+        async def call(bus):
+            for text in texts:
+                after = [self.sent[-1][1].task_id] if text == texts[-1] else []
+                self.sent.append((HUB, await bus.send(to, text, type="request", after=after)))
+
+        self._start(self.on(HUB), "alita/lead", f"send {texts} to {to}, the last after another", call)
+
     def execute(self):
         """An executor does something with a delegation, which may be one that is no longer its own."""
         machine, delegation = self._somewhere(lambda message, site: message.delegation and site.holds(message.to))
@@ -257,10 +269,14 @@ class Commands:
                 return presence.with_silence(setback)
             return presence.set_back(setback) if setback else presence._replace(setback=None)
 
+        executor = self._recipient(delegation)
+        address = random.choice((executor, executor, executor, "alita/lead"))
+
         async def call(bus):
+            if address == executor:
+                await bus.read(delegation.id)
             await bus.session.beat(turn)
 
-        address = random.choice((self._recipient(delegation), self._recipient(delegation), "alita/lead"))
         self._start(machine, address, f"turn ends by {setback}", call)
 
     def come_or_go(self):

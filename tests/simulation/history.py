@@ -30,10 +30,14 @@ def play(seed, tell=lambda _: None):
             lambda: _mishap(world): 5,
             lambda: _resume(world): 30,
         }
-        commands.send()
+        is_night = world.random.random() < 0.2
+        if is_night:
+            commands.begin_night()
+        else:
+            commands.send()
         for deed in world.random.choices(list(deeds), list(deeds.values()), k=_STEPS):
             deed()
-        if world.random.random() < 0.3:
+        if is_night:
             _while_the_hub_sleeps(world, rules)
         _calm_down(world)
         rules.at_rest()

@@ -1,8 +1,11 @@
 """Wrong rules that natsbus once had. Putting one back shows that the simulation finds what it causes."""
 
+import math
 from unittest.mock import patch
 
-from natsbus.core import lifecycle, replies
+from natsbus.bus.monitor import retries
+from natsbus.bus.monitor.monitor import Monitor
+from natsbus.core import lifecycle, replies, stall
 from natsbus.core.task import Status
 from natsbus.home import dispatching
 from natsbus.runners.jobs import overview
@@ -47,6 +50,24 @@ def _a_stalls_notice_stays():
     return patch.object(lifecycle, "_without_stall", lambda task: task._replace(reason="", alert=""))
 
 
+def _only_a_stop_hook_ends_a_turn():
+    return patch.object(stall, "_after_setback", lambda *_: {})
+
+
+def _nobody_tries_again():
+    async def try_again(*_):
+        return math.inf
+
+    return patch.object(retries, "try_again", try_again)
+
+
+def _only_the_judge_finds_stalls():
+    async def tend_guest(*_):
+        pass
+
+    return patch.object(Monitor, "_tend_guest", tend_guest)
+
+
 OLD_RULES = {
     "a task ends only by an act that is meant to end it": _any_response_with_a_task_id_is_a_result,
     "a replaced executor changes nothing": _a_result_counts_whatever_its_round,
@@ -54,6 +75,9 @@ OLD_RULES = {
     "every face shows the same status": _a_job_has_a_status_of_its_own,
     "a job belongs to its dispatcher": _a_queued_job_is_anybodys,
     "what is no longer true leaves the inbox": _a_stalls_notice_stays,
+    "every task ends or wakes somebody": _only_a_stop_hook_ends_a_turn,
+    "a session that was refused is tried again": _nobody_tries_again,
+    "the host that is awake carries on": _only_the_judge_finds_stalls,
 }
 """For each promise, the rule that breaks it."""
 

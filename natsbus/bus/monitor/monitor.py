@@ -186,7 +186,7 @@ class Monitor:
         mark = self._cache.mark(task)
         still_open = {entry.id for entry in news}
         events: list[Event] = [DealtWith(question) for question in task.questions if question not in still_open]
-        if task.questions and mark.active_at > task.last_sign and not mark.asked_by:
+        if task.questions and task.rounds and host.site.linked and not mark.asked_by:
             await self._close_answered(task, news)
         if task.rounds and not task.ending:
             events.append(Reported(task.message_id, mark, self._executors.has_lapsed(task, mark)))
