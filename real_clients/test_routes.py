@@ -1,7 +1,6 @@
 """The traps of each client's way of being woken."""
 
 import json
-import signal
 
 import pytest
 
@@ -9,7 +8,7 @@ from natsbus.clients.waking.route import LINE
 from real_clients.bus import SHOP, shows
 from real_clients.desk import SCRIPT
 from real_clients.dialects import Step
-from tests.rig import until
+from tests.rig import kill_unnoticed
 
 
 async def test_codex_runs_no_turn_in_a_thread_that_its_terminal_has_left(desk, alita):
@@ -41,8 +40,7 @@ async def test_codex_with_a_fixed_address_is_woken_before_its_first_prompt_by_a_
     await desk.natsbus("setup", "codex", "--global", "--as", "kai/fixed")
     codex = await desk.start("codex")
     await shows(alita, "kai/fixed", woken_by="queue")
-    desk.rig.files.node.signal(signal.SIGKILL)
-    await until(lambda: not desk.rig.files.node.held())
+    await kill_unnoticed(desk.rig.files.node)
     await shows(alita, "kai/fixed", woken_by=None)
     await alita.send("kai/fixed", "While the node is down", type="request")
     await desk.rig.up()

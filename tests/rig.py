@@ -82,6 +82,14 @@ async def until(condition, patience=PATIENCE):
         await asyncio.sleep(min(0.02 + (time.monotonic() - began) / 20, 0.2))  # long waits leave the cores alone
 
 
+async def kill_unnoticed(pid_file):
+    """kill -9. With no pid left behind, no call starts it again before the test does."""
+    pid = await until(pid_file.pid)
+    pid_file.write(None)
+    os.kill(pid, signal.SIGKILL)
+    await until(lambda: not pid_file.held())
+
+
 def freeze(pid):
     """Stop a process, and wait until all its threads stand still. A busy machine lets them run on for a moment."""
     os.kill(pid, signal.SIGSTOP)

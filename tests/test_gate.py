@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from natsbus import Bus, Refused
 from natsbus.home import workspaces
 from tests.landing import Shop, reaches, result_of
 from tests.repositories import branches, commit, git, worktree_count
-from tests.rig import until
+from tests.rig import kill_unnoticed, until
 from tests.spawning import Workshop
 
 
@@ -58,8 +57,7 @@ async def test_no_way_of_saying_done_gets_a_session_past_its_test(yard, rig, ali
     await reaches(alita, sent, "test")
     assert "block" not in (await rig.cli("hook", "stop", "--as", desk.address, stdin=b"{}")).stdout
     await until(lambda: len(shop.tested()) == 5)
-    os.kill(rig.files.node.pid(), signal.SIGKILL)
-    await until(lambda: not rig.files.node.held())
+    await kill_unnoticed(rig.files.node)
     hold.unlink()
     await rig.up()
     result = await result_of(alita, sent)

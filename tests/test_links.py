@@ -17,7 +17,7 @@ from natsbus.links import pairing
 from natsbus.links.certificates import issue
 from natsbus.store.sources import copy_subject
 from tests.hosts import another_host, link, until_contact, up
-from tests.rig import PATIENCE, free_port, line, session_of, texts, until, woken
+from tests.rig import PATIENCE, free_port, kill_unnoticed, line, session_of, texts, until, woken
 
 
 async def has(bus, *expected):
@@ -381,8 +381,7 @@ async def test_a_link_comes_back_although_its_server_has_given_up_dialling_and_a
 
     # The next node takes the server as it is, and does not even make it reload.
     reloads = files.server_log.read_text().count("Reloaded server configuration")
-    files.node.signal(signal.SIGKILL)
-    await until(lambda: not files.node.held())
+    await kill_unnoticed(files.node)
     await pair.hub.up()
     await alita.send("kai@mini/crewmoor", "after the restart")
     await has(crew, "queued", "after the restart")

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import select
-import signal
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from contextlib import contextmanager
 import httpx2
 import pytest
 
-from tests.rig import NATSBUS, PATIENCE, finished, line, texts, until
+from tests.rig import NATSBUS, PATIENCE, finished, kill_unnoticed, line, texts
 from tests.warm import without_warm_starts
 
 HELLO = {"protocolVersion": "2025-03-26", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -131,8 +130,7 @@ def unread_http_answer(rig, request):
 async def test_chat_that_no_client_took_over_http_comes_again(rig, alita):
     await mail_for_qa(rig, alita)
     with unread_http_answer(rig, call(1, "read", agent="qa")):
-        os.kill(rig.files.node.pid(), signal.SIGKILL)
-        await until(lambda: not rig.files.node.held())
+        await kill_unnoticed(rig.files.node)
     await rig.up()
     with unread_http_answer(rig, call(1, "send", agent="qa", to="#auth", text="mine")):
         pass  # The client hangs up.

@@ -20,7 +20,7 @@ from natsbus.node import control
 from natsbus.node.files import NodeFiles
 from natsbus.server import binary
 from natsbus.server.process import port_is_free
-from tests.rig import finished, free_port, freeze, line, texts, until
+from tests.rig import finished, free_port, freeze, kill_unnoticed, line, texts, until
 
 
 def ports():
@@ -57,12 +57,16 @@ async def test_the_token_is_needed_and_kept_private(rig):
     assert "sync_interval: always" in rig.files.server_config.read_text()
 
 
-async def test_mail_flows_while_the_node_is_dead_and_the_next_node_adopts_the_server(rig, alita, kai):
+async def test_mail_flows_while_the_node_is_dead_and_the_next_node_adopts_the_server(rig):
     before = rig.files.pids()
     os.kill(before["pid"], signal.SIGKILL)
     await until(lambda: not rig.files.node.held())
-    await alita.send(kai.address, "no node needed")
     assert "stale pid file" in (await rig.cli("up")).stderr
+    await kill_unnoticed(rig.files.node)
+    alita, kai = await rig.bus("alita/work-hub"), await rig.bus("kai/one")
+    await alita.send(kai.address, "no node needed")
+    assert not rig.files.node.held()
+    await rig.up()
     assert rig.files.server.pid() == before["server_pid"]
     await rig.kill_server()
     assert await texts(kai) == ["no node needed"]

@@ -10,7 +10,7 @@ import pytest
 
 from natsbus.bus.host import Host
 from tests.hosts import until_contact
-from tests.rig import PATIENCE, Rig, free_port, freeze, texts, until
+from tests.rig import PATIENCE, Rig, free_port, freeze, kill_unnoticed, texts, until
 from tests.workers import insist
 
 pytestmark = pytest.mark.long
@@ -55,8 +55,7 @@ async def hub_sleeps(pair):
 
 
 async def kill_node(rig):
-    rig.files.node.signal(signal.SIGKILL)
-    await until(lambda: not rig.files.node.held())
+    await kill_unnoticed(rig.files.node)
     await rig.up()
 
 

@@ -14,7 +14,7 @@ from natsbus.bus.probe import PROBE_SLUG
 from natsbus.node import retention
 from natsbus.node.recovery import report
 from natsbus.store.stream import api
-from tests.rig import PATIENCE, freeze, texts, until, woken
+from tests.rig import PATIENCE, freeze, kill_unnoticed, texts, until, woken
 
 
 def cut_tail(data):
@@ -56,8 +56,7 @@ def spoil(rig, part, how, block=-1):
 
 async def kill(*pid_files):
     for pid_file in pid_files:
-        pid_file.signal(signal.SIGKILL)
-        await until(lambda pid_file=pid_file: not pid_file.held())
+        await kill_unnoticed(pid_file)
 
 
 async def crash(rig):

@@ -1,13 +1,12 @@
 """A link whose transfer takes longer than the server would wait. `benchmarks/slow_links.py` measures the speed."""
 
 import asyncio
-import signal
 
 import pytest
 
 from benchmarks.slow_links import noise, reachable
 from tests.hosts import another_host, link
-from tests.rig import PATIENCE, texts, until
+from tests.rig import PATIENCE, kill_unnoticed, texts, until
 
 pytestmark = pytest.mark.long
 
@@ -50,8 +49,7 @@ async def test_a_busy_link_is_kept_and_counts_as_reachable_until_it_dies(rig, le
     await pair.until(reachable=False)
 
     server = rig.files.server.pid()
-    rig.files.node.signal(signal.SIGKILL)
-    await until(lambda: not rig.files.node.held())
+    await kill_unnoticed(rig.files.node)
     await rig.up()
     await until(lambda: has_short_timeout(rig) and has_short_timeout(pair.mini))
     assert rig.files.server.pid() == server

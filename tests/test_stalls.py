@@ -11,7 +11,7 @@ import pytest
 from natsbus import Unreachable
 from natsbus.bus.monitor.monitor import Monitor
 from natsbus.bus.outages import persist
-from tests.rig import PATIENCE, freeze, frozen, session_of, texts, until, woken
+from tests.rig import PATIENCE, freeze, frozen, session_of, texts, woken
 from tests.tasks import (
     Client,
     arrived,
@@ -51,7 +51,7 @@ async def test_a_dead_executor_wakes_the_delegator_once_and_a_late_result_still_
     assert all(choice in stalls[0].summary for choice in ("wait", "hand_to", "cancel"))
 
     os.kill(rig.files.node.pid(), signal.SIGKILL)
-    await monitor_has_looked(rig, GRACE_SEC)  # The next call has started another node.
+    await monitor_has_looked(rig, GRACE_SEC)  # A call has started another node by then.
     assert (len(await rows(alita)), await status_of(alita, tasks[0])) == (2, "stalled: gone")
 
     back = await rig.bus("kai/one")

@@ -16,7 +16,7 @@ from natsbus.clients.waking.tmux import Tmux
 from natsbus.core.client_registry import StoredRoute
 from natsbus.home import processes
 from tests.clients import woken_by
-from tests.rig import until, woken
+from tests.rig import kill_unnoticed, until, woken
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
 
@@ -110,8 +110,7 @@ async def test_the_route_outlives_the_node_needs_none_of_its_variables_and_ends_
 ):
     await terminal.start_client()
     await is_woken_by(alita, "tmux")
-    rig.files.node.signal(signal.SIGKILL)
-    await until(lambda: not rig.files.node.held())
+    await kill_unnoticed(rig.files.node)
     await is_woken_by(alita, None)
     task = await alita.send(KAI, "while the node is down", type="request")
     with monkeypatch.context() as bare:

@@ -13,7 +13,7 @@ from benchmarks.soak import cast, tails
 from benchmarks.soak.history import History
 from benchmarks.soak.plan import GONE_SEC, WIND_DOWN_SEC
 from benchmarks.soak.stage import Crash
-from tests.rig import until
+from tests.rig import kill_unnoticed, until
 
 PATIENCE_SEC = 120
 _LONG_SEC = (11, 18)  # outlasts the servers' pings, and the time for which a wait may stand alone
@@ -47,17 +47,15 @@ async def kill_server(rig, _):
 
 
 async def kill_node(rig, seconds):
-    os.kill(await until(rig.files.node.pid, PATIENCE_SEC), signal.SIGKILL)
+    await kill_unnoticed(rig.files.node)
     await asyncio.sleep(seconds)
-    await until(lambda: not rig.files.node.held(), PATIENCE_SEC)
     await rig.start_node()
 
 
 async def cut_tail(rig, _):
     killed_at = time.monotonic()
     for program in (rig.files.node, rig.files.server):
-        os.kill(await until(program.pid, PATIENCE_SEC), signal.SIGKILL)
-    await until(lambda: not (rig.files.node.held() or rig.files.server.held()), PATIENCE_SEC)
+        await kill_unnoticed(program)
     lost = tails.cut_off(rig.home.path, rig.host, _TAIL_BYTES)
     History(rig.home.path.parent).write("tail", host=rig.host, messages=lost, killed_at=killed_at)
     await rig.start_node()
