@@ -63,6 +63,12 @@ async def test_no_way_of_saying_done_gets_a_session_past_its_test(yard, rig, ali
     result = await result_of(alita, sent)
     assert result.summary == "done: verified, `sh check.sh` passed on attempt 2 of 3.\n\nMended"
     assert result.details == {"lines": 1, "status": "done", "verified": True, "attempts": 2}
+
+    await alita.reply(result.id, "Once more", status="rework")
+    (again,) = [row for row in (await desk.inbox()).messages if row.task_id == sent.task_id]
+    assert (await desk.read(again.id)).summary.endswith("Once more")
+    await desk.reply(again.id, "Mended again")
+    assert (await result_of(alita, sent)).summary.endswith("Mended again") and len(shop.tested()) == 7
     await until(lambda: not [path for path in (rig.home.path / "runs").rglob("*") if path.is_file()])
 
 

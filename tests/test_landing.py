@@ -131,3 +131,52 @@ async def test_options_that_could_never_hold_are_refused_at_the_send(shop, alita
     async with rig.mcp("--as", "alita/tools") as tools:
         assert "natsbus made" in await tools.refused("bus_send", to="shop", summary="do it", onto="theirs")
     assert (await alita.tasks()).tasks == []
+
+
+async def test_a_result_that_is_sent_back_goes_on_as_the_same_task_on_the_same_branch(shop, alita, kai, rig):
+    sent = await shop.send("if test -e a.txt; then touch b.txt; else touch a.txt; fi", text="write a", review="critic")
+    first = await result_of(alita, sent)
+    await alita.close(first.id)
+    with pytest.raises(Refused, match="Only alita"):
+        await kai.reply(first.id, "Not yours", status="rework")
+    again = await rig.json("reply", first.id, "And b", "--rework", "--as", alita.address)
+    second = await result_of(alita, sent)
+
+    assert again["task_id"] == second.task_id == sent.task_id and second.id != first.id
+    assert "And b" in (shop.outside / f"prompt-{again['id']}-1").read_text()
+    same = ("branch", "base", "model")
+    assert [second.details[key] for key in same] == [first.details[key] for key in same]
+    assert (second.details["commits"], second.details["changed"]) == (2, ["a.txt", "b.txt"])
+    assert [wait.description for wait in (await alita.waits()).waits] == ["write a"]
+    with pytest.raises(Refused, match="later result"):
+        await alita.reply(first.id, "Stale", status="rework")
+
+    await alita.reply(sent.task_id, "And c", status="rework")
+    third = await result_of(alita, sent)
+    assert third.summary.startswith("failed: it changed nothing") and third.details["branch"] in branches(shop.root)
+    assert [row.id for row in (await alita.inbox()).messages] == [third.id]
+
+
+async def test_land_moves_a_checked_out_branch_only_past_the_test_and_over_nobodys_edits(shop, alita, rig):
+    shop.yard.set("allow", "shop", to={"from": ["alita"], "test": ["sh"], "worktree": True})
+    edits = ("touch fire.txt", "touch water.txt", "echo a > shared.txt", "echo b > shared.txt", "exit 1")
+    fire, water, one, two, failed = [(await result_of(alita, await shop.send(edit))).task_id for edit in edits]
+    (shop.root / "shared.txt").write_text("unfinished\n")
+
+    async def land(*arguments, code):
+        landed = await rig.json("land", *arguments, "--as", alita.address, cwd=shop.root, code=code)
+        return [(task.get("landed"), task["note"]) for task in landed["tasks"]]
+
+    first, second, third, last = await land(failed, one, water, fire, code=4)
+    assert first == ("main", "`sh check.sh` passed") and last == (None, "it is failed")
+    assert second[0] is None and "fire and water" in second[1]
+    assert third[0] is None and "would be overwritten" in third[1]
+    assert (shop.root / "shared.txt").read_text() == "unfinished\n" and shop.files("main") == {"fire.txt"}
+
+    git(shop.root, "checkout", "--quiet", "shared.txt")
+    assert [branch for branch, _ in await land(fire, one, code=0)] == ["main", "main"]
+    assert "conflicts with 'main' in shared.txt" in (await land(two, code=4))[0][1]
+    assert (await land(two, "--onto", "other", code=0))[0][0] == "other"
+    assert (shop.root / "shared.txt").read_text() == "a\n" and git(shop.root, "rev-parse", "main") in shop.tested()
+    assert (len(branches(shop.root)), worktree_count(shop.root)) == (3, 0), "Only water keeps its own branch."
+    assert (await shop.yard.host.tasks.find(alita.session.me, one)).landed == "main"

@@ -101,7 +101,7 @@ async def test_the_tool_attaches_only_what_the_workspace_would_commit(rig, kai, 
     async with rig.mcp("--as", "alita/lead") as lead:
         for name, cause in refusals.items():
             assert cause in await lead.refused("bus_send", to=kai.address, summary="x", kind="notice", files=[name])
-        sent = await lead.bus_send(to=kai.address, summary="x", files=["notes.md"], test="make", model="opus")
+        sent = await lead.bus_send(to=kai.address, summary="x", files=["notes.md"], model="opus")
         assert "This is no job" in sent["warnings"][-1]
         await kai.join(["#auth"])
         await (await rig.bus("alita/lead")).join(["#auth"])

@@ -157,7 +157,8 @@ class Sending(Part):
             key: Replies with the same key are stored once.
             wait_sec: As for `send`.
             status: `in_progress` puts the text on the delegator's wait, sends nothing and ends nothing. `done`,
-                `failed` and `declined` end the task.
+                `failed` and `declined` end the task. With `rework` its delegator sends a result back, and the task goes
+                on with the same executor and branch.
             hand_to: The task's next executor, who gets it with the text as a note. Its executor and its delegator
                 may hand it over.
             choices: As for `send`. They make the reply a question.
@@ -177,12 +178,18 @@ class Sending(Part):
             raise Refused("A hand-over has no status and is no question. Give hand_to alone.")
         if hand_to and files:
             raise Refused("A hand-over carries no new files. Send them to the new executor afterwards.")
+        if status and type == "question":
+            raise Refused("A question has no status. Ask it without one, or report the status in a reply of its own.")
         draft = Draft(summary, type or "response", details=details, task_id=task_id, key=key, status=status)
         draft = draft._replace(choices=several(choices), files=[file.model_dump() for file in files])
 
         async def reply(session: Session) -> Sent:
             if hand_to:
                 return await handover.hand_over(session, message_id, hand_to, summary)
+            if str(status).strip().lower() == "rework":
+                from natsbus.runners.finishing import rework
+
+                return await rework.send_back(session, message_id, draft)
             return await answering.reply(session, message_id, draft, choose_type=not type)
 
         return await self._send(reply, key, wait_sec)

@@ -7,7 +7,7 @@ from natsbus.api.part import Part, several
 from natsbus.bus.mail import answering, awaiting, closing
 from natsbus.bus.tasks import delegating, lookup, views
 from natsbus.core.address import name
-from natsbus.core.views import Closed, Expected, TaskList, Updated, Waited, Waits
+from natsbus.core.views import Closed, Expected, Landed, TaskList, Updated, Waited, Waits
 
 
 class Tasks(Part):
@@ -46,6 +46,25 @@ class Tasks(Part):
         """
         session = await self._ready()
         return await closing.cancel(session, await lookup.find(session, task_id), note or "")
+
+    async def land(self, tasks: Sequence[str], *, onto: str | None = None) -> Landed:
+        """Merge finished tasks of any host into a branch here, each only if its test passes on the merged result.
+
+        Args:
+            tasks: The ids of up to 200 tasks. They land in the order in which they ended.
+            onto: The branch, by default the current one. The repository is the working directory's, or outside of any
+                the project's.
+
+        Returns:
+            The `outcome`, and for each task its branch or why it has not landed.
+
+        Raises:
+            NotFound: A task is unknown.
+            Refused: A task has not ended, or its commits are not in this repository. Nothing has landed.
+        """
+        from natsbus.runners.finishing import land
+
+        return await land.land(await self._ready(), list(several(tasks)), onto)
 
     async def update_status(self, message_id: str, status: str, note: str | None = None) -> Updated:
         """Report on a task that the caller was given.

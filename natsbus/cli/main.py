@@ -47,6 +47,7 @@ COMMANDS = {
     "Tasks, workers and jobs": {
         "waits": "mail.waits:waits",
         "cancel": "mail.waits:cancel",
+        "land": "jobs.land:land",
         "expect": "mail.waits:expect",
         "workers": "clients.workers:workers",
         "dismiss": "clients.workers:dismiss",

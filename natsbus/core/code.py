@@ -18,8 +18,10 @@ class Code(NamedTuple):
     """The branch that the work lands on."""
     by_tool: bool = False
     """A tool chose them without a prompt, so `onto` may only be a new branch or one that natsbus made."""
+    rework: bool = False
+    """Whether the task's last result was sent back, so that it goes on from that work."""
     branch: str = ""
-    """For work that was sent back, the branch that it goes on with."""
+    """For a job that was sent back, the branch that it goes on with."""
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Code":
@@ -37,7 +39,7 @@ class Code(NamedTuple):
 
     @property
     def needs_worktree(self) -> bool:
-        return bool(self.review or self.onto)
+        return bool(self.review or self.onto or self.branch)
 
     @property
     def is_gate(self) -> bool:

@@ -88,6 +88,13 @@ class Rearmed(NamedTuple):
     message_id: str = ""
 
 
+class Landed(NamedTuple):
+    """`land` has put the work of this result on a branch."""
+
+    result_id: str
+    branch: str
+
+
 class Stalled(NamedTuple):
     reason: Reason
     attach: str = ""
@@ -128,7 +135,7 @@ class Lost(NamedTuple):
 
 
 Event = (Opened | Released | Reported | Asked | DealtWith | HandedOver | Ended | Cancelled) | (
-    Closed | Rearmed | Stalled | ResetMoved | Recovered | Expired | Touched | Imported | Lost
+    Closed | Rearmed | Landed | Stalled | ResetMoved | Recovered | Expired | Touched | Imported | Lost
 )
 
 
@@ -211,6 +218,8 @@ def step(task: Task, event: Event, now: float) -> Task:
             return _close(task, event, now)
         case Rearmed():
             return _rearm(task, event.message_id, now)
+        case Landed():
+            return task._replace(landed=event.branch) if task.result_id == event.result_id else task
         case Stalled():
             stalled = _stall(task, event.reason, notices.stall(task, event.reason, event.attach, event.setback))
             return stalled._replace(cause=event.cause, resumes_at=event.setback.resumes_at if event.setback else 0)
@@ -233,7 +242,9 @@ def _reopen(known: Task, fresh: Task) -> Task:
     """A task's id is used again. While its wait is open, that goes on with the new delegation."""
     if fresh.message_id in known.heard:
         return known
-    if known.state == "open":
+    if fresh.code.rework:
+        fresh = fresh._replace(description=known.description, created=known.created)
+    elif known.state == "open":
         fresh = fresh._replace(created=known.created, deadline=fresh.deadline or known.deadline)
         if not fresh.rounds:
             return known._replace(deadline=fresh.deadline)

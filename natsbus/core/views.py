@@ -240,6 +240,22 @@ class Closed(View):
     closed: "list[Closed]" = []
 
 
+class Landing(View):
+    """What `land` did with one task. If it has `landed`, that is the branch, and `commit` its tip."""
+
+    task_id: str
+    landed: str | None = None
+    commit: str | None = None
+    note: str
+
+
+class Landed(View):
+    """`outcome` is `done` if all the tasks have landed, and else `failed`."""
+
+    outcome: str
+    tasks: list[Landing]
+
+
 class Expected(View):
     """A wait for work outside the bus. `prompt_line` tells the executor how to report back."""
 

@@ -20,6 +20,7 @@ from natsbus.home.pidfile import PidFile
 
 JOB = "job"
 WORKER = "worker"
+LAND = "land"
 FINISHING = "finishing"
 """The steps that follow the `done` of a worker or an ordinary session. Such a run is named by its delegation."""
 
@@ -35,6 +36,8 @@ class Worktree(NamedTuple):
     """Where the source folder lies in its checkout, if it is not the top."""
     source: str = ""
     """The checkout that it was made from."""
+    continues: bool = False
+    """Whether its branch was there before it, with earlier work of the same task."""
     repository_inode: int = 0
     """It tells the repository from another that has taken its place. Zero if it is not known."""
 

@@ -22,8 +22,6 @@ async def reply(session: Session, message_id: str, draft: Draft, *, choose_type:
     status = REPORTS.parse(draft.status) if draft.status else None
     if message_type not in ("response", "question"):
         raise Refused(f"A reply is a response or a question, not {message_type}. Send other types as new mail.")
-    if status and message_type == "question":
-        raise Refused("A question has no status. Ask it without one, or report the status in a reply of its own.")
     parent = await _find(session, message_id)
     if status and status not in _ENDINGS:
         if draft.files:

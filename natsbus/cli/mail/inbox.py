@@ -70,6 +70,7 @@ async def reply(
     text: Text,
     question: Annotated[bool, typer.Option("--question", help="Ask, and keep the message open.")] = False,
     result: Annotated[bool, typer.Option("--result", help="Answer, and file the message.")] = False,
+    rework: Annotated[bool, typer.Option("--rework", help="Send a result back: its task goes on.")] = False,
     choices: Choices = None,
     hand_to: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Hand the task to that session, with the text as a note.")
@@ -83,13 +84,14 @@ async def reply(
 ) -> None:
     """Answer a message. With no flag, a reply to an open delegation is a question."""
     question = question or bool(choices)
-    if question + result + (hand_to is not None) > 1:
-        raise Misused("Give --question or --result, not both, and neither with --hand-to.")
+    if question + result + rework + (hand_to is not None) > 1:
+        raise Misused("Give --question or --result, not both, and neither with --hand-to or --rework.")
     summary = await text_of(text)
     files = [attach(path, str(path)) for path in context_file or ()]
     async with sending(as_, key) as bus:
-        if result:
-            sent = await bus.reply(message_id, summary, status="done", key=key, wait_sec=0, files=files)
+        if result or rework:
+            status = "rework" if rework else "done"
+            sent = await bus.reply(message_id, summary, status=status, key=key, wait_sec=0, files=files)
         else:
             type_ = "question" if question else None
             sent = await bus.reply(

@@ -31,11 +31,7 @@ def own_part(home: Home, worktree: Worktree, state: Finishing) -> Worktree:
 
 def drop_branch(home: Home, worktree: Worktree, landed: str) -> bool:
     """Delete the branch of work that has landed, unless it has more by now or is checked out. True if it is gone."""
-    git = worktrees.shared_git(home.caller, worktree)
-    own = branches.tip(git, worktree.branch)
-    if own and branches.contains(git, branches.tip(git, landed), own):
-        git.attempt("branch", "--delete", "--force", worktree.branch)
-    return not branches.tip(git, worktree.branch)
+    return branches.drop_if_in(worktrees.shared_git(home.caller, worktree), worktree.branch, landed)
 
 
 def settle_worker(home: Home, run: Run, *, is_last: bool) -> Run:

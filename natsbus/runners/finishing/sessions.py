@@ -82,6 +82,20 @@ async def forget_ended(host: Host, cutoff: float) -> None:
             await _forget_if_over(host, run.name)
 
 
+async def has_other_tasks(host: Host, worker: Address, delegation_id: str) -> bool:
+    given = [entry for entry in await Session(host, worker).inbox.entries() if entry.delegation and entry.box == worker]
+    held = [task for task in await host.tasks.under_way() if task.held and task.box == worker]
+    return bool(held) or any(entry.id != delegation_id for entry in given)
+
+
+async def dismiss(host: Host, worker: Address) -> None:
+    """The work has landed, whatever becomes of its worker."""
+    try:
+        await dismissing.dismiss(Session(host, worker), str(worker))
+    except Refused as error:
+        log.warning("%s was not dismissed: %s", worker, error)
+
+
 class _Result:
     """One `done` on its way. Each part of that is safe to repeat."""
 
@@ -187,7 +201,10 @@ class _Result:
     async def _conclude(self) -> None:
         state = self._run.finishing
         submission = self._submission
-        is_workers_last = bool(self._worker) and bool(state.landed) and not await self._has_other_tasks()
+        is_workers_last = bool(self._worker and state.landed)
+        is_workers_last = is_workers_last and not await has_other_tasks(
+            self._host, self._session.me, self._delegation.id
+        )
         sentences = [f"{state.status}: {state.headline}."]
         details: dict[str, Any] = {"status": state.status, "verified": state.verified}
         details["attempts"] = len(state.returns) + 1
@@ -209,15 +226,4 @@ class _Result:
         )
         await sending.deliver(self._session, self._delegation.answer_to, draft, self._delegation)
         if is_workers_last:
-            await self._dismiss()
-
-    async def _has_other_tasks(self) -> bool:
-        own = [entry for entry in await self._session.inbox.entries() if entry.box == self._session.me]
-        held = [task for task in await self._host.tasks.under_way() if task.held and task.box == self._session.me]
-        return bool(held) or any(entry.delegation and entry.id != self._delegation.id for entry in own)
-
-    async def _dismiss(self) -> None:
-        try:
-            await dismissing.dismiss(Session(self._host, self._session.me), self._submission.executor)
-        except Refused as error:
-            log.warning("%s was not dismissed: %s", self._submission.executor, error)
+            await dismiss(self._host, self._session.me)

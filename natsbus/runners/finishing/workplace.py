@@ -144,7 +144,8 @@ class Workplace:
         settings = config.load(self._home)
         git = self._git
         tip = await self.tip() if self._plan.onto else ""
-        base = await asyncio.to_thread(merges.own_base, git, self._run.before or self._worktree.base, commit, tip)
+        earlier_task = "" if self._delegation.options.rework else self._run.before
+        base = await asyncio.to_thread(merges.own_base, git, earlier_task or self._worktree.base, commit, tip)
         prompt = await asyncio.to_thread(review.prompt, git, self._delegation, base, commit)
         root = review.checkout_of(self._home, self._delegation.id)
         folder = root / self._worktree.inside

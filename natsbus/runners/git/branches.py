@@ -86,3 +86,11 @@ def fast_forward(checkout: Git, branch: str, old: str, new: str) -> bool:
             raise
         return False
     return True
+
+
+def drop_if_in(git: Git, branch: str, other: str) -> bool:
+    """Delete a branch whose commits are all on the other, unless it is checked out. True if it is gone."""
+    own = tip(git, branch)
+    if own and contains(git, tip(git, other), own):
+        git.attempt("branch", "--delete", "--force", "--", branch)
+    return not tip(git, branch)

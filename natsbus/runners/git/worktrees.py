@@ -29,10 +29,10 @@ class Removal(NamedTuple):
     """Whether it was kept only for files that git ignores."""
 
 
-def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "") -> Worktree:
+def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "", *, goes_on: bool = False) -> Worktree:
     """Check that a worktree of `source` could be made at `root`, and change nothing.
 
-    Work that is to land `onto` a branch starts from its tip.
+    Work that is to land `onto` a branch starts from its tip. Work that `goes_on` keeps its branch, if that is there.
     """
     git = Git(caller, source)
     found = git.attempt("rev-parse", "--git-common-dir")
@@ -41,7 +41,11 @@ def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "") 
     base = (onto and branches.tip(git, onto)) or git.commit_of("HEAD")
     if base is None:
         raise Refused(f"The repository of {source} has no commit yet, and a worktree starts from one. Commit first.")
-    _check_branch(git, branch)
+    earlier_work = branches.tip(git, branch) if goes_on else ""
+    if earlier_work:
+        base = git.attempt("merge-base", base, earlier_work) or earlier_work
+    else:
+        _check_branch(git, branch)
     if branch == onto:
         raise Refused(f"Work cannot land on its own branch {quoted(branch)}. Choose another name for one of them.")
     if os.path.lexists(root):
@@ -49,7 +53,8 @@ def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "") 
     inside = git.run("rev-parse", "--show-prefix")
     checkout = os.path.realpath(source / git.run("rev-parse", "--show-cdup"))
     repository = Path(os.path.realpath(source / found))
-    return Worktree(str(repository), os.path.realpath(root), branch, base, inside, checkout, repository.stat().st_ino)
+    planned = Worktree(str(repository), os.path.realpath(root), branch, base, inside, checkout)
+    return planned._replace(repository_inode=repository.stat().st_ino, continues=bool(earlier_work))
 
 
 def _check_branch(git: Git, branch: str) -> None:
@@ -68,7 +73,8 @@ def make(caller: Caller, worktree: Worktree) -> None:
     except OSError as error:
         raise Refused(f"Cannot make the worktree {worktree.root}: {error.strerror}.") from None
     try:
-        git.run("branch", "--no-track", worktree.branch, worktree.base)
+        if not worktree.continues:
+            git.run("branch", "--no-track", worktree.branch, worktree.base)
     except BaseException:
         Path(worktree.root).rmdir()
         raise
@@ -264,5 +270,5 @@ def shared_git(caller: Caller, worktree: Worktree) -> Git:
 
 
 def _drop_unused_branch(git: Git, worktree: Worktree) -> None:
-    if git.commit_of(f"refs/heads/{worktree.branch}") == worktree.base:
+    if git.commit_of(f"refs/heads/{worktree.branch}") == worktree.base and not worktree.continues:
         git.attempt("branch", "--delete", "--force", worktree.branch)  # It stays if somebody has it checked out.

@@ -12,15 +12,18 @@ from natsbus.home.folder import Home
 from natsbus.home.runs import JOB, Run, Work, Worktree
 from natsbus.runners import checkout
 from natsbus.runners.finishing import results
-from natsbus.runners.git import worktrees
+from natsbus.runners.git import branches, worktrees
+from natsbus.runners.git.command import Git
 from natsbus.runners.jobs.files import DispatchFiles
 
 log = logging.getLogger(__name__)
 
 
-def plan(home: Home, job_id: str, project_folder: Path, onto: str = "") -> Worktree:
+def plan(home: Home, job_id: str, project_folder: Path, code: Code = Code()) -> Worktree:  # noqa: B008
     root = DispatchFiles(home).worktrees / job_id
-    return worktrees.plan(home.caller, project_folder, root, f"natsbus/{ids.job_slug(job_id)}", onto)
+    goes_on = code.branch.startswith("natsbus/job-")  # No message names another branch for a job to write to.
+    branch = code.branch if goes_on else f"natsbus/{ids.job_slug(job_id)}"
+    return worktrees.plan(home.caller, project_folder, root, branch, code.onto, goes_on=goes_on)
 
 
 def is_begun(home: Home, job_id: str) -> bool:
@@ -36,7 +39,19 @@ def begin(home: Home, run: Run, project_folder: Path, code: Code) -> Run:
         return run
     if run.worktree:
         worktrees.discard(home.caller, run.worktree)
-    return checkout.check_out(home, run, plan(home, run.name, project_folder, code.onto))
+    planned = plan(home, run.name, project_folder, code)
+    if planned.continues:
+        run = run._replace(before=_take_over(home, planned))
+    return checkout.check_out(home, run, planned)
+
+
+def _take_over(home: Home, planned: Worktree) -> str:
+    """Give the tip of an earlier job's branch. If that job's worktree was kept, it lets go of the branch."""
+    git = worktrees.shared_git(home.caller, planned)
+    kept = branches.checked_out_in(git, planned.branch)
+    if kept and kept.parent == Path(planned.root).parent:
+        Git(home.caller, kept).attempt("update-ref", "--no-deref", "HEAD", "HEAD")
+    return branches.tip(git, planned.branch)
 
 
 def finish(home: Home, job_id: str, summary: str) -> Work | None:

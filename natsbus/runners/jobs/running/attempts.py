@@ -114,7 +114,9 @@ class Attempts:
             folder = str(self.run.worktree.folder)
             self._progress.job = self._job.changed(branch=self.run.worktree.branch)
         if self.run.folder != folder:  # What was done in another folder says nothing about this one.
-            before = "" if in_worktree else await asyncio.to_thread(worktrees.fingerprint, Git(home.caller, folder))
+            before = self.run.before
+            if not in_worktree:
+                before = await asyncio.to_thread(worktrees.fingerprint, Git(home.caller, folder))
             attempt = max(self._job.attempt, 1)
             self.reach(folder=folder, before=before, attempt=attempt, agents_note=None, finishing=Finishing())
         self._progress.job = self._job.changed(attempt=self.run.attempt)

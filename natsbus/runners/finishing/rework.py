@@ -1,0 +1,98 @@
+"""Sending a result back. The task goes on in a new round, with the same executor and the same branch."""
+
+from natsbus.bus.host import Host
+from natsbus.bus.mail import sending
+from natsbus.bus.mail.drafts import Draft
+from natsbus.bus.session import Session
+from natsbus.bus.tasks import lookup
+from natsbus.core import ids
+from natsbus.core.address import Address
+from natsbus.core.errors import Refused
+from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope, require_text
+from natsbus.core.task import NOTE, Status, Task
+from natsbus.core.text import cut
+from natsbus.core.views import Sent
+from natsbus.runners.finishing import options
+
+
+async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
+    """It is safe to repeat."""
+    host = session.host
+    task = await _task_to_send_back(session, typed)
+    delegation = await host.mail.find(task.message_id)
+    if delegation is None:
+        raise Refused("That work has no delegation here to go on from. Send a new task.")
+    request = f"Your result was sent back. Go on from your earlier work, and do this:\n{require_text(notes.summary)}"
+    if not task.ending and delegation.summary.endswith(request):
+        return _receipt(delegation)
+    result = await _result(host, task, typed)
+
+    to, job = await _executor(host, task, delegation, result)
+    code = delegation.options._replace(rework=True)
+    if job is not None and "branch" in (result.details or {}):
+        code = code._replace(branch=code.branch or f"natsbus/{ids.job_slug(delegation.id)}")
+    draft = Draft(
+        f"{delegation.summary}\n\nYour result was:\n{cut(result.summary, NOTE)}\n\n{request}",
+        delegation.type,
+        kind="delegation",
+        priority=delegation.priority,
+        intent=delegation.intent,
+        details={**(delegation.details or {}), **(notes.details or {})},
+        context_refs=delegation.context_refs,
+        files=[*delegation.files, *notes.files],
+        task_id=task.task_id,
+        job=job,
+        code=code,
+        key=f"rework {result.id}",
+        made_up_key=True,
+    )
+    # Whoever speaks for the delegator sends in its name, since the result is to go there.
+    delegator = Session(host, task.answer_to, caller=session.caller, attempt=session.attempt)
+    await options.check(delegator, to, draft)
+    sent = await sending.deliver(delegator, to, draft, delegation)
+    await host.mail.close_unread(Entry.of(result))
+    return sent.model_copy(update={"note": f"Sent back. The task goes on. {sent.note or ''}".strip()})
+
+
+def _receipt(delegation: Envelope) -> Sent:
+    to = str(delegation.to)
+    return Sent(id=delegation.id, to=to, thread_id=delegation.thread_id, task_id=delegation.task_id, duplicate=True)
+
+
+async def _task_to_send_back(session: Session, typed: str) -> Task:
+    task, _, judged_here = await lookup.find(session, typed)
+    if not lookup.speaks_for_delegator(session, task):
+        raise Refused(f"Only {task.delegator} or the owner can send that task back. Write to one of them.")
+    if not judged_here:
+        raise Refused(f"That task was delegated on {session.host.site.host_of(task.answer_to)}. Send it back there.")
+    return task
+
+
+async def _result(host: Host, task: Task, typed: str) -> Envelope:
+    if not task.ending:
+        raise Refused("That task has not ended, so it has no result to send back. Reply to its delegation to amend it.")
+    result = await host.mail.find(task.result_id)
+    if result is None or task.status is Status.CANCELLED:
+        raise Refused(f"That task is {task.status}, with no result to send back. Send it again.")
+    named = await host.mail.find(typed.strip().lower())
+    if named and Entry.of(named).result and named.id != result.id:
+        raise Refused(f"That task has a later result, {result.id}. Read that first.")
+    return result
+
+
+async def _executor(
+    host: Host, task: Task, delegation: Envelope, result: Envelope
+) -> tuple[Address, dict[str, object] | None]:
+    """Where the next round goes, and for a job its options."""
+    mark = await host.mail.peek_mark(task.box, task.message_id)
+    if mark.runner or result.sender.slug == ids.job_slug(delegation.id):
+        job = dict(delegation.job or {})
+        if (model := (result.details or {}).get("model")) and not job.get("model"):
+            job["model"] = model
+        return task.box, job
+    executor = result.sender if task.rounds[-1].is_for(result.sender) else Address.exact(task.executor)
+    presence = await host.presences.get(executor) if not executor.shared else None
+    if presence and presence.forgotten:
+        raise Refused(f"{executor} has been dismissed or forgotten, so nothing can go back to it. Send a new task.")
+    return executor, None
