@@ -7,15 +7,15 @@ from tests.clients import StandIn, context, woken_by
 from tests.rig import until
 
 _TASK = "The calendar shows times in UTC. Make it use the user's time zone, and add a test."
-_TARGET = 4200
+_SCHEMAS = 8000
 
 
 async def measure(report):
     async with running_rig() as rig:
         parts = await one_delegation(rig)
     for name, text in parts.items():
-        report.figure(f"Context: {name}", len(text.encode()), "bytes")
-    report.figure("Context: one whole delegation", len("".join(parts.values()).encode()), "bytes", _TARGET)
+        report.figure(f"Context: {name}", len(text.encode()), "bytes", _SCHEMAS if name == "tool schemas" else None)
+    report.figure("Context: one whole delegation", len("".join(parts.values()).encode()), "bytes")
 
 
 async def one_delegation(rig):
@@ -36,7 +36,6 @@ async def one_delegation(rig):
         parts["wake"] = await claude.woken()
         at_prompt = await claude.fire("UserPromptSubmit")
         parts["the wake's prompt hook"] = context(at_prompt) if at_prompt else ""
-        parts["read"] = await tools.text("bus_read", message_id=task.id)
         parts["reply"] = await tools.text("bus_reply", message_id=task.id, summary="Done, with a test.")
         assert await claude.fire("Stop") == {}
     return parts

@@ -2,7 +2,7 @@
 
     make test-clients ARGS="real_clients/context_bytes.py -s"
 
-One client plays both sides: it is woken, reads a task and answers, and then it delegates, is woken and closes the
+One client plays both sides: it is woken by a task and answers, and then it delegates and is woken by the
 result. Its last request is compared with the first one of the same client without natsbus.
 """
 
@@ -17,7 +17,7 @@ from real_clients.model import strings
 from tests.clients import woken_by
 from tests.rig import until
 
-_USED = ",".join(f"mcp__natsbus__bus_{tool}" for tool in ("read", "reply", "send", "close"))
+_USED = ",".join(f"mcp__natsbus__bus_{tool}" for tool in ("reply", "send"))
 _LOAD_TOOLS = {"claude": Step(tool="ToolSearch", arguments={"query": f"select:{_USED}"})}
 _LOAD_SKILL = {
     "claude": Step(tool="Skill", arguments={"skill": "natsbus"}),
@@ -56,7 +56,6 @@ async def test_measure(desk, alita, name):
     await until(lambda: woken_by(alita, SHOP))
     task = await alita.send(SHOP, "Fix the time zone in the export", type="request")
     await client.hears()
-    await client.takes(client.make.call("bus_read", {"message_id": task.id}))
     await client.takes(client.make.call("bus_reply", {"message_id": task.id, "summary": "It is UTC now"}))
     sizes["executing"] = size(client.request)
 
@@ -64,11 +63,8 @@ async def test_measure(desk, alita, name):
     sent = await client.takes(client.make.call("bus_send", delegation))
     client.ends_turn()
     await client.stays_idle()
-    result = await alita.reply(re.search(r'"id":"(\w+)"', sent)[1], "It looks right")
-    await client.hears()
-    await client.takes(client.make.call("bus_read", {"message_id": result.id}))
-    closed = await client.takes(client.make.call("bus_close", {"message_id": result.id}))
-    assert "closed" in closed
+    await alita.reply(re.search(r'"id":"(\w+)"', sent)[1], "It looks right")
+    assert "It looks right" in await client.hears()
     sizes["delegating"] = size(client.request)
 
     totals = list(sizes.values())

@@ -17,8 +17,8 @@ _tasks = count(1)
 
 
 def id_in(heard, summary):
-    """The id on the line with which a hook announced a message."""
-    found = re.search(rf"- (\w+) .*{re.escape(summary)}", heard)
+    """The id in the heading under which a hook gave a message."""
+    found = re.search(rf"- (\w+) .*\n\| {re.escape(summary)}", heard)
     assert found, heard
     return found[1]
 
@@ -66,6 +66,8 @@ class Terminal:
         return False
 
     async def _past_dialogs(self):
+        if not self.requests.empty():  # Mail that was waiting has woken it.
+            return True
         if await self._answer_dialog() or self.make.ready not in await self.screen():
             return False
         await asyncio.sleep(2)  # A dialog may open over the prompt.
@@ -156,19 +158,18 @@ class Terminal:
         assert self.requests.empty(), self.requests.get_nowait().news
 
     async def delegates(self, executor, to, sender=""):
-        """Play a whole delegation, in which each of the two clients is woken once."""
+        """Play a whole delegation, in which each of the two clients is woken once and makes one call."""
         summary = f"Task {next(_tasks)} of the day"
         await self.prompt(f"Hand out {summary.lower()}")
         await self.calls("bus_send", to=to, kind="delegation", summary=summary)
         self.ends_turn()
         heard = await executor.hears()
-        assert f"from {sender}:" in heard or not sender
+        assert f"from {sender} " in heard or not sender
         await self.stays_idle(1)
         await executor.calls("bus_reply", message_id=id_in(heard, summary), summary="It is done")
         executor.ends_turn()
         heard = await self.hears()
-        assert f"from {to}" in heard
-        await self.calls("bus_close", message_id=id_in(heard, "It is done"))
+        assert f"result from {to} " in heard and "| It is done" in heard
         self.ends_turn()
         await self.stays_idle(2)
         await executor.stays_idle(0)

@@ -17,12 +17,11 @@ async def test_an_idle_client_is_woken_hears_a_correction_and_answers(desk, alit
     task = await alita.send(SHOP, "Rename the export", type="request")
     assert task.warnings == []
     assert (await client.hears()).count("Rename the export") == 1
-    assert "Rename the export" in await client.calls("bus_read", message_id=task.id)
     await shows(alita, SHOP, activity="working", task=task.task_id)
-    correction = await alita.send(SHOP, "Keep the old name too", priority="urgent")
+    await alita.reply(task.id, "Keep the old name too")
     assert (await client.runs("echo renamed")).count("Keep the old name too") == 1
-    assert "Keep the old name too" not in await client.calls("bus_close", message_id=correction.id)
-    await client.calls("bus_reply", message_id=task.id, summary="Renamed")
+    settled = await client.calls("bus_reply", message_id=task.id, summary="Renamed")
+    assert "No mail is open" in settled and "Keep the old name too" not in settled and "crossed" not in settled
     client.ends_turn()
     await task_is(alita, task, "done")
     await client.stays_idle()
@@ -43,8 +42,7 @@ async def test_a_client_at_a_prompt_is_blocked_and_one_that_is_killed_stalls_its
     await shows(alita, SHOP, woken_by=client.make.route)
     await client.stays_idle()  # Claude Code starts a project's server only once that is approved.
     task = await alita.send(SHOP, "Make the file", type="request")
-    await client.hears()
-    assert "Make the file" in await client.calls("bus_read", message_id=task.id)
+    assert "| Make the file" in await client.hears()
     client.answers(client.make.shell("touch made", asks=True))
     await client.shows(client.make.asking)
     await shows(alita, SHOP, activity="blocked")

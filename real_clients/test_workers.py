@@ -33,9 +33,7 @@ async def reads_its_task(worker, summary):
     await worker.hears()
     told = worker.request.text
     assert (told.count(GREETING), told.count(summary)) == (1, 1)
-    task = id_in(told, summary)
-    assert summary in await worker.calls("bus_read", message_id=task)
-    return task
+    return id_in(told, summary)
 
 
 @pytest.mark.long

@@ -18,18 +18,18 @@ def recording(client):
 class StandIn:
     """Claude Code, with the payloads that the real one sent."""
 
-    def __init__(self, rig, project, process):
+    def __init__(self, rig, project, process, variables):
         self.project = project
         self.process = process
         self.wakes = asyncio.Queue()
         self.background = []
         self._rig = rig
         self._settings = json.loads((project / ".claude/settings.json").read_text())
-        self._env = os.environ | {"CLAUDE_PROJECT_DIR": str(project), "CLAUDE_PID": str(process.pid)}
+        self._env = os.environ | {"CLAUDE_PROJECT_DIR": str(project), "CLAUDE_PID": str(process.pid)} | variables
 
     @classmethod
-    async def start(cls, rig, project):
-        return cls(rig, project, await rig.spawn(program=["cat"]))
+    async def start(cls, rig, project, **variables):
+        return cls(rig, project, await rig.spawn(program=["cat"]), variables)
 
     @asynccontextmanager
     async def mcp(self):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -31,9 +32,18 @@ async def hook(rig, *args, payload=None, **options):
 
 
 async def holding(bus):
-    """The ids that would hold the first stop of a turn."""
-    await Turns(bus.session).prompt()
-    return [row["id"] for row in (await Turns(bus.session).stop()).rows]
+    """The ids that would hold the first stop of a model that has been given nothing. This reads none of them."""
+    found = []
+
+    async def unheard(digest):
+        found.extend(entry.id for entry in digest.entries)
+        raise BrokenPipeError
+
+    for record in ("turn", "given"):
+        await bus.session.host.store.state.purge(f"{record}.{bus.session.me.key}")
+    with suppress(BrokenPipeError):
+        await Turns(bus.session).stop(unheard)
+    return found
 
 
 async def test_an_idle_client_is_woken_held_until_it_replies_and_woken_again(claude, alita):
@@ -48,7 +58,7 @@ async def test_an_idle_client_is_woken_held_until_it_replies_and_woken_again(cla
             assert await woken_by(alita, KAI) == "hook"
             task = await alita.send(KAI, text, type="request")
             assert task.warnings == []
-            assert f"{task.id} delegation from alita/work-hub: {text}" in await claude.woken()
+            assert f"{task.id} delegation from alita/work-hub (normal priority):\n| {text}\n" in await claude.woken()
             held = await claude.fire("Stop", stop_hook_active=False)
             assert held["decision"] == "block" and task.id in held["reason"]
             result = await tools.bus_reply(message_id=task.id, summary="done")
@@ -99,7 +109,11 @@ async def test_session_start_lists_mail_and_waits_and_a_prompt_tells_only_the_ne
     assert await hook(rig, "prompt", env={"NATSBUS_JOB": "j1"}) == {}
     told = await hook(rig, "prompt", "--client", "gemini")
     assert told["hookSpecificOutput"]["hookEventName"] == "BeforeAgent"
-    assert context(told).splitlines()[1:-1] == [f"- {new.id} question from alita/work-hub: two\\nlines \\x1b[2J"]
+    assert context(told).splitlines()[1:-1] == [
+        f"- {new.id} question from alita/work-hub (normal priority):",
+        "| two",
+        "| lines \\x1b[2J",
+    ]
     assert await woken(kai) == []
     assert await hook(rig, "prompt") == {}
     assert (await hook(rig, "stop", "--client=gemini"))["decision"] == "deny"
@@ -110,7 +124,8 @@ async def test_a_flood_fits_a_hooks_output_and_a_delegation_stays_in_it(rig, ali
     for _ in range(40):
         await alita.send(KAI, "x" * 5000)
     text = context(await hook(rig, "prompt"))
-    assert len(text) < 4000 and task.id in text and "and 31 more" in text
+    assert len(text) < 10_000
+    assert all(part in text for part in (f"{task.id} delegation", "| work\n", "more, which bus_inbox"))
 
 
 async def test_only_the_rows_of_the_wake_table_hold_a_stop(alita, kai, kai2):

@@ -121,6 +121,6 @@ async def test_a_greeting_tells_started_tasks_from_new_ones_and_names_what_the_s
     compacted = json.dumps({"source": "compact"}).encode()
     done = await rig.cli("hook", "session-start", "--as", kai.address, stdin=compacted)
     greeting = json.loads(done.stdout)["hookSpecificOutput"]["additionalContext"]
-    order = ["has started", "(due ", "begun", "Pending mail, new", "untouched", "reserved: src/**", "channels: #auth"]
+    order = ["has started", ", due ", "begun", "Pending mail, new", "untouched", "reserved: src/**", "channels: #auth"]
     assert sorted(order, key=greeting.index) == order
     assert await status_of(alita, started) == "in_progress" and (await wait_of(alita, started)).deadline

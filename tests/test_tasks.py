@@ -175,7 +175,7 @@ async def test_an_executor_hands_over_and_the_result_goes_to_the_delegator(rig, 
     await alita.reply((await vera.reply(row.id, "UTC?", type="question")).id, "UTC")
     await vera.reply(row.id, "fixed")
     assert (await wake(alita)).summary == "fixed"
-    assert (await status_of(alita, task), await texts(kai), await texts(vera)) == ("done", [], ["UTC"])
+    assert (await status_of(alita, task), await texts(kai), await texts(vera)) == ("done", [], [])
 
 
 async def test_a_delegator_moves_a_task_and_its_first_executor_stops(alita, kai, kai2):

@@ -14,6 +14,7 @@ from natsbus.clients.hooks.answers import Answer
 from natsbus.clients.hooks.call import Call
 from natsbus.clients.makes import CLIENTS
 from natsbus.clients.setup.skill import MARK, skill
+from natsbus.core.records import compact_json
 from natsbus.core.wake import WAKING
 from natsbus.home.folder import Home
 from natsbus.home.identity import Identity
@@ -104,7 +105,9 @@ async def test_in_mid_turn_only_what_changes_the_work_is_told_and_only_once(rig,
     assert await hooks.fire("tool") == ""
 
     listed = await alita.send(KAI, "seen in a listing", priority="urgent")
-    assert await hooks.fire("tool", tool_name="mcp__natsbus__bus_inbox", tool_response=listed.id) == ""
+    listing = [{"text": compact_json((await kai.inbox(unread_only=True, limit=9)).compact())}]
+    assert await hooks.fire("tool", tool_name="mcp__natsbus__bus_inbox", tool_response=listing) == ""
+    later = await alita.send(KAI, "after the listing", type="request")
     assert named_in(await hooks.fire("prompt"), later, high, urgent, listed) == [True, False, False, False]
 
     # Another call of the session sees new mail while a hook is printing.

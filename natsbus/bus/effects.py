@@ -37,6 +37,9 @@ class Effects:
             case Kind.OVERRULE:
                 if message := await self._mail.find(effect.message_id):
                     await self._mail.mark(Entry.of(message), lambda mark: mark._replace(overruled=effect.text))
+            case Kind.NOTE:
+                if message := await self._mail.find(effect.message_id):
+                    await self._mail.mark(Entry.of(message), lambda mark: mark._replace(crossed=effect.text))
 
     async def follow(self, task: Task) -> None:
         """Close this host's delegations whose rounds have ended, as the judge says that they have."""

@@ -69,9 +69,9 @@ class Judge:
             task = await self.hear(message)
         except StoreFull:  # Reading must go on. The task monitor hears it when there is room.
             return entry
-        if task and entry.result and task.result_id != entry.id:
+        if task and entry.result and (task.result_id != entry.id or task.amendments):
             mark = await self._mail.peek_mark(entry.box, entry.id)
-            return entry.with_mark(mark) if mark.overruled else entry
+            return entry.with_mark(mark) if mark.overruled or mark.crossed else entry
         return entry
 
     async def settle(self, delegator: Address, task_id: str) -> None:

@@ -1,6 +1,6 @@
-"""Which stored reservations are in force. A hook can afford this module, and not the rest of `reservations`."""
+"""The stored reservations. A hook or a reply can afford this module, and not the rest of `reservations`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from natsbus.bus.host import Host
@@ -41,6 +41,38 @@ async def in_force(host: Host, held: list[Reservation]) -> list[Reservation]:
         if reservation.until > now and not reservation.outlived(presence):
             standing.append(reservation)
     return standing
+
+
+async def change(host: Host, key: str, name: str, apply: Callable[[list[Reservation]], list[Reservation]]) -> None:
+    """Apply `apply` to the reservations in force in the repository `name`. It runs again if another write wins."""
+    bucket = host.store.state
+    while True:
+        document = await bucket.find(key)
+        before = load(host, document.value) if document else []
+        revision = document.revision if document else 0
+        after = apply(await in_force(host, before))
+        if after == before:
+            return
+        if await bucket.put(key, {"repository": name, "held": records.dump(after)}, revision):
+            return
+
+
+async def release_for_task(host: Host, holder: Address, task_id: str, open_tasks: Collection[str]) -> list[str]:
+    """End a session's reservations that were for this task and for none that is still open. Gives their globs."""
+
+    def is_over(reservation: Reservation) -> bool:
+        return reservation.holder == str(holder) and reservation.is_only_for(task_id, open_tasks)
+
+    def without_them(held: list[Reservation]) -> list[Reservation]:
+        return [reservation for reservation in held if not is_over(reservation)]
+
+    released = []
+    for document in await host.store.state.all(f"{PREFIX}.*"):
+        globs_here = [reservation.glob for reservation in load(host, document.value) if is_over(reservation)]
+        if globs_here:
+            await change(host, document.key, document.value["repository"], without_them)
+            released += globs_here
+    return released
 
 
 async def in_repository(host: Host, repository: Repository) -> list[Reservation]:

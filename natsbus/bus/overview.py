@@ -13,7 +13,7 @@ from natsbus.core.address import Address
 from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry
 from natsbus.core.links import UNWATCHED, Box
-from natsbus.core.presence import LIMITED, Presence
+from natsbus.core.presence import BLOCKED, LIMITED, WORKING, Presence
 from natsbus.core.task import ENDED
 from natsbus.core.terms import LISTED
 from natsbus.core.text import printable
@@ -95,7 +95,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
         resumes_at = presence.setback.resumes_at if presence.setback and presence.activity == LIMITED else 0
         return SessionView(
             address=str(address),
-            state=host.presences.state(presence),
+            state="online" if is_live and presence.activity in (WORKING, BLOCKED) else host.presences.state(presence),
             listening=presence.listening(now),
             pending=own.pending + shared.pending,
             woken_by=presence.woken_by(now),

@@ -3,6 +3,7 @@
 All those of one repository are one document, so a single compare-and-set grants the whole of a request or none of it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from natsbus.bus import leases
@@ -10,7 +11,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.core import globs, records, times
+from natsbus.core import globs, times
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused
 from natsbus.core.message import label
@@ -55,20 +56,6 @@ def _listed(views: list[ReservationView], warning: str | None = None) -> Reserva
     return Reservations(count=len(views), reservations=views, warning=warning)
 
 
-async def _change(host: Host, key: str, name: str, change: Callable[[list[Reservation]], list[Reservation]]) -> None:
-    """Apply `change` to the reservations in force in the repository `name`. It runs again if another write wins."""
-    bucket = host.store.state
-    while True:
-        document = await bucket.find(key)
-        before = leases.load(host, document.value) if document else []
-        revision = document.revision if document else 0
-        after = change(await leases.in_force(host, before))
-        if after == before:
-            return
-        if await bucket.put(key, {"repository": name, "held": records.dump(after)}, revision):
-            return
-
-
 async def reserve(
     session: Session, repository: Repository, typed: Sequence[str], term: str = DEFAULT_TERM, note: str | None = None
 ) -> Reservations:
@@ -81,13 +68,28 @@ async def reserve(
     presence = await session.beat()
     servers = tuple(client.id for client in presence.clients if client.kind == "mcp")
     now = session.host.clock.now()
-    wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers, now) for glob in chosen]
-    await _change(session.host, leases.key(repository), str(repository.name), lambda held: grant(held, wanted, now))
+    tasks = await _tasks_in_hand(session)
+    wanted = [Reservation(glob, str(session.me), now + seconds, note or "", servers, now, tasks) for glob in chosen]
+    await leases.change(
+        session.host, leases.key(repository), str(repository.name), lambda held: grant(held, wanted, now)
+    )
     warning = None
     if presence.servers > 1:
         sharing = f"{presence.servers} clients share {session.me}"
         warning = f"{sharing}, so this does not keep them apart. Set AB_SESSION_SLUG for one."
     return _listed([_view(reservation) for reservation in wanted], warning)
+
+
+async def _tasks_in_hand(session: Session) -> tuple[str, ...]:
+    """The open tasks that the session has read, or whose wake has shown it their text."""
+    slug = session.me.slug
+    in_hand = []
+    for entry in await session.glance(math.inf):
+        mark = entry.mark
+        knows_it = mark.claimed_by == slug if entry.claimable else slug in (*mark.read, *mark.woken)
+        if entry.delegation and entry.task_id and knows_it:
+            in_hand.append(entry.task_id)
+    return tuple(in_hand)
 
 
 async def release(
@@ -132,7 +134,7 @@ async def free(
         ended = [one for one in held if one.holder == str(holder) and is_chosen(one.glob)]
         return [reservation for reservation in held if reservation not in ended]
 
-    await _change(session.host, leases.key_of_name(repository), repository, without_released)
+    await leases.change(session.host, leases.key_of_name(repository), repository, without_released)
     warning = None
     if ended and not is_own:
         warning = await _tell_holder(session, holder, repository, ended)
@@ -180,6 +182,6 @@ async def sweep(host: Host) -> None:
     """Drop what has lapsed, so that a session which starts again does not find it in force."""
     for document in await host.store.state.all(f"{leases.PREFIX}.*"):
         if leases.load(host, document.value):
-            await _change(host, document.key, document.value["repository"], lambda held: held)
+            await leases.change(host, document.key, document.value["repository"], lambda held: held)
         else:
             await host.store.state.delete(document)

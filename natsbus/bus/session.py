@@ -278,5 +278,5 @@ class Session:
 
 def check_wait(wait_sec: float) -> float:
     if not 0 <= wait_sec <= MAX_WAIT_SEC:
-        raise Refused(f"wait_sec must be from 0 to {MAX_WAIT_SEC}. For longer, run `natsbus watch`.")
+        raise Refused(f"wait_sec must be from 0 to {MAX_WAIT_SEC}. For longer, wait again, or be woken.")
     return wait_sec

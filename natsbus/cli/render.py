@@ -2,10 +2,11 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from natsbus.cli.output import at_terminal, invocation, print_json, remark, say, table
-from natsbus.core.text import cut, offer, one_line
+from natsbus.core.text import counted, cut, offer, one_line
 from natsbus.core.times import age, unstamp
 from natsbus.core.views import Closed, HostView, Listing, Message, Row, Sent, Waited, WaitView
 
@@ -19,6 +20,10 @@ def sent(result: Sent, as_json: bool, out: Callable[[str], None] = say) -> None:
     for one in result.sent or [result]:
         task = f" (task {one.task_id})" if one.task_id else ""
         out(f"{_verb(one)} {one.id} to {one.to}{task}")
+    if result.attached:
+        remark(one_line(f"Attached: {', '.join(result.attached)}"))
+    if result.released:
+        remark(one_line(f"Released: {', '.join(result.released)}"))
     warnings(result.warnings)
     if result.unread:
         remark("You have unread mail: natsbus inbox")
@@ -124,9 +129,8 @@ def waits(views: list[WaitView], empty: str | None = None) -> None:
 
     columns = ("task", "owner", "with", "age", "deadline", "status", "next", "description", "progress")
     table(columns, map(cells, views), empty)
-    for wait in views:
-        if wait.postponed:
-            remark(f"{wait.task_id} has a wake postponed: {wait.postponed}")
+    for cause, count in Counter(wait.postponed for wait in views if wait.postponed).items():
+        remark(f"No wake yet for {counted(count, 'task')}: {cause}.")
 
 
 def _detail(wait: WaitView) -> str | None:

@@ -37,6 +37,8 @@ class Mark(NamedTuple):
     """For a result that came too late, what its reader is told of that."""
     shown: bool = False
     """For a failure, whether a caller that waited for its task has been given it."""
+    crossed: str = ""
+    """The same for a result that has crossed an amendment."""
 
     status: str = ""
     note: str = ""
@@ -67,6 +69,8 @@ class Mark(NamedTuple):
     """When the executor last read the delegation, reported on it, asked, or read an answer."""
     asked_by: str = ""
     """The executor that waits for the answer to its question."""
+    amendments: tuple[str, ...] = ()
+    """The ids of the amendments that the executor has read."""
     idle: bool = False
     """The executor has used up its stop holds since `active_at`."""
     released: bool = False
@@ -106,6 +110,14 @@ class Mark(NamedTuple):
         if slug in self.read:
             return self
         return self._replace(read=(*self.read, slug), read_at=self.read_at or now)
+
+    def unknown_to(self, slug: str) -> "Mark":
+        """As if the session had never heard of the message."""
+
+        def others(slugs: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(other for other in slugs if other != slug)
+
+        return self._replace(woken=others(self.woken), told=others(self.told), read=others(self.read))
 
     def with_claim(self, slug: str, life: int, runner: str = "") -> "Mark":
         if self.claim == (slug, life):
@@ -195,6 +207,7 @@ class Entry(NamedTuple):
     from_person: bool = False
     muted: bool = False
     """For a post: the session that looks at it has joined its channel with `mentions_only`."""
+    amendment: bool = False
 
     @classmethod
     def of(cls, message: Envelope, *, small: bool = False) -> "Entry":
@@ -215,6 +228,7 @@ class Entry(NamedTuple):
             for_sessions=(message.job or {}).get("dispatch") is False,
             small=small,
             from_person=message.from_person,
+            amendment=message.amendment,
         )
 
     def with_mark(self, mark: Mark) -> "Entry":
@@ -244,6 +258,11 @@ class Entry(NamedTuple):
     def claimable(self) -> bool:
         """The owner is one person, so nobody could take a task from under them."""
         return self.delegation and "/" not in self.to and self.to.partition("@")[0] != OWNER.agent
+
+    @property
+    def amends_unclaimed(self) -> bool:
+        """Whether it amends a task that nobody had claimed when it was sent."""
+        return self.amendment and self.box.shared and not self.box.is_owners
 
     @property
     def could_be_job(self) -> bool:

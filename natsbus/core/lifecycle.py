@@ -12,7 +12,7 @@ from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope, new_id
 from natsbus.core.setback import Setback
-from natsbus.core.task import ENDED, MOVED, NOTE, Effect, Ending, Kind, Reason, Round, Status, Task
+from natsbus.core.task import AMENDMENTS_KEPT, ENDED, MOVED, NOTE, Effect, Ending, Kind, Reason, Round, Status, Task
 from natsbus.core.text import cut
 
 _ROUNDS_KEPT = 50
@@ -48,6 +48,10 @@ class Asked(NamedTuple):
     round: str
 
 
+class Amended(NamedTuple):
+    message_id: str
+
+
 class DealtWith(NamedTuple):
     """The delegator has answered or closed a question or a result."""
 
@@ -66,6 +70,8 @@ class Ended(NamedTuple):
     round: str
     ending: Ending
     checked: bool = False
+    amendments: tuple[str, ...] = ()
+    """Those that its executor had read."""
 
 
 class Cancelled(NamedTuple):
@@ -134,7 +140,7 @@ class Lost(NamedTuple):
     why: str
 
 
-Event = (Opened | Released | Reported | Asked | DealtWith | HandedOver | Ended | Cancelled) | (
+Event = (Opened | Released | Reported | Asked | Amended | DealtWith | HandedOver | Ended | Cancelled) | (
     Closed | Rearmed | Landed | Stalled | ResetMoved | Recovered | Expired | Touched | Imported | Lost
 )
 
@@ -157,7 +163,7 @@ def event_of(message: Envelope, now: float) -> Opened | HandedOver | Asked | End
     status = message.status or Status.DONE
     note = cut(message.summary, NOTE) if message.closes_as or status != Status.DONE else ""
     ending = Ending(status, by, message.from_person, message.id, message.closes_as or "replied", note)
-    return Ended(message.round or "", ending, message.checked)
+    return Ended(message.round or "", ending, message.checked, tuple(message.amendments))
 
 
 def task_started_by(message: Envelope, now: float, retention_sec: float) -> Task | None:
@@ -206,6 +212,8 @@ def step(task: Task, event: Event, now: float) -> Task:
             return _report(task, event, now)
         case Asked():
             return _ask(task, event, now)
+        case Amended():
+            return _amend(task, event.message_id)
         case DealtWith():
             return _deal_with(task, event.message_id, now)
         case HandedOver():
@@ -305,6 +313,12 @@ def _ask(task: Task, event: Asked, now: float) -> Task:
     return _alive(task, now)._replace(questions=(*task.questions, event.question_id))
 
 
+def _amend(task: Task, message_id: str) -> Task:
+    if task.ending:
+        raise NotNow(notices.nothing_to_amend(task.ending))
+    return task._replace(amendments=tuple(dict.fromkeys([*task.amendments, message_id]))[-AMENDMENTS_KEPT:])
+
+
 def _deal_with(task: Task, message_id: str, now: float) -> Task:
     if message_id in task.questions:
         return task._replace(questions=tuple(one for one in task.questions if one != message_id), touched=now)
@@ -343,6 +357,9 @@ def _judge_result(task: Task, event: Ended, now: float) -> Task:
         overrule = Effect(Kind.OVERRULE, ending.result_id, f"This is no result. {notices.UNCHECKED}")
         return _owing(_having_heard(task, ending.result_id), overrule)
     if earlier_ending is None:
+        crossed = [one for one in task.amendments if one not in event.amendments]
+        if crossed and ending.status != Status.CANCELLED:
+            task = _owing(task, Effect(Kind.NOTE, ending.result_id, notices.crossing(crossed)))
         return _end(_having_heard(task, ending.result_id), ending, now)
     if earlier_ending == task.ending and (earlier_ending.by, earlier_ending.status) == (ending.by, ending.status):
         return task  # Its executor has more to say, which counts if the delegator rearms the wait.

@@ -90,6 +90,10 @@ class Envelope(NamedTuple):
     """For a result, that its work has passed the steps which follow the executor's `done`."""
     held_on: str | None = None
     """For a delegation that its executor's host has released, the host on which it was sent."""
+    amendment: bool = False
+    """A delegator's change to its running task. It is an `answer` too."""
+    amendments: Sequence[str] = ()
+    """For a result, the ids of the amendments that its executor had read."""
     seq: int = 0
     left_out: LeftOut = LeftOut()
 

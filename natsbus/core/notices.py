@@ -3,6 +3,7 @@
 from natsbus.core import times
 from natsbus.core.setback import Cause, Setback
 from natsbus.core.task import MOVED, Ending, Reason, Status, Task
+from natsbus.core.text import listed
 
 _CAUSES = {
     Reason.OVERDUE: "its deadline passed",
@@ -114,6 +115,16 @@ def what_became(ending: Ending) -> str:
 def too_late(ending: Ending) -> str:
     """Goes before the text of a report that changes nothing."""
     return f"This is no result and changes nothing, since the task was {what_became(ending)} before."
+
+
+def crossing(amendments: list[str]) -> str:
+    """Goes before the text of a result."""
+    names = listed(amendments, 5)
+    return f"This result crossed your amendment {names}: the work was done without it. Check it, or send it back."
+
+
+def nothing_to_amend(ending: Ending) -> str:
+    return f"That task was {what_became(ending)}, so this amends nothing. Send its result back for rework instead."
 
 
 def refusal(ending: Ending) -> str:

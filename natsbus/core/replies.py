@@ -30,6 +30,8 @@ class Context(NamedTuple):
     """The task, if the recipient's agent has delegated it."""
     sender_waits: bool = False
     """Whether the sender's agent waits for it."""
+    own_task: Task | None = None
+    """The task, if the parent is the sender's own delegation."""
 
 
 class Relation(NamedTuple):
@@ -41,6 +43,8 @@ class Relation(NamedTuple):
     """If its task has ended, so that it is to be refused: how."""
     ends_task: bool = False
     """Whether it is to be its task's result."""
+    round: Round | None = None
+    """The round that it reports in."""
 
     @property
     def closed(self) -> list[Entry]:
@@ -60,6 +64,8 @@ def _relate(message: Envelope, context: Context) -> Relation:
     answered = [Entry.of(parent)] if parent and _goes_back(message, parent, context.site) else []
     if message.to.channel or message.delegation:
         return Relation(message, answered)
+    if context.own_task and message.type == "response" and context.status in (None, Status.DONE):
+        return _amendment(message, context.own_task)
     answers_question = parent is not None and _answers_question(message, parent)
     if not message.task_id:
         return Relation(message._replace(answer=answers_question), answered)
@@ -81,6 +87,14 @@ def _relate(message: Envelope, context: Context) -> Relation:
     if not (context.named_task or context.status):
         return Relation(message._replace(remark=True), answered)
     return Relation(_as_report(message, context.status), answered, _nobody_waits(message, context))
+
+
+def _amendment(message: Envelope, task: Task) -> Relation:
+    """A delegator's response to its own delegation goes to whoever has the task by now."""
+    answer = message._replace(answer=True, task_id=task.task_id)
+    if task.ending:
+        return Relation(answer, warnings=(notices.nothing_to_amend(task.ending),))
+    return Relation(answer._replace(to=Address.exact(task.executor), amendment=True))
 
 
 def goes_to_delegator(message: Envelope, task: Task) -> bool:
@@ -131,7 +145,8 @@ def _to_delegator(message: Envelope, context: Context, task: Task, answered: lis
     ending = task.ending_of(reported_in) if reported_in else task.ending
     message = message._replace(round=reported_in.id if reported_in else None)
     if ending is None:
-        return Relation(_as_report(message, context.status), answered, ends_task=message.type == "response")
+        report = _as_report(message, context.status)
+        return Relation(report, answered, ends_task=message.type == "response", round=reported_in)
     return _after_the_end(message, context, ending, [entry for entry in answered if not entry.delegation], is_meant)
 
 

@@ -1,6 +1,6 @@
 """An advisory lease on a glob within a repository, and the rule for granting one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from natsbus.core import globs
@@ -25,6 +25,8 @@ class Reservation(NamedTuple):
     """The ids of the MCP servers that the session had when it reserved."""
     since: float = 0
     """From when `until` is counted. It is zero if that is not known."""
+    tasks: tuple[str, ...] = ()
+    """The tasks that its holder was working on when it reserved. With none, it is for other work."""
 
     def extended(self, sleeps: Sequence[Sleep], now: float) -> "Reservation":
         """Its holder cannot work or renew it while the host sleeps, so that time is added."""
@@ -38,6 +40,15 @@ class Reservation(NamedTuple):
         if not self.servers:
             return False
         return not any(client.id in self.servers for client in presence.clients)
+
+    def is_only_for(self, task_id: str, open_tasks: Collection[str]) -> bool:
+        return task_id in self.tasks and not any(other in open_tasks for other in self.tasks)
+
+    def renewing(self, old: "Reservation | None") -> "Reservation":
+        """It goes on serving whatever the old one was for."""
+        if old is None:
+            return self
+        return self._replace(tasks=tuple(dict.fromkeys(old.tasks + self.tasks)) if old.tasks and self.tasks else ())
 
     def conflicts_with(self, other: "Reservation") -> bool:
         return self.holder != other.holder and globs.overlap(self.glob, other.glob)
@@ -59,7 +70,9 @@ def grant(held: Sequence[Reservation], wanted: Sequence[Reservation], now: float
         if len(blocking) > _NAMED:
             holders += f"; and {len(blocking) - _NAMED} more"
         raise Conflict(f"{holders}. Nothing was reserved. Write to the holder, or work on other files.")
-    newest = {(reservation.holder, reservation.glob): reservation for reservation in (*held, *wanted)}
+    newest = {(reservation.holder, reservation.glob): reservation for reservation in held}
+    for new in wanted:
+        newest[new.holder, new.glob] = new.renewing(newest.get((new.holder, new.glob)))
     after = list(newest.values())
     if len(after) > MAX_IN_REPOSITORY:
         raise Refused(f"A repository has at most {MAX_IN_REPOSITORY} reservations. Release some, or reserve folders.")

@@ -12,7 +12,7 @@ def ended(mark: Mark, ending: Ending, now: float) -> Mark:
     """The mark of a delegation whose round has ended."""
     if mark.verdict == ending.status:
         return mark
-    note = ending.note or mark.note
+    note = ending.note  # A note on its progress would be stale now.
     if ending.status != MOVED:
         mark = mark.with_status(ending.status, note, now)
     return mark.with_close(ending.outcome, now)._replace(verdict=ending.status, finisher=ending.by, note=note)
@@ -21,7 +21,7 @@ def ended(mark: Mark, ending: Ending, now: float) -> Mark:
 def stop_notice(delegation: Envelope, mark: Mark, ending: Ending, site: Site, now: float) -> Envelope | None:
     """The word to an executor that has begun, if somebody else has ended its round. Its id makes it go out once."""
     executor = delegation.to._replace(slug=mark.claimed_by or delegation.to.slug)
-    begun = bool(mark.read or mark.woken) and not executor.shared
+    begun = bool(mark.read or mark.woken or mark.told) and not executor.shared
     goes_on = mark.verdict == NO_RESULT or not mark.outcome
     needs_word = begun and not mark.runner  # A runner ends its agent itself.
     if not goes_on or ending.by == str(executor) or not (needs_word or executor == EXTERNAL):

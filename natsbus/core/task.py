@@ -14,6 +14,7 @@ DESCRIPTION = 200
 """How many characters of the delegation's text a task keeps."""
 NOTE = 2000
 """How many characters of a note a task or a mark keeps."""
+AMENDMENTS_KEPT = 100
 
 
 class Status(StrEnum):
@@ -99,6 +100,8 @@ class Kind(StrEnum):
     """Take a message that is no longer true out of the delegator's inbox."""
     OVERRULE = "overrule"
     """Turn a report that changed nothing into a notice."""
+    NOTE = "note"
+    """Have a result say that it has crossed an amendment."""
 
 
 class Effect(NamedTuple):
@@ -150,6 +153,8 @@ class Task(NamedTuple):
     """Whether its executor's host gives it a test, which may be the project's."""
     questions: tuple[str, ...] = ()
     """The ids of the executor's open questions."""
+    amendments: tuple[str, ...] = ()
+    """The ids of the amendments that the delegator has sent."""
 
     reason: str = ""
     """Why it has stalled."""

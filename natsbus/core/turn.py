@@ -23,6 +23,17 @@ def holds(entry: Entry, session: Address) -> bool:
     return True
 
 
+def needs_nothing(entry: Entry) -> bool:
+    """Whether reading is all that a message needs. A task, a question, a stall and a failure need more."""
+    if entry.post:
+        return True
+    if entry.delegation or entry.type == "question":
+        return False
+    if entry.result or entry.alert:
+        return entry.status in (None, "done") and entry.mark.status != "failed"
+    return True
+
+
 class Turn(NamedTuple):
     """What a session's hooks remember. Mail is named by its place in the stream."""
 

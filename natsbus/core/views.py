@@ -115,6 +115,10 @@ class Sent(View):
     status: str | None = None
     attached: list[str] = []
     """The names of the files that travel with it."""
+    released: list[str] = []
+    """For a result, the globs that had been reserved for its task alone."""
+    remaining: int | None = None
+    """For a result, how much of the caller's mail is still open. `note` names it."""
     sent: "list[Sent]" = []
 
 

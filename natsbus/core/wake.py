@@ -17,6 +17,8 @@ def wakes(entry: Entry, mentions_only: bool = False) -> bool:
     """Whether a message like this wakes its recipient. The rest wake only a listener that asks for all."""
     if entry.priority == "urgent":
         return True
+    if entry.amends_unclaimed:  # Whoever claims the task is told in mid-turn.
+        return False
     if entry.post:
         return entry.mentioned or not (mentions_only or entry.muted)
     return entry.needs_action or entry.type == "chat"

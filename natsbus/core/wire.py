@@ -158,6 +158,8 @@ def decode(stored: Stored, site: Site) -> Envelope:
         code=_shaped(trusted, "code", dict),
         checked=trusted.get("checked") is True,
         held_on=held_on if trusted else None,
+        amendment=trusted.get("amendment") is True,
+        amendments=[one for one in _shaped(trusted, "amendments", list) or () if isinstance(one, str)] or (),
         seq=stored.seq,
     )
 

@@ -67,5 +67,7 @@ _ARGUMENTS = {
 
 
 def told_of(tool: str, argument: str) -> dict[str, Any]:
-    """The keys to add to an argument's schema."""
+    """The keys to add to an argument's schema. The chat tools describe their own."""
+    if not tool.startswith("bus_"):
+        return {}
     return _ARGUMENTS.get(f"{tool}.{argument}") or _ARGUMENTS.get(argument, {})

@@ -8,7 +8,7 @@ from typing import Any
 
 from natsbus.api import Bus
 from natsbus.bus import reservations
-from natsbus.bus.mail import reading
+from natsbus.bus.mail import given, reading
 from natsbus.core.errors import Refused
 from natsbus.core.terms import TYPES
 from natsbus.core.views import Attachment
@@ -174,7 +174,10 @@ def tools(served: ServerSession) -> list[TextTool]:
         bus = await served.bus()
         if message_id:
             message = await bus.read(message_id)
-            return await served.render(await asyncio.to_thread(results.message, message, offset))
+            page = await asyncio.to_thread(results.message, message, offset)
+            if "cut" not in page and not message.outcome:
+                await given.add(bus.session, [message.id])
+            return await served.render(page)
         if query or sender or channel or since or until:
             found = await bus.search(
                 query, sender=sender, channel=channel, thread_id=thread_id, since=since, until=until, limit=_HITS

@@ -83,7 +83,7 @@ async def thread(found: AsyncIterator[Message], offset: int) -> dict[str, Any]:
 
 
 def inbox(found: Listing) -> Listing:
-    """The inbox, with only the first words of what has been read."""
+    """The inbox, with only the first words of what has been read. The caller is looking, so it needs no wake."""
 
     def shortened(row: Row) -> Row:
         if not row.read or row.summary is None or len(row.summary) <= _REMINDER:
@@ -91,7 +91,8 @@ def inbox(found: Listing) -> Listing:
         left_out = row.cut + len(row.summary) - _REMINDER
         return row.model_copy(update={"summary": row.summary[:_REMINDER], "cut": left_out})
 
-    return found.model_copy(update={"messages": list(map(shortened, found.messages))})
+    waits = [wait.model_copy(update={"postponed": None}) if wait.unhandled_returns else wait for wait in found.waits]
+    return found.model_copy(update={"messages": list(map(shortened, found.messages)), "waits": waits})
 
 
 def reservations(found: Reservations) -> dict[str, Any]:

@@ -259,6 +259,7 @@ class Sweep:
         await delete_consumer(self._store, session)
         await self._store.wakes.purge(session.key)
         await self._store.state.purge(f"turn.{session.key}")
+        await self._store.state.purge(f"given.{session.key}")
         await self._store.state.purge(f"asked.{session.key}")
         await self._store.state.purge(f"unconfirmed.{session.key}")
 

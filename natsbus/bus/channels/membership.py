@@ -108,7 +108,7 @@ async def post_view(host: Host, message: Envelope) -> Post:
     parent = await host.mail.find(message.in_reply_to or "")
     summary = message.summary
     if message.length > _PREVIEW:
-        summary = f"{summary[:_PREVIEW]}… (cut; natsbus read {message.id})"
+        summary = f"{summary[:_PREVIEW]}… (cut; the whole is the message {message.id})"
     return Post(
         id=message.id,
         number=message.seq,

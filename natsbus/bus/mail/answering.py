@@ -181,12 +181,16 @@ async def _find(session: Session, typed: str) -> Envelope:
         return await _unless_sent_back(session, await session.find(typed))
     except NotFound as no_message:
         try:
-            delegation = (await lookup.find(session, typed)).delegation
+            found = await lookup.find(session, typed)
         except NotFound:
             raise no_message from None
-        if delegation is None:
+        if found.task.held:
+            raise Refused(
+                "That task is held, so nobody has it yet. To change it, cancel it and send it again."
+            ) from None
+        if found.delegation is None:
             raise
-        return delegation
+        return found.delegation
 
 
 async def _unless_sent_back(session: Session, message: Envelope) -> Envelope:

@@ -75,18 +75,18 @@ async def whole_row(host: Host, row: Row) -> Row:
     message = await host.mail.find(row.id) if row.cut else None
     if message is None:
         return row
-    return row.model_copy(update={"summary": message.summary, "cut": 0})
+    return row.model_copy(update={"summary": f"{row.summary}{message.summary[-row.cut :]}", "cut": 0})
 
 
 async def _resolve(session: Session, typed: Sequence[str]) -> list[_Watched]:
     if not 0 < len(typed) <= MAX_TASKS:
-        raise Refused(f"Name from 1 to {MAX_TASKS} tasks to wait for. `natsbus waits` lists yours.")
+        raise Refused(f"Name from 1 to {MAX_TASKS} tasks to wait for. Your inbox lists yours.")
     owners = {session.me: session}
     watched: dict[tuple[str, str], _Watched] = {}
     for one in typed:
         task, _, judged_here = await lookup.find(session, one)
         if not judged_here or task.answer_to.agent != session.me.agent:
-            raise NotFound(f"{quoted(one)} is not a task of {session.me.agent}. Wait as its delegator, with --as.")
+            raise NotFound(f"{quoted(one)} is not a task of {session.me.agent}. Only its delegator can wait for it.")
         address = task.answer_to
         if address not in owners:
             owners[address] = Session(session.host, address)

@@ -51,7 +51,7 @@ async def close(session: Session, typed: str | None, task_id: str | None, how: H
 async def close_several(session: Session, typed: Sequence[str], how: How, *, notices: bool) -> Closed:
     """Close each, and with `notices` all that needs no action. One unknown id refuses them all."""
     if len(typed) > MAX_IDS:
-        raise Refused(f"A close takes at most {MAX_IDS} ids. Split them, or close the notices with --notices.")
+        raise Refused(f"A close takes at most {MAX_IDS} ids. Split them, or close all notices at once.")
     if not typed and not notices:
         raise Refused("The list of ids is empty. Give at least one.")
     if notices and how.outcome == "cancelled":

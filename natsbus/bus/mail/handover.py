@@ -24,7 +24,7 @@ async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
     """The executor passes its task on, or the delegator moves it. It is safe to repeat."""
     host = session.host
     task = (await lookup.find(session, typed)).task
-    target = await host.directory.resolve(to, remedy=" `natsbus status` shows the sessions.")
+    target = await host.directory.resolve(to, remedy=" The status lists the sessions.")
     note = require_text(note)
     warnings = [] if target.channel else await host.directory.ambiguity(Address.parse(to), target)
     given_up = _round_to_give_up(session, task)

@@ -5,13 +5,15 @@ from typing import Any
 
 from natsbus.bus.host import Host
 from natsbus.core import times
-from natsbus.core.address import SYSTEM, Address
+from natsbus.core.address import EXTERNAL, Address
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
-from natsbus.core.text import cut, offer, one_line
+from natsbus.core.text import offer, one_line, quoted
 
 PREVIEW = 400
-_LINE = 160
+WHOLE = 4000
+"""The characters up to which a wake gives a message whole."""
+_LONG_LINES = 5
 _POSTS = 30
 LONG_TEXTS = "Long texts are cut; read a message for the rest."
 UNCLAIMED = "Shared delegation: reading it shows the text and claims it."
@@ -84,47 +86,66 @@ async def status_of(host: Host, message: Envelope, mark: Mark) -> str | None:
 
 
 def text_of(message: Envelope, mark: Mark) -> str:
-    return f"{mark.overruled}\n\n{message.summary}" if mark.overruled else message.summary
+    preface = mark.overruled or mark.crossed
+    return f"{preface}\n\n{message.summary}" if preface else message.summary
 
 
-def wake_line(row: dict[str, Any], *, for_shell: bool = True) -> str:
-    """One short line that no text can break out of. `for_shell` adds the command that shows the rest of a long text."""
-    is_delegation = row["kind"] == "delegation"
-    words = [row["id"]]
-    if row["priority"] == "urgent":
-        words.append("urgent")
-    words += ["delegation" if is_delegation else row["type"], "from", row["reply_to"]]
+def what_is(entry: Entry) -> str:
+    """A message in one word, for whoever has to decide what to do about it."""
+    if entry.delegation:
+        return "delegation"
+    if entry.amendment:
+        return "amendment"
+    if entry.result:
+        return "result"
+    return "answer" if entry.answer else entry.type
+
+
+def origin(row: dict[str, Any]) -> str:
+    """Who wrote a message, and where. The sender is in full, since `from` names only its agent."""
+    words = ["from", row["reply_to"]]
     if "from_person" in row:
         words.append("(a person)")
     if _is_post(row):
         words += ["in", row["to"]]
-    if "task_id" in row and not is_delegation:
-        words += ["on", row["task_id"]]
+    if "task_id" in row and row["kind"] != "delegation":
+        task_id = row["task_id"]  # A sender may choose it, and its words must not pass for the bus's.
+        words += ["on", quoted(task_id) if " " in task_id else task_id]
+    return one_line(" ".join(words))
+
+
+def wake_line(row: dict[str, Any], reader: str) -> str:
+    """One line that no text can break out of. `reader` names the tool or the command that shows the rest."""
+    words = [row["id"]]
+    if row["priority"] != "normal":
+        words.append(row["priority"])
+    words += ["delegation" if row["kind"] == "delegation" else row["type"], origin(row)]
     if "deadline" in row:
         words.append(f"(due {row['deadline'][:16]}Z)")
     text = row.get("summary") or row["note"]
-    rest = f" (natsbus read {row['id']})" if for_shell and len(text) > _LINE else ""
+    rest = f"… ({reader} {row['id']})" if row.get("cut") else ""
     choices = f" {offer(row['choices'])}" if "choices" in row else ""
-    start = _start_of(text, row["reply_to"])
-    return one_line(f"{' '.join(words)}: {start}{choices}{rest}")
+    return one_line(f"{' '.join(words)}: {text}{choices}{rest}")
 
 
-def _start_of(text: str, sender: str) -> str:
-    """The bus's own notices are cut at the end of a line, since half of an instruction could mislead."""
-    start = cut(text, _LINE)
-    if sender == str(SYSTEM) and start != text and "\n" in start:
-        return start.rpartition("\n")[0] + " …"
-    return start
-
-
-def wake_lines(rows: list[dict[str, Any]]) -> list[str]:
-    """A line for each message, but only for the newest of a long backlog of posts."""
+async def wake_lines(host: Host, rows: list[dict[str, Any]], reader: str) -> list[str]:
+    """A line for each message, but only for the newest of a long backlog of posts. The first have longer texts."""
     posts = [row["id"] for row in rows if _is_post(row)]
     older = set(posts[:-_POSTS])
-    lines = [wake_line(row) for row in rows if row["id"] not in older]
+    shown = [row for row in rows if row["id"] not in older]
+    shown[:_LONG_LINES] = [await _with_more_text(host, row) for row in shown[:_LONG_LINES]]
+    lines = [wake_line(row, reader) for row in shown]
     if older:
         lines.append(f"+{len(older)} earlier posts are unread")
     return lines
+
+
+async def _with_more_text(host: Host, row: dict[str, Any]) -> dict[str, Any]:
+    message = await host.mail.find(row["id"]) if row.get("cut") and row["from"] != EXTERNAL.agent else None
+    if message is None:
+        return row
+    longer = message.preview(WHOLE)
+    return row | {"summary": row["summary"] + longer.summary[PREVIEW:], "cut": longer.left_out.characters}
 
 
 def _is_post(row: dict[str, Any]) -> bool:

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from natsbus.bus.attempts import Attempt
 from natsbus.bus.directory import Urgency, Warnings
 from natsbus.bus.host import Host
+from natsbus.bus.mail import amending, settling
 from natsbus.bus.mail.drafts import Draft, Outgoing, compose, former_ids
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import delegating, executing, submitting
@@ -76,9 +77,9 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     key = label(draft.key, "key") or session.attempt.new_key()
     message = await compose(session, to, draft, key, parent)
     context = await _context(session, message, draft, parent)
-    relation = replies.relate(message, context)
+    relation = await amending.with_amendments_read(session, replies.relate(message, context))
     message = relation.message
-    await _check(session, relation, to)
+    await _check(session, relation, message.to)
     # A sender that gave no key has asked once, however often its call was attempted.
     asked_again = bool(draft.key) and not (draft.made_up_key and session.attempt.repeats)
     if earlier := await _sent_before(session, message, draft):
@@ -87,7 +88,8 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
         if earlier.seq and not draft.dry_run:
             with _outage_after_write(session.attempt, key):
                 await judged(host, earlier)
-        return await _receipt(session, relation._replace(message=earlier), draft, duplicate=asked_again)
+        receipt = await _receipt(session, relation._replace(message=earlier), draft, duplicate=asked_again)
+        return receipt if draft.dry_run else await settling.settle(session, earlier, receipt)
     if relation.too_late_for:
         raise AlreadyEnded(relation.too_late_for)
     if draft.after and await delegating.check_hold(host, message, draft.after):
@@ -107,13 +109,14 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
             return await _receipt(session, relation, draft, status=await delegating.hold(host, message, draft.after))
         # In this order, a crash at any point leaves either no reply and open mail, or a reply and closed mail.
         await _mark_answered(session, relation, draft, parent)
+        await amending.announce(session, message)
         seq = await host.mail.append(message, data)
     except Unreachable as error:
         raise failed(session.attempt, error, key) from None
     receipt = await _receipt(session, relation, draft, duplicate=asked_again and not seq)
     with _outage_after_write(session.attempt, key):
         await _follow_up(session, relation._replace(message=message._replace(seq=seq or 0)))
-    return receipt
+    return await settling.settle(session, message, receipt)
 
 
 @contextmanager
@@ -133,6 +136,7 @@ async def _context(session: Session, message: Envelope, draft: Draft, parent: En
     context = Context(host.site, parent, bool(draft.task_id), draft.status)
     if not task_id or message.type not in ("question", "response") or message.delegation or to.channel:
         return context
+    context = context._replace(own_task=await amending.own_task(session, parent))
     delegation = parent if parent and parent.delegation and parent.task_id == task_id else None
     if delegation is None:
         own_mail = [entry for entry in await session.inbox.on_task(task_id) if entry.answer_to.owner == to.owner]
@@ -246,6 +250,8 @@ async def _receipt(
     message = relation.message
     found = Warnings() if status in _NOTES else await warnings_for(session, message, draft)
     note = _NOTES.get(status) if status else None
+    if message.amendment:
+        note = f"This amends the task. {found.note}".strip()
     entry = Entry.of(message)
     warnings = [*relation.warnings, *found.warnings, *draft.warnings]
     if entry.priority == "high" and not wakes(entry):

@@ -15,10 +15,8 @@ from natsbus.core.text import cut
 async def cancel(session: Session, found: Found, note: str) -> Task:
     """Withdraw a task that has not ended. It is safe to repeat."""
     if not speaks_for_delegator(session, found.task):
-        raise Refused(
-            f"Only {found.task.delegator} or the owner can cancel that task. An executor declines it: "
-            "natsbus update-status ID declined"
-        )
+        who = f"Only {found.task.delegator} or the owner can cancel that task."
+        raise Refused(f"{who} An executor ends it with the status declined.")
     note = cut(note, NOTE)
     ending = notices.cancellation(str(session.me), session.person, note)
     if not found.judged_here:
@@ -95,5 +93,5 @@ async def reach_warnings(host: Host, box: Address) -> list[str]:
 
 def _existing(task: Task | None) -> Task:
     if task is None:
-        raise NotFound("That wait no longer exists. `natsbus waits` lists your tasks.")
+        raise NotFound("That wait no longer exists. Your inbox lists your waits.")
     return task

@@ -10,7 +10,7 @@ from natsbus.core.errors import Refused, StoreFull, Unreachable
 from natsbus.core.inbox import NO_RESULT, Entry, Mark
 from natsbus.core.lifecycle import DealtWith, NotNow, Reported
 from natsbus.core.presence import Presence
-from natsbus.core.task import NOTE, Ending
+from natsbus.core.task import AMENDMENTS_KEPT, NOTE, Ending
 from natsbus.core.text import cut
 from natsbus.home import projects, runs
 
@@ -153,7 +153,7 @@ async def ask(session: Session, entry: Entry) -> None:
 
 
 async def hear_answer(session: Session, answer: Entry) -> None:
-    """An executor that has seen the answer no longer waits for it."""
+    """An executor that has seen the answer no longer waits for it, and its result will know of an amendment."""
     if not (answer.task_id and answer.answer):
         return
     host = session.host
@@ -161,7 +161,15 @@ async def hear_answer(session: Session, answer: Entry) -> None:
     def answered(mark: Mark) -> Mark:
         return mark.with_sign_of_life(host.clock.now())._replace(asked_by="") if mark.asked_by else mark
 
+    def amended(mark: Mark) -> Mark:
+        if mark.finishing:  # The work that is being checked was done without it.
+            return mark
+        return mark._replace(amendments=tuple(dict.fromkeys([*mark.amendments, answer.id]))[-AMENDMENTS_KEPT:])
+
     for entry in await session.inbox.on_task(answer.task_id):
+        executes = entry.delegation and (not entry.claimable or entry.holder == str(session.me))
+        if answer.amendment and executes:
+            await host.mail.mark(entry, amended)
         if entry.mark.asked_by == session.me.slug and not (await host.mail.mark_of(answer)).read:
             await _report(host, entry, answered)
 

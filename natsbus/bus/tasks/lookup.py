@@ -62,7 +62,7 @@ async def find(session: Session, typed: str) -> Found:
         for task in await host.tasks.of(session.me.shared_box, ended=True):
             if task.message_id == typed.lower():  # It is held, so its message is not stored yet.
                 return await of_task(host, task)
-        raise NotFound(f"No task or message {quoted(typed)}. `natsbus waits` lists your tasks.") from None
+        raise NotFound(f"No task or message {quoted(typed)}. Your inbox lists your waits.") from None
     return await of_message(session, message)
 
 
@@ -84,7 +84,7 @@ async def of_message(session: Session, message: Envelope) -> Found:
 async def of_delegator(host: Host, delegator: Address, task_id: str) -> Found:
     task = await host.tasks.find(delegator, task_id)
     if task is None:
-        raise NotFound(f"No task {quoted(task_id)} is known here. `natsbus waits` lists your tasks.")
+        raise NotFound(f"No task {quoted(task_id)} is known here. Your inbox lists your waits.")
     return await of_task(host, task)
 
 

@@ -61,7 +61,7 @@ def unwatched(host: Host) -> list[str]:
     """A warning if nothing watches over this host's tasks."""
     if host.home.node.held():
         return []
-    return ["The node is not running, so no task stalls, expires or is released. Run `natsbus up`."]
+    return ["The node is not running, so no task stalls, expires or is released. Its user starts it with `natsbus up`."]
 
 
 async def wait_view(host: Host, task: Task, entries: Sequence[Entry], viewer: Address | None) -> WaitView:
@@ -123,4 +123,4 @@ async def _postponed(host: Host, task: Task, returns: list[Entry]) -> str | None
         return f"{owner} has reached a usage limit"
     if presence and presence.listening(host.clock.now()):
         return None
-    return "no listener is running; start `natsbus watch`"
+    return f"{owner} has no listener, and sees its mail when it next looks"

@@ -1,27 +1,42 @@
 """A session's mail in the course of a turn: what is pending, what is new, what interrupts, and what holds it open."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
-from natsbus.bus.mail.rows import rows
+from natsbus.bus.mail import given
+from natsbus.bus.mail.rows import PREVIEW
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing, gathering
+from natsbus.bus.waking import letters
+from natsbus.bus.waking.letters import Letter, Size
 from natsbus.bus.waking.recorder import record_wakes
 from natsbus.core import records
 from natsbus.core.address import Address
 from natsbus.core.inbox import Entry
-from natsbus.core.turn import Turn, holds
+from natsbus.core.turn import Turn, holds, needs_nothing
 from natsbus.core.wake import due, interrupts, wakes
 
-SHOWN = 10
-"""Clients cut a hook's output at about 10,000 characters."""
+SHOWN = 20
+"""The most messages of which one hook tells."""
 
 
 class Digest(NamedTuple):
-    rows: list[dict[str, Any]]
+    letters: list[Letter]
     more: int
     """How many did not fit."""
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [letter.row for letter in self.letters]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [letter.entry for letter in self.letters]
+
+    @property
+    def whole(self) -> list[Entry]:
+        return [letter.entry for letter in self.letters if letter.whole]
 
 
 Tell = Callable[[Digest], Awaitable[None]]
@@ -33,30 +48,46 @@ async def _nobody(_: Digest) -> None:
 
 
 class Turns:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, size: Size = len) -> None:
         self._session = session
+        self._size = size
         self._host = session.host
-        self._key = f"turn.{session.me.key}"
         self._live_claims: set[str] = set()
-        self._in_greeting: list[Entry] = []
+        self._in_greeting = Digest([], 0)
         self.cursor = 0
         """How far into the stream the last look went. The session's other calls move the inbox's own cursor on."""
 
+    async def begin_conversation(self, *, is_new_client: bool) -> None:
+        """What was given to the last conversation is unknown to this one. If that client died, it wakes this one."""
+        earlier = await given.load(self._session)
+        if not earlier.ids:
+            return
+        if is_new_client and not earlier.cut_short:
+            await given.mark_unread(self._session, [entry for entry in await self._open() if entry.id in earlier.ids])
+        await given.drop(self._session, earlier.ids)
+
     async def pending(self) -> Digest:
         """All that is open, for a greeting."""
-        entries = await self._open()
-        self._in_greeting = _most_pressing(entries)
-        return await self._digest(entries)
+        self._in_greeting = await self._digest(await self._open())
+        return self._in_greeting
 
     async def greeted(self, *, running: bool) -> None:
-        """Record that the model has the greeting. Unless it is `running`, its pending mail must still wake it."""
+        """Record that the model has the greeting. Unless it is `running`, its mail is unread and must still wake it."""
         cursor = self.cursor
+        greeting = self._in_greeting
         if running:
             await self._change(lambda turn: turn.prompted().having_told(cursor))
-            await self._set_idle(self._in_greeting, idle=False)
-            await self._record(self._due(self._in_greeting))
-        else:
-            await self._change(lambda turn: turn.having_told(cursor))
+            await self._set_idle(greeting.entries, idle=False)
+            await self._record(self._due(greeting.entries))
+            await self.has_read(greeting.whole)
+            return
+        await self._change(lambda turn: turn.having_told(cursor))
+        if greeting.whole:
+            await given.add(self._session, [entry.id for entry in greeting.whole])
+        slug = self._session.me.slug
+        for entry in greeting.whole:
+            if entry.delegation:  # If it is cancelled before the first turn, the model must hear of that.
+                await self._host.mail.mark(entry, lambda mark: mark.with_telling(slug))
 
     async def greeting_was_dropped(self) -> None:
         await self._change(lambda turn: turn._replace(ungreeted=True))
@@ -64,32 +95,40 @@ class Turns:
     async def owes_greeting(self) -> bool:
         return (await self._turn()).ungreeted
 
+    async def wake(self, ids: Collection[str], room: int) -> Digest:
+        """The mail with which a listener starts a turn."""
+        return await self._digest([entry for entry in await self._open(math.inf) if entry.id in ids], room=room)
+
     async def prompt(self, tell: Tell = _nobody, *, after_hold: bool = False) -> Digest:
         """The unread mail that the model has not been told of. `after_hold` is as for `Turn.prompted`."""
         turn = await self._change(lambda turn: turn.prompted(after_hold=after_hold))
-        entries = await self._open(plain_after=turn.told)
+        entries, _ = await self._open_and_given(plain_after=turn.told)
         await self._set_idle(entries, idle=False)
         new = self._untold(entries, turn)
         digest = await self._tell(new, tell)
         if new:
             await self._change(lambda turn: turn.having_told(new[-1].seq))
-            await self._record(self._due(_most_pressing(new)))
+            await self._record(self._due(digest.entries))
+            await self.has_read(digest.whole)
         return digest
 
-    async def tool(self, tell: Tell = _nobody, results: str = "") -> Digest:
-        """The untold mail that changes the work in hand. The model has just seen whatever `results` names."""
-        entries = [entry for entry in await self._open(math.inf) if interrupts(entry) and await self._mine(entry)]
-        untold = self._untold(entries, await self._turn()) if entries else []
-        listed = [entry for entry in untold if entry.id in results]
-        new = [entry for entry in untold if entry not in listed]
+    async def tool(self, tell: Tell = _nobody, listed: Collection[str] = ()) -> Digest:
+        """The untold mail that changes the work in hand. A tool has just `listed` the rows with these ids."""
+        entries = [entry for entry in await self._open(0 if listed else math.inf) if await self._mine(entry)]
+        in_rows = await self._whole_in_rows([entry for entry in entries if entry.id in listed])
+        pressing = [entry for entry in entries if interrupts(entry) and entry not in in_rows]
+        new = self._untold(pressing, await self._turn()) if pressing else []
         digest = await self._tell(new, tell)
-        await self._record(listed + _most_pressing(new))
+        await self._record(in_rows + digest.entries)
+        await self.has_read(in_rows + digest.whole)
         return digest
 
     async def stop(self, tell: Tell = _nobody) -> Digest:
         """The mail that holds this stop. The hold is counted first, so that no failure can start a loop."""
-        entries = await self._open(math.inf)
-        candidates = [entry for entry in entries if holds(entry, self._session.me) and await self._mine(entry)]
+        entries, known = await self._open_and_given(math.inf)
+        mine = [entry for entry in entries if await self._mine(entry)]
+        finished = [entry for entry in mine if entry.id in known and needs_nothing(entry)]
+        candidates = [entry for entry in mine if holds(entry, self._session.me) and entry not in finished]
         excused = await self._waiting_for_others(candidates, entries)
         excused |= await gathering.withheld(self._session, candidates)
         holding = [entry for entry in candidates if entry.id not in excused]
@@ -97,18 +136,51 @@ class Turns:
         await self._set_idle([entry for entry in entries if entry not in holding], idle=False)
         if not turn.held:
             await self._set_idle(holding, idle=True)
+            if known:
+                await given.close(self._session, finished)
+                await given.drop(self._session, known)
             return Digest([], 0)
-        digest = await self._tell(holding, tell)
-        shown = _most_pressing(holding)
-        unrecorded = self._due(shown) + self._untold(shown, turn)
-        await self._record([entry for entry in shown if entry in unrecorded])
+        digest = await self._tell(holding, tell, known)
+        unrecorded = self._due(digest.entries) + self._untold(digest.entries, turn)
+        await self._record([entry for entry in digest.entries if entry in unrecorded])
+        await self.has_read(digest.whole)
         return digest
 
+    async def interrupted(self) -> None:
+        """The user has cut the turn short. Its mail stays open, and starts no turn in a later client."""
+        await given.cut_short(self._session)
+
+    async def has_read(self, entries: list[Entry]) -> None:
+        """A running model has been given these messages whole."""
+        if entries:
+            await given.add(self._session, [entry.id for entry in entries])
+            await given.mark_read(self._session, entries)
+
+    async def _open_and_given(self, plain_after: float) -> tuple[list[Entry], Collection[str]]:
+        """The open mail, and the ids that the model has been given. A turn runs, so it has read its greeting by now."""
+        earlier = await given.load(self._session)
+        if not earlier.ids:
+            return await self._open(plain_after), ()
+        if earlier.cut_short:
+            await given.add(self._session, ())
+        ids = set(earlier.ids)
+        entries = await self._open()
+        read = await given.mark_read(self._session, [entry for entry in entries if entry.id in ids])
+        return sorted(read + [entry for entry in entries if entry.id not in ids]), ids
+
+    async def _whole_in_rows(self, entries: list[Entry]) -> list[Entry]:
+        """The unread ones of which a row of a list shows everything."""
+        unread = [entry for entry in entries if entry.unread(self._session.me.slug) and not entry.claimable]
+        previews = await self._host.mail.previews(unread, PREVIEW)
+        return [entry for entry, message in previews if not any(message.left_out)]
+
     async def _open(self, plain_after: float = 0) -> list[Entry]:
-        """The open mail and the unread posts, less what another session has claimed."""
+        """The open mail and the unread posts, less what another session has claimed, or amends another's task."""
         entries, self.cursor = await self._session.mailbox.up_to_now(plain_after)
         self._live_claims = await self._host.presences.live_claims(entries)
         me = str(self._session.me)
+        claimed = {entry.task_id for entry in entries if entry.holder == me}
+        entries = [entry for entry in entries if not entry.amends_unclaimed or entry.task_id in claimed]
         return [entry for entry in entries if entry.id not in self._live_claims or entry.holder == me]
 
     async def _mine(self, entry: Entry) -> bool:
@@ -151,6 +223,10 @@ class Turns:
             if self._executes(entry) and entry.mark.idle != idle:
                 await executing.set_idle(self._host, entry, idle)
 
+    @property
+    def _key(self) -> str:
+        return f"turn.{self._session.me.key}"
+
     async def _turn(self) -> Turn:
         return records.load(Turn, await self._host.store.state.get(self._key) or {})
 
@@ -162,28 +238,32 @@ class Turns:
 
     def _untold(self, entries: list[Entry], turn: Turn) -> list[Entry]:
         slug = self._session.me.slug
-        unread = [entry for entry in entries if entry.unread(slug)]
-        return [entry for entry in unread if entry.seq > turn.told and slug not in entry.mark.told]
+        unread = [entry for entry in entries if entry.unread(slug) and slug not in entry.mark.told]
+        return [entry for entry in unread if entry.seq > turn.told or entry.amends_unclaimed]
 
     def _due(self, entries: list[Entry]) -> list[Entry]:
         return [entry for entry in entries if due(entry, self._session.me, self._live_claims)]
 
-    async def _digest(self, entries: list[Entry]) -> Digest:
-        shown = _most_pressing(entries)
-        return Digest(await rows(self._host, shown, self._session.me), len(entries) - len(shown))
+    async def _digest(self, entries: list[Entry], known: Collection[str] = (), room: int = letters.TOTAL) -> Digest:
+        """What fits of the most pressing, in the order of arrival. The model has had those that are `known`."""
+        ranked = sorted(entries, key=lambda entry: (not wakes(entry, mentions_only=True), -entry.seq))
+        loaded = []
+        for letter in await letters.load(self._host, ranked[:SHOWN], self._session.me):
+            if not await self._mine(letter.entry):
+                loaded.append(letter.announced("Another session waits for this"))
+            elif letter.entry.id in known:
+                loaded.append(letter.brief("You have had the whole text"))
+            else:
+                loaded.append(letter)
+        fitting = sorted(letters.fit(loaded, self._size, room), key=lambda letter: letter.entry.seq)
+        return Digest(fitting, len(entries) - len(fitting))
 
-    async def _tell(self, entries: list[Entry], tell: Tell) -> Digest:
-        digest = await self._digest(entries)
-        if digest.rows:
+    async def _tell(self, entries: list[Entry], tell: Tell, known: Collection[str] = ()) -> Digest:
+        digest = await self._digest(entries, known)
+        if digest.letters:
             await tell(digest)
         return digest
 
     async def _record(self, entries: list[Entry]) -> None:
         """What a running model has been told needs no wake."""
         await record_wakes(self._session, entries, told=True)
-
-
-def _most_pressing(entries: list[Entry]) -> list[Entry]:
-    """Those that fit in a hook's output, in the order of arrival."""
-    ranked = sorted(entries, key=lambda entry: (not wakes(entry, mentions_only=True), -entry.seq))
-    return sorted(ranked[:SHOWN])

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import wake_lines
 from natsbus.cli.common import As, callers_home, stoppable
 from natsbus.cli.output import invocation, remark
@@ -53,9 +54,11 @@ async def watch(
         hand_over = WakeCommand(home.caller, command).run
     else:
         kind = await route_of_watch(home, follow)
-        hand_over = _print_fixed_line if kind == "inject" else partial(_print, as_json=as_json, last=not follow)
+        hand_over = _print_fixed_line
 
     async with invocation().host(home) as host:
+        if kind not in ("exec", "inject"):
+            hand_over = partial(_print, host, as_json=as_json, last=not follow)
         listening = Watch(
             host=host,
             attempt=invocation().attempt,
@@ -72,13 +75,19 @@ async def watch(
         await stoppable(invocation().attempt.resume(partial(listening.run, until), until))
 
 
+async def _reader(host: Host, address: Address, rows: list[dict[str, Any]]) -> str:
+    """What shows the rest of a long text. A session with an MCP server is a model's, which has a tool for that."""
+    presence = await host.presences.get(address) if any(row.get("cut") for row in rows) else None
+    return "bus_read" if presence and presence.servers else "natsbus read"
+
+
 async def _print_fixed_line(address: Address, rows: list[dict[str, Any]]) -> None:
     """Gemini CLI gives the model this output as the user's own words. Its prompt hook then names the mail."""
     invocation().write(f"{LINE}\n")
     await invocation().flush(earned=0)
 
 
-async def _print(address: Address, rows: list[dict[str, Any]], *, as_json: bool, last: bool) -> None:
-    lines = map(json.dumps, rows) if as_json else wake_lines(rows)
+async def _print(host: Host, address: Address, rows: list[dict[str, Any]], *, as_json: bool, last: bool) -> None:
+    lines = map(json.dumps, rows) if as_json else await wake_lines(host, rows, await _reader(host, address, rows))
     invocation().write("\n".join(lines) + "\n")
     await invocation().flush(earned=0 if last else None)

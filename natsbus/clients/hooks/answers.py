@@ -1,6 +1,6 @@
 """What each hook does on the bus, and what it tells its client."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from natsbus.bus import leases
@@ -30,7 +30,7 @@ class Answer:
         self._client = call.client
         self._session = session
         self._show = show
-        self._turns = Turns(session)
+        self._turns = Turns(session, call.client.size_of)
         self._activity = Activity(session, call.client.name, call.record)
 
     async def give(self) -> None:
@@ -46,11 +46,13 @@ class Answer:
         }
         await at_event[self._call.event]()
 
-    async def _add_context(self, event: str, text: str) -> None:
-        await self._show(self._client.add_context(event, text))
+    async def _add_context(self, event: str, text: str, if_room: Sequence[str] = ()) -> None:
+        await self._show(self._client.add_context(event, wording.followed_by(text, if_room, self._client.size_of)))
 
     async def _at_start(self) -> None:
         source = self._call.payload.get("source")
+        if source != "compact":  # This comes first, since the report makes a listener look again.
+            await self._turns.begin_conversation(is_new_client=source != "clear")
         # A compaction can come in the middle of a turn.
         await (self._activity.report(None) if source == "compact" else self._activity.cut_short())
         await self._greet(self._client.start_event)
@@ -61,7 +63,8 @@ class Answer:
 
     async def _greet(self, event: str) -> None:
         facts = await greeting(self._session, self._turns)
-        await self._add_context(event, wording.greeting(facts, self._call.record, woken=self._call.is_woken))
+        text = wording.greeting(facts, self._call.record, woken=self._call.is_woken)
+        await self._add_context(event, text, wording.holdings(facts))
 
     async def _at_prompt(self) -> None:
         async def tell(new: Digest) -> None:
@@ -80,17 +83,18 @@ class Answer:
         warnings = await self._reserved_files()
 
         async def tell(new: Digest) -> None:
-            await self._add_context(self._client.tool_event, "\n".join([wording.interruption(new), *warnings]))
+            await self._add_context(self._client.tool_event, wording.interruption(new), warnings)
 
         told = False
+        payload = self._call.payload
         if self._call.in_subagent:  # It must not take its session's mail.
             await self._activity.unblock()
-        elif not await midturn.is_calm(self._session):
+        elif tool_calls.uses_bus(payload) or not await midturn.is_calm(self._session):
             await self._activity.goes_on_working()
-            told = bool((await self._turns.tool(tell, tool_calls.own_results(self._call.payload))).rows)
+            told = bool((await self._turns.tool(tell, tool_calls.listed_ids(payload))).letters)
             midturn.mark_place(self._session, self._turns.cursor)
         if warnings and not told:
-            await self._add_context(self._client.tool_event, "\n".join(warnings))
+            await self._add_context(self._client.tool_event, "", warnings)
 
     async def _reserved_files(self) -> list[str]:
         """A warning for each file that was just edited, although another session has reserved it."""
@@ -123,6 +127,7 @@ class Answer:
         await self._activity.set_back(self._client.failure_told(self._call.payload, self._session.host.clock.now()))
 
     async def _at_interrupt(self) -> None:
+        await self._turns.interrupted()
         await self._activity.cut_short()
 
     async def _at_end(self) -> None:

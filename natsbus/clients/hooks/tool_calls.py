@@ -9,6 +9,8 @@ _EDITORS = ("edit", "write", "multiedit", "notebookedit", "write_file", "replace
 _PATH_KEYS = ("file_path", "filePath", "notebook_path")
 _PATCHERS = ("apply_patch", "patch")
 _PATCHED = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)$", re.MULTILINE)
+_ROW = re.compile(r'\\*"id\\*":\\*"(\w+)\\*",\\*"from\\*":')
+"""The start of a message in a tool's result, which a client may have wrapped in JSON once more."""
 
 
 def _calls(payload: dict[str, Any]) -> list[dict[str, Any]]:
@@ -40,6 +42,11 @@ def _edited_by(call: dict[str, Any]) -> list[str]:
     return []
 
 
-def own_results(payload: dict[str, Any]) -> str:
-    """What natsbus's own tools returned. Mail that is listed there needs no announcing."""
-    return json.dumps([call.get("tool_response") for call in _calls(payload) if "natsbus" in _name(call)])
+def uses_bus(payload: dict[str, Any]) -> bool:
+    return any("natsbus" in _name(call) for call in _calls(payload))
+
+
+def listed_ids(payload: dict[str, Any]) -> set[str]:
+    """The messages that natsbus's own tools have just shown as rows. Those of a search hold only excerpts."""
+    listing = [call for call in _calls(payload) if "natsbus" in _name(call) and not _name(call).endswith("bus_read")]
+    return set(_ROW.findall(json.dumps([call.get("tool_response") for call in listing])))

@@ -241,6 +241,10 @@ class Client:
         """The output with which a hook puts text before the model."""
         return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
 
+    def size_of(self, text: str) -> int:
+        """What a text counts for against the limit of a hook's output. JavaScript counts some characters twice."""
+        return len(text.encode("utf-16-le", "replace")) // 2
+
     def hold_turn(self, reason: str) -> dict[str, Any]:
         """The output with which a stop hook makes the turn go on."""
         return {"decision": "block", "reason": reason}

@@ -55,6 +55,10 @@ class Codex(Client):
     def server_timeouts(self) -> dict[str, int]:
         return {"startup_timeout_sec": 30, "tool_timeout_sec": TOOL_CALL_SEC}
 
+    def size_of(self, text: str) -> int:
+        """Its limit is 2,500 tokens, which it takes for 4 bytes each."""
+        return len(text.encode(errors="replace"))
+
     def is_daemon(self, process: Process) -> bool:
         """An editor's own server does not listen on a socket."""
         words = processes.command_line(process.pid)
