@@ -9,9 +9,13 @@ from pathlib import Path
 import pytest
 
 from natsbus.clients.headless import Reading
+from natsbus.core import times
 from natsbus.core.errors import Refused
+from natsbus.core.setback import Cause, Setback
+from natsbus.runners.jobs import limits
 from natsbus.runners.jobs.admission import JobOptions
 from tests.repositories import commit, git
+from tests.rig import until
 
 SAMPLES = Path(__file__).parent / "samples/headless"
 CLIENTS = ("claude", "codex", "gemini", "opencode")
@@ -98,3 +102,33 @@ async def test_a_job_goes_on_in_its_worktree_with_the_next_model_and_later_jobs_
     await yard.send(model="spent,spare")
     assert (await yard.wake()).details["model"] == "spare"
     assert tries.read_text() == "spent\n"
+
+
+async def test_jobs_with_no_model_left_stall_as_limited_and_go_on_at_the_reset(yard):
+    yard.set("models", "spent", to=["sh", "-c", "test -e ../paid || { echo 'No credit' >&2; exit 75; }"])
+    await yard.start()
+    sent = [await yard.send(model="spent"), await yard.send(model="spent")]
+
+    async def waits():
+        return [(wait.status, wait.reason, wait.resumes_at) for wait in (await yard.sender.waits()).waits]
+
+    async def stalled(resumes_at):
+        return await waits() == [("stalled", "limited", resumes_at)] * 2
+
+    await until(lambda: stalled(None))
+    assert all("spent: No credit" in row.summary for row in await yard.sender.watch(30))
+    await yard.send(script="true")  # They hold up no other job.
+    await until(lambda: len(yard.files.logged_jobs()) == 2)
+
+    await yard.stop()
+    reset = int(time.time()) + 3600
+    limits.take_out(yard.rig.home, "spent", Setback(Cause.LIMIT, "No credit", reset))
+    await yard.start()
+    await until(lambda: stalled(times.stamp(reset)))
+
+    await yard.stop()
+    (yard.rig.cwd / "paid").touch()
+    limits.take_out(yard.rig.home, "spent", Setback(Cause.LIMIT, "No credit", time.time() + 3))
+    await yard.start()
+    for job in sent:
+        assert await yard.tally(job) == ("done", 0, 1)

@@ -56,7 +56,10 @@ class Executors:
 
     def whereabouts(self, task: Task, mark: Mark) -> Whereabouts:
         name = self._host.site.host_of(task.box)
-        return self._on_host(name, task, mark)._replace(host=name, last_heard=self._last_heard.get(name, 0))
+        place = self._on_host(name, task, mark)
+        if mark.setback and (place.queued or mark.step):  # A job waits for a model, or any work for its reviewer.
+            place = place._replace(setback=mark.setback)
+        return place._replace(host=name, last_heard=self._last_heard.get(name, 0))
 
     def _on_host(self, name: str, task: Task, mark: Mark) -> Whereabouts:
         box = task.box

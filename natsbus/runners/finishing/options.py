@@ -26,7 +26,7 @@ def parse(code: Code) -> Code:
         words.split(code.test)
     if code.onto:
         branches.check_name(code.onto)
-    review = config.model_name(code.review) if code.review else ""
+    review = ",".join(config.model_names(code.review)) if code.review else ""
     return code._replace(test=code.test.strip(), review=review)
 
 

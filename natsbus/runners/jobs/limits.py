@@ -8,13 +8,9 @@ from urllib.parse import quote
 
 from natsbus.core import records, times
 from natsbus.core.errors import BusError
-from natsbus.core.setback import QUOTE, Cause, Setback
-from natsbus.core.text import cut, one_line
+from natsbus.core.setback import Cause, Setback
 from natsbus.home.folder import Home, write_file
 from natsbus.runners.jobs.files import DispatchFiles
-
-_LONGEST_SEC = 32 * 86400
-"""No plan has a longer window than a month, so a later reset is a mistake."""
 
 
 class Limited(BusError):
@@ -32,8 +28,10 @@ def _file(home: Home, model: str) -> Path:
 
 def take_out(home: Home, model: str, limit: Setback) -> Setback:
     now = time.time()
-    resumes_at = limit.resumes_at if now < limit.resumes_at < now + _LONGEST_SEC else 0
-    setback = Setback(Cause.LIMIT, cut(one_line(f"{model}: {limit.text}"), QUOTE), resumes_at, now)
+    setback = Setback.quoting(Cause.LIMIT, f"{model}: {limit.text}", now, limit.resumes_at)
+    earlier = last_of(home, model)
+    if earlier and now < ends_at(home, earlier) + home.settings.stall_min * 60:  # The owner hears of it only once.
+        setback = setback.after(earlier)
     write_file(_file(home, model), json.dumps(records.dump(setback)))
     return setback
 
