@@ -118,7 +118,7 @@ async def test_jobs_with_no_model_left_stall_as_limited_and_go_on_at_the_reset(y
     await until(lambda: stalled(None))
     assert all("spent: No credit" in row.summary for row in await yard.sender.watch(30))
     await yard.send(script="true")  # They hold up no other job.
-    await until(lambda: len(yard.files.logged_jobs()) == 2)
+    await yard.sender.close((await yard.wake()).id)
 
     await yard.stop()
     reset = int(time.time()) + 3600

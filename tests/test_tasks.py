@@ -273,7 +273,7 @@ async def test_a_failure_cancels_what_comes_after_it_and_wakes_the_delegator(ali
         (second.task_id, "cancelled"),
         (third.task_id, "cancelled"),
     ]
-    assert await texts(kai2) == [] and not await alita.session.host.store.state.all("held.*")
+    assert await texts(kai2) == []
 
 
 async def test_what_after_refuses(alita, kai):

@@ -7,7 +7,7 @@ from natsbus.api.part import Part, several
 from natsbus.bus.mail import answering, awaiting, closing
 from natsbus.bus.tasks import delegating, lookup, views
 from natsbus.core.address import name
-from natsbus.core.views import Closed, Expected, Landed, TaskList, Updated, Waited, Waits
+from natsbus.core.views import Closed, Expected, Landed, Retried, TaskList, Updated, Waited, Waits
 
 
 class Tasks(Part):
@@ -65,6 +65,28 @@ class Tasks(Part):
         from natsbus.runners.finishing import land
 
         return await land.land(await self._ready(), list(several(tasks)), onto)
+
+    async def retry(
+        self, tasks: Sequence[str] = (), *, failed: bool = False, model: str | None = None, to: str | None = None
+    ) -> Retried:
+        """Send tasks again that failed, were declined or were cancelled, and those that were cancelled after them.
+
+        Args:
+            tasks: Their ids, which they keep, as they do their text and their options.
+            failed: Retry all such tasks of the caller. For the owner, those are all that this host has sent.
+            model: Other models for a job, as `A,B` in order of preference, or another model for a worker.
+            to: Another executor.
+
+        Returns:
+            What was sent, and why any task was not.
+
+        Raises:
+            NotFound: A task or the executor is unknown.
+            Refused: A named task has not failed or was sent from another host, or none could be sent.
+        """
+        from natsbus.api import retrying
+
+        return await retrying.retry(await self._ready(), several(tasks), failed, model, to)
 
     async def update_status(self, message_id: str, status: str, note: str | None = None) -> Updated:
         """Report on a task that the caller was given.

@@ -48,6 +48,7 @@ COMMANDS = {
         "waits": "mail.waits:waits",
         "cancel": "mail.waits:cancel",
         "land": "jobs.land:land",
+        "retry": "mail.retry:retry",
         "expect": "mail.waits:expect",
         "workers": "clients.workers:workers",
         "dismiss": "clients.workers:dismiss",

@@ -459,9 +459,7 @@ def _end(task: Task, ending: Ending, now: float) -> Task:
 def _leave_round(task: Task) -> Task:
     """Whatever told of the present round is no longer true."""
     task = _owing(_without_stall(task), *(Effect(Kind.CLOSE, question) for question in task.questions))
-    if task.held:
-        task = _owing(task, Effect(Kind.DISCARD, task.message_id))
-    return task._replace(questions=(), held=False)
+    return task._replace(questions=(), held=False)  # The text of a held one stays, for a retry.
 
 
 def _alive(task: Task, now: float) -> Task:

@@ -306,6 +306,13 @@ class Forgotten(View):
     declined: list[str] = []
 
 
+class Retried(View):
+    """The tasks that were sent again, in order. `refused` has the id of each that was not, with the reason."""
+
+    sent: list[Sent]
+    refused: dict[str, str] = {}
+
+
 class WorkerView(View):
     """A spawned client. `attach` is the command that shows its window, and `folder` is where it works."""
 

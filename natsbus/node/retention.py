@@ -103,7 +103,7 @@ class Sweep:
         await self._remove_sessions(busy)
 
     async def _remove_unused_held(self, awaited: set[str]) -> None:
-        """Remove the held delegations whose sender crashed before it opened their wait, and the hosts' copies."""
+        """Remove the held delegations whose tasks were cancelled or never opened, and the hosts' copies."""
         for bucket, keys in ((self._store.state, "held.*"), (self._store.host_reports, "*.held.*")):
             async for stored in self._old(bucket.stream, f"$KV.{bucket.name}.{keys}"):
                 if stored.subject.rpartition(".")[2] not in awaited:

@@ -157,8 +157,8 @@ async def find(host: Host, typed: str) -> TaskRow:
     typed = typed.strip()
     start = typed.lower().removeprefix("t-").removeprefix(ids.job_slug(""))
     rows = await every_task(host, only_jobs=True)
-    matches = [row for row in rows if start and row.id.startswith(start)]
-    matches = matches or [row for row in rows if row.task_id == typed][-1:]
+    matches = [row for row in rows if row.task_id == typed][-1:]
+    matches = matches or [row for row in rows if start and row.id.startswith(start)]
     if not matches:
         raise NotFound(f"No job {quoted(typed)}. `natsbus tasks --jobs` lists them.")
     if len(matches) > 1:
