@@ -26,18 +26,17 @@ SHOP = "shop/shop"
 NOW = 2e9
 
 
-def claude_line(error, at=NOW, **more):
+def claude_line(error, **more):
     text = [{"type": "text", "text": "API Error"}]
     return {
         "isApiErrorMessage": True,
         "error": error,
-        "timestamp": times.stamp(at),
         "message": {"content": text},
     } | more
 
 
 def codex_line(kind, **payload):
-    return {"type": "event_msg", "timestamp": times.stamp(NOW), "payload": {"type": kind, **payload}}
+    return {"type": "event_msg", "payload": {"type": kind, **payload}}
 
 
 def codex_end(info):
@@ -45,7 +44,7 @@ def codex_end(info):
 
 
 def gemini_line(code):
-    return {"type": "error", "timestamp": times.stamp(NOW), "content": f'[API Error: {{"error":{{"code":{code}}}}}]'}
+    return {"type": "error", "content": f'[API Error: {{"error":{{"code":{code}}}}}]'}
 
 
 def append(path, *lines):
@@ -67,7 +66,7 @@ SPENT = {"status": "rejected", "resetsAt": NOW + 60}
         ("claude", [claude_line("rate_limit"), claude_line("overloaded")], (Cause.ERROR, 0)),
         ("claude", [claude_line("rate_limit", isSidechain=True)], None),
         ("claude", [{"message": claude_line("rate_limit")}], None),
-        ("claude", [claude_line("rate_limit", timestamp=7)], None),
+        ("claude", [claude_line("rate_limit", message=7)], None),
         (
             "codex",
             [codex_line("token_count", rate_limits=WINDOWS), codex_end("usage_limit_exceeded")],
@@ -83,23 +82,23 @@ SPENT = {"status": "rejected", "resetsAt": NOW + 60}
 )
 def test_a_transcript_tells_of_a_failure_once_or_of_nothing(tmp_path, client, lines, told):
     path = tmp_path / "transcript"
-    transcript = Transcript(str(path), CLIENTS[client])
-    assert transcript.new_failure() is None
+    transcript = Transcript(str(path), CLIENTS[client], lambda: 0)
+    assert transcript.new_failure(NOW) is None
     append(path, {"text": "x" * 3_000_000}, *lines)
-    failure = transcript.new_failure()
+    failure = transcript.new_failure(NOW)
     assert (failure and (failure.cause, failure.resumes_at)) == told
     append(path, {})
-    assert transcript.new_failure() is None
+    assert transcript.new_failure(NOW) is None
 
 
 def test_a_line_that_is_written_in_two_parts_is_read_whole(tmp_path):
     path = tmp_path / "transcript"
-    transcript = Transcript(str(path), CLIENTS["claude"])
+    transcript = Transcript(str(path), CLIENTS["claude"], lambda: 0)
     line = json.dumps(claude_line("overloaded")) + "\n"
     path.write_text(line[:40])
-    assert transcript.new_failure() is None
+    assert transcript.new_failure(NOW) is None
     path.write_text(line)
-    assert transcript.new_failure().text == "API Error"
+    assert transcript.new_failure(NOW).text == "API Error"
 
 
 def test_geminis_dialog_gives_the_reset_and_the_key_that_stops():
@@ -141,6 +140,7 @@ async def at_work(rig, alita):
     await until(lambda: woken_by(alita, SHOP))
     task = await delegate(alita, SHOP)
     await claude.woken()
+    append(transcript, claude_line("billing_error"))  # It is from before the prompt, so it is over.
     await claude.fire("UserPromptSubmit", transcript_path=str(transcript))
     await rig.cli("read", task.id, "--as", SHOP)
     await reaches(alita, task, "in_progress")
@@ -154,12 +154,13 @@ async def test_a_limit_stalls_at_once_and_spends_no_wake_before_the_reset(rig, a
     await reaches(alita, task, "stalled: limited")
     await reaches(alita, kept, "stalled: limited")
     assert (await session_of(alita, SHOP)).activity == LIMITED
+    assert "usage limit" in (await alita.send(SHOP, "Hello?", type="chat")).warnings[0]
     await alita.reply(task.task_id, "You do it", hand_to=kai.address)
     await monitor_has_looked(rig)
     assert claude.wakes.empty()
 
     def limited_until(reset):
-        append(transcript, claude_line("rate_limit", time.time(), quotaLimits=SPENT | {"resetsAt": reset}))
+        append(transcript, claude_line("rate_limit", quotaLimits=SPENT | {"resetsAt": reset}))
 
     reset = int(time.time()) + 3600
     limited_until(reset)

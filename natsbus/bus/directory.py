@@ -8,7 +8,7 @@ from natsbus.core.address import EXTERNAL, OWNER, OWNER_ALIASES, Address
 from natsbus.core.channel import parse_channel
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.links import UNWATCHED
-from natsbus.core.presence import BLOCKED, WORKING, Presence
+from natsbus.core.presence import BLOCKED, LIMITED, WORKING, Presence
 from natsbus.core.text import listed, quoted, suggestion
 from natsbus.home.clock import Clock
 from natsbus.home.folder import Home
@@ -157,6 +157,8 @@ class Directory:
         live = [presence for presence in behind.values() if self._presences.live(presence)]
         if not live:
             return Warnings(warnings=(await self._absence(sender, to, has_run=bool(behind)),))
+        if urgency.wakes and all(presence.activity == LIMITED for presence in live):
+            return Warnings(warnings=(f"{to} has reached a usage limit, and is woken only after that.",))
         return _attention(to, live, urgency, self._clock.now())
 
     async def _absence(self, sender: Address, to: Address, has_run: bool) -> str:

@@ -463,9 +463,11 @@ def _leave_round(task: Task) -> Task:
 
 
 def _alive(task: Task, now: float) -> Task:
-    """Any sign of life ends a stall. The notice of an expiry stays, since the wait has still expired."""
+    """A sign of life ends a stall. The notice of an expiry stays, since the wait has still expired."""
     if task.told_of_expiry:
         return task._replace(reason="")
+    if task.reason in (Reason.LIMITED, Reason.ERROR):  # A hook reads for a model that may go on to refuse.
+        return task._replace(touched=now)
     return _without_stall(task)._replace(touched=now)
 
 

@@ -62,6 +62,29 @@ def touched(home: Home, session: Address) -> float:
         return 0
 
 
+def sessions_in_turn(home: Home) -> list[Address]:
+    return [Address(*file.name.split(".")) for file in (home.node_dir / "bookmarks").glob("*.*")]
+
+
+def _length_file(home: Home, session: Address) -> Path:
+    return home.node_dir / "transcripts" / session.key
+
+
+def note_length(home: Home, session: Address, transcript: str) -> None:
+    """Note how long the transcript is at a sign of life. A failure that it holds so far is over."""
+    file = _length_file(home, session)
+    with suppress(OSError, ValueError):
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.write_text(str(Path(transcript).stat().st_size if Path(transcript).exists() else 0))
+
+
+def noted_length(home: Home, session: Address) -> int | None:
+    try:
+        return int(_length_file(home, session).read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
 def remove(home: Home, session: Address) -> None:
     with suppress(OSError):
         _file(home, session).unlink()

@@ -1,6 +1,7 @@
 """What each hook does on the bus, and what it tells its client."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from natsbus.bus import leases
@@ -11,7 +12,9 @@ from natsbus.bus.waking.greeting import greeting
 from natsbus.bus.waking.turns import Digest, Turns
 from natsbus.clients.hooks import permission, tool_calls, wording
 from natsbus.clients.hooks.call import Call
+from natsbus.clients.transcript import Transcript
 from natsbus.core.presence import IDLE, WORKING
+from natsbus.home import bookmarks
 from natsbus.home.repository import Repository
 
 Output = dict[str, Any]
@@ -44,6 +47,8 @@ class Answer:
             "interrupt": self._at_interrupt,
             "session_end": self._at_end,
         }
+        if self._call.event in ("prompt", "tool", "stop") and self._call.transcript:
+            bookmarks.note_length(self._call.home, self._session.me, self._call.transcript)
         await at_event[self._call.event]()
 
     async def _add_context(self, event: str, text: str, if_room: Sequence[str] = ()) -> None:
@@ -124,7 +129,11 @@ class Answer:
         await self._activity.report(WORKING if holding.rows else IDLE)
 
     async def _at_failure(self) -> None:
-        await self._activity.set_back(self._client.failure_told(self._call.payload, self._session.host.clock.now()))
+        now = self._session.host.clock.now()
+        told = self._client.failure_told(self._call.payload, now)
+        since_last_hook = partial(bookmarks.noted_length, self._call.home, self._session.me)
+        recorded = Transcript(self._call.transcript, self._client, since_last_hook).new_failure(now)
+        await self._activity.set_back(recorded if recorded and recorded.resumes_at else told)
 
     async def _at_interrupt(self) -> None:
         await self._turns.interrupted()

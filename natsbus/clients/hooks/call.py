@@ -97,6 +97,10 @@ class Call(NamedTuple):
         return self.identity.record
 
     @property
+    def transcript(self) -> str:
+        return self.record.transcript if self.record and not self.in_subagent else ""
+
+    @property
     def in_subagent(self) -> bool:
         return bool(self.payload.get("agent_id"))
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, Answer, Client, Rule, RunConfig
-from natsbus.core import times
 from natsbus.core.caller import Caller
 from natsbus.core.setback import Cause, Setback
 from natsbus.home import processes
@@ -104,7 +103,7 @@ class Claude(Client):
         error = payload.get("error")
         return Setback.quoting(_cause(error), payload.get("last_assistant_message") or error, now)
 
-    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+    def failure_in(self, lines: Iterable[dict[str, Any]], now: float) -> Setback | None:
         """Only the transcript has the time of a reset."""
         failed = [line for line in lines if line.get("isApiErrorMessage") and not line.get("isSidechain")]
         if not failed:
@@ -113,7 +112,7 @@ class Claude(Client):
         quota = line.get("quotaLimits") or {}
         resets_at = quota.get("resetsAt") if quota.get("status") == "rejected" else 0
         words = line["message"]["content"][0]["text"]
-        return Setback.quoting(_cause(line.get("error")), words, times.unstamp(line["timestamp"]), resets_at)
+        return Setback.quoting(_cause(line.get("error")), words, now, resets_at)
 
     def configure_run(self, run: "Run") -> RunConfig:
         servers = run.scratch / "servers.json"

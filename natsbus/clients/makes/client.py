@@ -282,7 +282,7 @@ class Client:
         """What the input of its `failure` hook says."""
         return Setback.quoting(Cause.ERROR, payload.get("error"), now)
 
-    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+    def failure_in(self, lines: Iterable[dict[str, Any]], now: float) -> Setback | None:
         """The last failure in these lines of its transcript. It may raise at a line of an unknown shape."""
         return None
 

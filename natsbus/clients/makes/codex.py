@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import SERVER, TOOL_CALL_SEC, Answer, Client, RunConfig
-from natsbus.core import times
 from natsbus.core.caller import Caller, Tells, variables_that_tell
 from natsbus.core.client_registry import Process
 from natsbus.core.setback import Cause, Setback, cause_of_status
@@ -80,7 +79,7 @@ class Codex(Client):
                 return failed._replace(resumes_at=_reset_in(text))
         return answer
 
-    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+    def failure_in(self, lines: Iterable[dict[str, Any]], now: float) -> Setback | None:
         """No hook tells of a failed turn. The line before its end has the state of the account's limits."""
         failure = None
         resets_at = 0
@@ -89,8 +88,7 @@ class Codex(Client):
             if event.get("type") == "token_count":
                 resets_at = _reset_of(event.get("rate_limits") or {})
             elif event.get("type") == "task_complete" and (error := event.get("error")):
-                at = times.unstamp(line["timestamp"])
-                failure = Setback.quoting(_cause(error.get("codex_error_info")), error.get("message"), at, resets_at)
+                failure = Setback.quoting(_cause(error.get("codex_error_info")), error.get("message"), now, resets_at)
         return failure
 
     def configure_run(self, run: "Run") -> RunConfig:

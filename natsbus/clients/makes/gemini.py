@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from natsbus.clients.makes.client import TOOL_CALL_SEC, Answer, Client, LimitDialog, RunConfig
-from natsbus.core import times
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.core.setback import Cause, Setback, cause_of_status
@@ -86,7 +85,7 @@ class Gemini(Client):
                 return answer.saying(answer.text)
         return answer
 
-    def failure_in(self, lines: Iterable[dict[str, Any]]) -> Setback | None:
+    def failure_in(self, lines: Iterable[dict[str, Any]], now: float) -> Setback | None:
         """It records only the text that it shows. After a server's error it records nothing, and tries for ever."""
         failed = [line for line in lines if line.get("type") == "error"]
         if not failed:
@@ -94,7 +93,7 @@ class Gemini(Client):
         words = failed[-1]["content"]
         status = re.search(_STATUS, words)
         cause = cause_of_status(int(status[1])) if status else Cause.ERROR
-        return Setback.quoting(cause, words, times.unstamp(failed[-1]["timestamp"]))
+        return Setback.quoting(cause, words, now)
 
     def limit_dialog(self, screen: str, now: float) -> LimitDialog | None:
         dialog = screen.rpartition("╭")[2]

@@ -7,7 +7,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity
-from natsbus.clients.makes import CLIENTS
+from natsbus.clients.makes import CLIENTS, DEFAULT_CLIENT
 from natsbus.clients.transcript import Transcript
 from natsbus.core.address import Address
 from natsbus.core.client_registry import ClientRecord
@@ -20,33 +20,42 @@ _LOOK_SEC = 0.5
 
 async def watch_turns(host: Host) -> None:
     await persist(host.ready)
-    watched: dict[tuple[str, str], _Turns] = {}
+    watched: dict[tuple[Address, str], _Turns] = {}
     while True:
-        records = client_registry.read(host.home).records
-        holders = {record.address: record for record in records if record.hooked and not record.ended}
-        present = {(record.address, record.transcript): record for record in holders.values() if record.app in CLIENTS}
-        watched = {key: watched.get(key) or _Turns(host, record) for key, record in present.items()}
+        holders = _holders(host)
+        present = {(session, record.transcript if record else ""): record for session, record in holders.items()}
+        watched = {key: watched.get(key) or _Turns(host, key[0], record) for key, record in present.items()}
         for key, turns in watched.items():
             await turns.look(present[key])
         await asyncio.sleep(_LOOK_SEC)
 
 
+def _holders(host: Host) -> dict[Address, ClientRecord | None]:
+    """The sessions that have hooks. A hook that cannot tell its client's process leaves no record."""
+    holders: dict[Address, ClientRecord | None] = dict.fromkeys(bookmarks.sessions_in_turn(host.home))
+    for record in client_registry.read(host.home).records:
+        if record.hooked and not record.ended and record.app in CLIENTS:
+            holders[Address.exact(record.address)] = record
+    return holders
+
+
 class _Turns:
     """One session's."""
 
-    def __init__(self, host: Host, record: ClientRecord) -> None:
+    def __init__(self, host: Host, session: Address, record: ClientRecord | None) -> None:
         self._host = host
-        self._address = host.site.here(Address.exact(record.address))
-        self._transcript = Transcript(record.transcript, CLIENTS[record.app])
+        self._address = host.site.here(session)
+        path, client = (record.transcript, CLIENTS[record.app]) if record else ("", DEFAULT_CLIENT)
+        self._transcript = Transcript(path, client, partial(bookmarks.noted_length, host.home, session))
         self._was_silent: bool | None = None
 
-    async def look(self, record: ClientRecord) -> None:
-        failure = self._transcript.new_failure()
+    async def look(self, record: ClientRecord | None) -> None:
+        failure = self._transcript.new_failure(self._host.clock.now())
         last_hook = bookmarks.touched(self._host.home, self._address)
-        if failure and 0 < last_hook <= failure.at:
+        if failure and last_hook and record:
             await persist(partial(Activity(Session(self._host, self._address), record.app, None).set_back, failure))
             await asyncio.to_thread(client_registry.end_turn, self._host.home, record)
-        elif failure and not last_hook:  # A hook has told of it, but could not know the reset.
+        elif failure:  # A hook has told of it, but perhaps before the reset was written.
             await self._change(partial(Presence.with_reset, limit=failure))
         elif last_hook:
             await self._mind_silence(max(last_hook, self._transcript.changed_at))
