@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -106,7 +107,9 @@ async def test_a_worker_goes_through_test_review_and_landing_and_is_dismissed(ya
         hold.unlink()
 
     result = await result_of(alita, sent)
-    assert result.summary.endswith("It has landed on night. It changes 1 file: shared.txt.\n\nResolved")
+    verdict, remark, own_words = result.summary.split("\n\n")
+    assert verdict.endswith("It has landed on night. It changes 1 file: shared.txt.") and own_words == "Resolved"
+    assert git(shop.root, "show", f"{re.search('[0-9a-f]{40}', remark)[0]}:shared.txt") == "broken"
     assert result.details["commit"] == git(shop.root, "rev-parse", "night") == shop.tested()[-1]
     assert git(shop.root, "show", "night:shared.txt") == "both" and branches(shop.root) == ["main", "night"]
 
@@ -115,3 +118,46 @@ async def test_a_worker_goes_through_test_review_and_landing_and_is_dismissed(ya
 
     await until(is_dismissed)
     assert worktree_count(shop.root) == 0 and workshop.windows() == [] and shop.is_untouched()
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+async def test_the_projects_test_holds_for_a_worker_whose_tasks_are_judged_one_by_one(yard, rig, alita, kai):
+    shop = Shop(yard)
+    with rig.home.config_file.open("a") as settings:
+        settings.write('\n[projects.alita]\ntest = "sh check.sh"\n')
+    workshop = Workshop(rig, "unused")
+    variables = workshop.variables | {"PATH": f"{workshop.programs}:{os.defpath}"}
+    spawned = await rig.json(
+        "spawn", "codex", "Write a", "--worktree", "--as", alita.address, cwd=shop.root, env=variables
+    )
+    root = Path(spawned["worktree"])
+    worker = await rig.bus(spawned["address"])
+    (first,) = (await alita.waits()).waits
+
+    await worker.read(spawned["id"])
+    with pytest.raises(Refused, match="has passed its checks"):
+        await kai.send(alita.address, "Done", type="response", task_id=first.task_id)
+    (root / "a.txt").touch()
+    await worker.reply(spawned["id"], "Written")
+    assert (await result_of(alita, first)).details["verified"]
+
+    async def next_result(file="", status="done", **options):
+        sent = await alita.send(worker.address, "More", **options)
+        if file:
+            (root / file).write_text("broken")
+        await worker.reply(sent.id, "So far", status=status)
+        return await result_of(alita, sent)
+
+    assert (await next_result(type="bug")).summary.startswith("failed: it changed nothing")
+    assert (await next_result(type="request")).summary.startswith("done: unverified, since it changed nothing")
+    untested = await next_result("b.txt", type="request", no_test=True)
+    assert (untested.status, untested.details["verified"], len(shop.tested())) == ("done", False, 2)
+    given_up = await next_result("c.txt", "failed", type="request")
+    assert given_up.summary.startswith("failed: So far") and given_up.details["commit"] == git(
+        root, "rev-parse", "HEAD"
+    )
+    assert "c.txt" in given_up.details["changed"]
+
+    landed = await rig.json("land", first.task_id, "--onto", "night", "--as", alita.address, cwd=shop.root)
+    assert landed["outcome"] == "done" and shop.files("night") == {"a.txt"}
+    assert await alita.workers() == [] and spawned["branch"] in branches(shop.root), "Its branch has more work."

@@ -2,8 +2,12 @@
 
 import pytest
 
+from natsbus.core import finishing
+from natsbus.runners.finishing import queue
+from tests.simulation import landing
 from tests.simulation.history import play
 from tests.simulation.old_rules import OLD_RULES, first_seed_that_breaks
+from tests.simulation.rules import Broken
 
 
 @pytest.mark.parametrize("first", range(0, 200, 50))
@@ -29,3 +33,21 @@ def test_a_wrong_rule_is_found(promise):
 @pytest.mark.parametrize("seed", [6126, 10190])
 def test_a_claim_that_changes_during_a_stop_and_a_verdict_that_is_overtaken_keep_the_rules(seed):
     assert play(seed)
+
+
+def test_landings_keep_every_rule_whatever_crashes():
+    assert {status for seed in range(20) for status in landing.play(seed)} == {"done", "failed", "cancelled"}
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "wrong", "promise"),
+    [
+        (queue, "try_lock", lambda _: True, "one task lands at a time"),
+        (queue.PidFile, "held", lambda _: False, "in the order of finishing"),
+        (finishing, "_rejected", lambda state, _, plan: finishing._done(state, plan), "done means landed"),
+    ],
+)
+def test_a_wrong_landing_is_found(monkeypatch, module, name, wrong, promise):
+    monkeypatch.setattr(module, name, wrong)
+    with pytest.raises(Broken, match=promise):
+        list(map(landing.play, range(40)))

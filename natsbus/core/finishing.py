@@ -54,6 +54,8 @@ class Finishing(NamedTuple):
     """The steps that have sent the work back."""
     silences: int = 0
     """How many reviews of this commit gave no verdict."""
+    restarts: int = 0
+    """How often new commits have made the steps begin again, since the executor said that it was done."""
 
     queued_at: float = 0
     tip: str = ""
@@ -87,7 +89,11 @@ class Finishing(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    """The executor says that it is done, or has committed more while the steps ran."""
+    """The executor says that it is done."""
+
+
+class MovedOn(NamedTuple):
+    """More was committed while a step ran, so what that has found is about other work."""
 
 
 class Committed(NamedTuple):
@@ -120,19 +126,23 @@ class Conflicted(NamedTuple):
 
 
 class Impossible(NamedTuple):
-    """The step cannot be run, and nothing that the executor could do would change that."""
+    """The step cannot be run, or the executor has given up."""
 
     why: str
 
 
-Outcome = Submitted | Committed | Passed | Rejected | NoVerdict | Conflicted | Impossible
+Outcome = Submitted | MovedOn | Committed | Passed | Rejected | NoVerdict | Conflicted | Impossible
 
 
 def after(state: Finishing, outcome: Outcome, plan: Plan, now: float) -> Finishing:
     """The state once its present step has had an outcome."""
     match outcome:
         case Submitted():
-            return state._replace(step=Step.COMMIT, merged="", silences=0, headline="", output="")
+            return _anew(state, restarts=0)
+        case MovedOn() if state.restarts < RETURNS:
+            return _anew(state, state.restarts + 1)
+        case MovedOn():
+            return _failed(state, f"its worktree got new commits each of the {TRIES} times that it was checked")
         case Committed():
             return _committed(state, outcome, plan, now)
         case Passed():
@@ -147,6 +157,10 @@ def after(state: Finishing, outcome: Outcome, plan: Plan, now: float) -> Finishi
         case Impossible():
             return _failed(state, outcome.why)
     assert_never(outcome)
+
+
+def _anew(state: Finishing, restarts: int) -> Finishing:
+    return state._replace(step=Step.COMMIT, merged="", silences=0, restarts=restarts, headline="", output="")
 
 
 def _committed(state: Finishing, work: Committed, plan: Plan, now: float) -> Finishing:

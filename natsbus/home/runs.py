@@ -13,7 +13,7 @@ from natsbus.core import records
 from natsbus.core.address import Address
 from natsbus.core.client_registry import Process
 from natsbus.core.code import Code
-from natsbus.core.finishing import Finishing
+from natsbus.core.finishing import Finishing, Plan
 from natsbus.home import processes
 from natsbus.home.folder import Home, write_file
 from natsbus.home.pidfile import PidFile
@@ -118,8 +118,10 @@ class Run(NamedTuple):
     delegated: bool = False
     """Whether its task is known to be stored. Without that, its `spawn` is still running or was cut short."""
 
+    # Only the steps that follow a session's `done` have these.
     executor: str = ""
-    """For the steps that follow a session's `done`, its address without a host."""
+    """Its address, without a host."""
+    plan: Plan = Plan()
 
     @property
     def session(self) -> Address:
@@ -141,9 +143,8 @@ def forget(home: Home, run: Run) -> None:
 
 def load(fields: dict[str, object]) -> Run:
     present = {key: value for key, value in fields.items() if value is not None}
-    return records.load(
-        Run, present, worktree=Worktree, finishing=Finishing, ending=Conclusion, work=Work, code=Code, window=Window
-    )
+    nested = {"worktree": Worktree, "finishing": Finishing, "plan": Plan, "ending": Conclusion, "work": Work}
+    return records.load(Run, present, code=Code, window=Window, **nested)
 
 
 def _read(file: Path) -> Run | None:

@@ -18,10 +18,13 @@ class Submission(NamedTuple):
     folder: str
     variables: Mapping[str, str]
     key: str
+    status: str
+    """`done`, or `failed` from a worker, whose result then names the work so far."""
     summary: str
     details: Mapping[str, Any] | None = None
     files: Sequence[Mapping[str, str]] = ()
     context_refs: Sequence[Any] = ()
+    amendments: Sequence[str] = ()
 
 
 class Slot(NamedTuple):

@@ -8,10 +8,13 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from tests.simulation import landing
 from tests.simulation.history import play
 from tests.simulation.old_rules import OLD_RULES, first_seed_that_breaks
 
 _AT_A_TIME = 250
+_LANDING_SHARE = 5
+"""One seed in so many also plays a history of the landing queue."""
 
 
 def play_all(seeds):
@@ -21,6 +24,8 @@ def play_all(seeds):
     for seed in seeds:
         try:
             statuses.update(str(task.status) for task in play(seed).values())
+            if seed % _LANDING_SHARE == 0:
+                statuses.update(f"{status} with onto" for status in landing.play(seed))
         except Exception as error:
             failures.append(f"seed {seed}: {error!r}"[:300])
     return statuses, failures
@@ -34,6 +39,8 @@ def main():
     options = parser.parse_args()
     if options.replay is not None:
         play(options.replay, lambda line: print(line()))
+        if options.replay % _LANDING_SHARE == 0:
+            landing.play(options.replay, lambda line: print(line()))
         return 0
 
     began = time.monotonic()

@@ -56,11 +56,15 @@ class Process:
         """Comes before each request. Now and then the others go first."""
         world = self._world
         if world.random.random() < world.pausing:
-            resumed = world.loop.create_future()
-            world.paused.append((self, resumed))
-            await resumed
+            await self.wait()
         if self.is_dead:
             raise Crash
+
+    async def wait(self):
+        """Let the others go first."""
+        resumed = self._world.loop.create_future()
+        self._world.paused.append((self, resumed))
+        await resumed
 
     def has_written(self):
         self._world.writes += 1

@@ -4,6 +4,8 @@ The task's record lists the amendments that were sent, and its result those that
 can tell that a result has crossed one, also if that was still on its way.
 """
 
+from collections.abc import Sequence
+
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.core.lifecycle import Amended
@@ -20,13 +22,14 @@ async def own_task(session: Session, parent: Envelope | None) -> Task | None:
     return await lookup.up_to_date(session.host, task) if task else None
 
 
-async def with_amendments_read(session: Session, relation: Relation) -> Relation:
+async def with_amendments_read(session: Session, relation: Relation, known: Sequence[str] | None) -> Relation:
     """A result names the amendments that its executor has read."""
     message = relation.message
     if not (relation.ends_task and relation.round):
         return relation
-    mark = await session.host.mail.peek_mark(relation.round.box, relation.round.id)
-    return relation._replace(message=message._replace(amendments=mark.amendments))
+    if known is None:
+        known = (await session.host.mail.peek_mark(relation.round.box, relation.round.id)).amendments
+    return relation._replace(message=message._replace(amendments=known))
 
 
 async def announce(session: Session, message: Envelope) -> None:

@@ -49,6 +49,8 @@ class Draft(NamedTuple):
     """Whether this result may end a task that a runner has."""
     checked: bool = False
     """Whether the work of this result has passed its test, its review and its landing, as far as it has them."""
+    amendments: Sequence[str] | None = None
+    """For a result that was kept back, those that its executor had read when it sent it."""
     after: tuple[Earlier, ...] = ()
     gathered: tuple[str, ...] = ()
     expects_listener: bool = True

@@ -77,7 +77,7 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     key = label(draft.key, "key") or session.attempt.new_key()
     message = await compose(session, to, draft, key, parent)
     context = await _context(session, message, draft, parent)
-    relation = await amending.with_amendments_read(session, replies.relate(message, context))
+    relation = await amending.with_amendments_read(session, replies.relate(message, context), draft.amendments)
     message = relation.message
     await _check(session, relation, message.to)
     # A sender that gave no key has asked once, however often its call was attempted.
@@ -98,7 +98,7 @@ async def deliver(session: Session, to: Address, draft: Draft, parent: Envelope 
     if not draft.closes_as and host.home.runs_server:  # The result that a close sends may use the reserve.
         require_room(host.home, len(data))
     gate = None
-    if context.task and relation.ends_task and message.status == Status.DONE and not draft.checked:
+    if context.task and relation.ends_task and not draft.checked:
         gate = await submitting.gate_of(session, context.task, message)
     if draft.dry_run:
         return await _receipt(session, relation, draft)

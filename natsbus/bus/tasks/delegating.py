@@ -9,6 +9,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.core import lifecycle, times
+from natsbus.core.address import Address
 from natsbus.core.errors import NotFound, Refused, Unreachable
 from natsbus.core.inbox import Entry
 from natsbus.core.lifecycle import Opened, Released
@@ -48,6 +49,21 @@ async def refuse_cycle(session: Session, task_id: str, after: Sequence[str]) -> 
         if earlier not in seen and earlier in held:
             rest += [one.task_id for one in held[earlier].after]
         seen.add(earlier)
+
+
+async def require_one_host(host: Host, to: Address, onto: str, moving: str = "") -> None:
+    """A queue orders the landings of one host. Two hosts would each have a branch of that name.
+
+    `moving` is the id of a task that is leaving its host.
+    """
+    site = host.site
+    for task in await host.tasks.under_way() if onto else ():
+        is_same_branch = task.code.onto == onto and task.box.agent == to.agent and task.task_id != moving
+        if is_same_branch and site.host_of(task.box) != site.host_of(to):
+            raise Refused(
+                f"The branch {quoted(onto)} has open tasks on {site.host_of(task.box)}, such as {task.task_id}. "
+                "Send this one there too, or choose another branch."
+            )
 
 
 async def check_hold(host: Host, message: Envelope, after: Sequence[Earlier]) -> bool:

@@ -18,6 +18,8 @@ from natsbus.home.submissions import Slot, Submission
 
 _PICK_UP_SEC = 5
 _POLL_SEC = 0.03
+_ADDED_BYTES = 100_000
+"""A result has to fit with what natsbus says of its work."""
 _KEPT_BACK = (
     "The task stays open while natsbus checks your work, and natsbus then sends your result. "
     "Change nothing meanwhile, and end your turn. If the work comes back to you, that is a new message."
@@ -26,17 +28,22 @@ _NO_NODE = "The node of this host is not running, so nothing is checked until th
 
 
 async def gate_of(session: Session, task: Task, result: Envelope) -> Envelope | None:
-    """The caller's delegation, if its `done` has to wait for the steps. Nobody else's `done` gets past those."""
+    """The caller's delegation, if its result goes by way of the node. Nobody else's `done` gets past the steps."""
     host = session.host
-    if not task.rounds:
+    worker = executing.worker_of(session)
+    is_done = result.status == Status.DONE
+    leaves_work = result.status == Status.FAILED and worker is not None and worker.worktree is not None
+    if not task.rounds or not (is_done or leaves_work):
         return None
     its_round = task.round(result.round or "") or task.rounds[-1]
-    is_own = bool(result.round) and its_round.is_for(session.me) and host.site.holds(its_round.box)
     mark = await host.mail.peek_mark(its_round.box, its_round.id)
-    delegation = await host.mail.find(its_round.id)
-    is_gated = task.is_gated or mark.tested or bool(delegation and delegation.options.is_gate)
-    if is_own and delegation and not (mark.runner and mark.claimed_by and not mark.outcome):
-        return delegation if is_gated or executing.worker_of(session) else None
+    delegation = host.mail.remembered(its_round.id) or await host.mail.find(its_round.id)
+    is_gated = is_done and (task.is_gated or mark.tested or bool(delegation and delegation.options.is_gate))
+    is_own = bool(result.round) and its_round.is_for(session.me) and host.site.holds(its_round.box)
+    is_a_jobs = bool(mark.runner and mark.claimed_by)
+    if is_own and delegation and not (is_a_jobs or mark.has_ended):
+        is_workers = worker is not None and (is_done or not mark.finishing)
+        return delegation if is_gated or is_workers else None
     if is_gated:
         session.may_finish(Entry.of(delegation or result))
         raise Refused(f"{notices.UNCHECKED} Leave it to {task.executor}, or end it as failed or cancelled.")
@@ -47,6 +54,7 @@ async def keep_back(session: Session, delegation: Envelope, result: Envelope, ke
     """Hand the result to the node. It is safe to repeat."""
     host = session.host
     home = host.home
+    result._replace(summary=result.summary + " " * _ADDED_BYTES).encode()
     await executing.take(session, Entry.of(delegation), ends_it=True)
     slot = Slot.next(home, delegation.id)
     submission = Submission(
@@ -54,10 +62,12 @@ async def keep_back(session: Session, delegation: Envelope, result: Envelope, ke
         folder=await _folder_of(host, session.me),
         variables=session.caller.child_variables(),
         key=key,
+        status=str(result.status),
         summary=result.summary,
         details=result.details,
         files=result.files,
         context_refs=result.context_refs,
+        amendments=result.amendments,
     )
     await asyncio.to_thread(submissions.save, home, slot, submission)
     has_node = home.node.held()
@@ -67,7 +77,7 @@ async def keep_back(session: Session, delegation: Envelope, result: Envelope, ke
             await _picked_up(host, delegation, slot)
             stored = await host.mail.find(result.id)
     sent = Sent(id=result.id, to=str(result.to), thread_id=result.thread_id, task_id=result.task_id)
-    if stored and stored.status == Status.DONE:
+    if stored and stored.status == result.status:
         return sent
     if stored:
         return sent.model_copy(update={"status": stored.status, "note": stored.summary.partition("\n")[0]})

@@ -160,7 +160,7 @@ async def _merge_and_test(host: Host, home: Home, one: _Candidate) -> Finishing:
             run = await to_its_end(_check_out, home, one)
             variables = home.caller.child_variables(PWD=run.folder)
             execute = partial(workplace.execute, limit_min=TIMEOUT_MIN)
-            place = _CallersPlace(home, one.delegation, one.plan, run, variables, execute)
+            place = _CallersPlace(host.seen_from(home), one.delegation, one.plan, run, variables, execute)
             state = Finishing(Step.LANDING, one.commit, queued_at=host.clock.now())
             return await Steps(one.plan, state, place, _NoRecord(), host.clock.now).run()
         finally:

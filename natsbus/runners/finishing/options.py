@@ -4,14 +4,13 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
+from natsbus.bus.tasks import delegating
 from natsbus.core.address import EXTERNAL, Address
 from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.core.terms import JOB_TYPES, TYPES
-from natsbus.core.text import quoted
 from natsbus.home import runs
 from natsbus.runners.finishing import plans
 from natsbus.runners.git import branches
@@ -49,7 +48,7 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
     is_job = to.shared and TYPES.parse(draft.type) in JOB_TYPES and (draft.job or {}).get("dispatch") is not False
     if code.needs_worktree and to.shared and not is_job:
         raise Refused("base, review and onto need a worktree, so this must be a job. Send it as a request or a bug.")
-    await require_one_host(host, to, code.onto)
+    await delegating.require_one_host(host, to, code.onto)
     if not host.site.holds(to):
         return
     if is_job and (to.agent in config.load(home).allow or not code.needs_worktree):
@@ -66,15 +65,3 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
     await asyncio.to_thread(plans.require_allowed, home, host.site, session.me, to, code, worker)
     if worker:
         await asyncio.to_thread(plans.require_possible, home, code, Path(worker.folder))
-
-
-async def require_one_host(host: Host, to: Address, onto: str) -> None:
-    """A queue orders the landings of one host. Two hosts would each have a branch of that name."""
-    site = host.site
-    for task in await host.tasks.under_way() if onto else ():
-        is_same_branch = task.code.onto == onto and task.box.agent == to.agent
-        if is_same_branch and site.host_of(task.box) != site.host_of(to):
-            raise Refused(
-                f"The branch {quoted(onto)} has open tasks on {site.host_of(task.box)}, such as {task.task_id}. "
-                "Send this one there too, or choose another branch."
-            )

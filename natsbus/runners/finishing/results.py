@@ -1,10 +1,13 @@
 """What a job or a worker has left in its repository, and what its result says of that. The calls that run git block."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from natsbus.core.errors import Refused
 from natsbus.core.finishing import Finishing
+from natsbus.core.message import Envelope
 from natsbus.core.task import Status
 from natsbus.core.text import counted, cut, listed, one_line
 from natsbus.home import runs
@@ -16,6 +19,12 @@ from natsbus.runners.workers import places
 
 _FILES_NAMED = 10
 _FILES_LISTED = 200
+
+
+def title(delegation: Envelope) -> str:
+    """The subject of a task's commits."""
+    first_line = delegation.summary.strip().partition("\n")[0]
+    return f"{cut(one_line(first_line), 60)} ({delegation.task_id})"
 
 
 def own_part(home: Home, worktree: Worktree, state: Finishing) -> Worktree:
@@ -34,7 +43,7 @@ def drop_branch(home: Home, worktree: Worktree, landed: str) -> bool:
     return branches.drop_if_in(worktrees.shared_git(home.caller, worktree), worktree.branch, landed)
 
 
-def settle_worker(home: Home, run: Run, *, is_last: bool) -> Run:
+def settle_worker(home: Home, run: Run, delegation: Envelope, *, is_last: bool) -> Run:
     """Note what a worker's task has left, and where its next one starts. It is safe to repeat."""
     state = run.finishing
     worktree = run.worktree
@@ -42,9 +51,9 @@ def settle_worker(home: Home, run: Run, *, is_last: bool) -> Run:
     if not Path(run.folder).is_dir():
         return run
     if worktree and not run.work:
-        work = worktrees.changes(home.caller, own_part(home, worktree, state))
-        run = run._replace(work=work._replace(landed=state.landed))
-        runs.save(home, run)
+        with suppress(Refused):  # The result goes out, whatever git says.
+            run = run._replace(work=_workers_work(home, worktree, state, delegation))
+            runs.save(home, run)
     if state.status == Status.DONE:
         _start_anew(home, run, (state.merged or state.commit) if worktree else worktrees.fingerprint(git))
     if worktree and run.work and is_last:
@@ -52,6 +61,14 @@ def settle_worker(home: Home, run: Run, *, is_last: bool) -> Run:
         if drop_branch(home, worktree, state.landed):
             return run._replace(work=run.work._replace(branch=None))
     return run
+
+
+def _workers_work(home: Home, worktree: Worktree, state: Finishing, delegation: Envelope) -> Work:
+    own = own_part(home, worktree, state)
+    if state.status != Status.DONE:  # A worker that gives up leaves its work so far, as a job does.
+        with suppress(Refused):
+            worktrees.commit_all(home.caller, worktree, title(delegation))
+    return worktrees.changes(home.caller, own)._replace(landed=state.landed)
 
 
 def _start_anew(home: Home, run: Run, before: str) -> None:

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+from natsbus.bus.host import Host
 from natsbus.core import ids
 from natsbus.core.message import Envelope
 from natsbus.home.folder import Home
+from natsbus.home.runs import Run
+from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
 
 MAX_DIFF = 400_000
 """In characters. A model's context holds little more."""
+_AMENDMENT = 20_000
 
 _OPENING = (
     "# Review\n\nAnother agent has done the task below. Judge whether its diff does all of the task, and does it "
@@ -21,17 +25,30 @@ _CLOSING = (
 )
 
 
-def prompt(git: Git, delegation: Envelope, base: str, commit: str) -> str:
+async def amendments(host: Host, delegation: Envelope) -> list[str]:
+    thread = await host.mail.thread(ids.thread_of(delegation.id), _AMENDMENT)
+    return [one.summary for one in thread if one.amendment and one.task_id == delegation.task_id]
+
+
+def prompt(git: Git, delegation: Envelope, amended: list[str], base: str, commit: str) -> str:
     """This call blocks."""
     diff = git.run("diff-tree", "--patch-with-stat", "--find-renames", base, commit)
     if len(diff) > MAX_DIFF:
         diff = f"{diff[:MAX_DIFF]}\n\nThe diff is cut here. Read the rest with: git diff {base} {commit}"
     files = [f"## Attached file {file['name']}\n\n{file['content']}" for file in delegation.files]
-    return "\n\n".join([_OPENING, f"## The task\n\n{delegation.summary}", *files, f"## The diff\n\n{diff}", _CLOSING])
+    task = [f"## The task\n\n{delegation.summary}", *(f"## An amendment to it\n\n{text}" for text in amended)]
+    return "\n\n".join([_OPENING, *task, *files, f"## The diff\n\n{diff}", _CLOSING])
 
 
 def checkout_of(home: Home, delegation_id: str) -> Path:
     return home.path / "runs" / "review" / delegation_id
+
+
+def discard_checkout(home: Home, run: Run) -> None:
+    """For a task that has ended after a crash in its review. This call blocks."""
+    root = checkout_of(home, run.name)
+    if run.worktree and root.exists():
+        worktrees.remove_scratch(home.caller, run.worktree, root)
 
 
 def identity(delegation: Envelope) -> dict[str, str]:

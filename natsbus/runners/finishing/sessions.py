@@ -4,7 +4,6 @@ import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
@@ -17,15 +16,16 @@ from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core import finishing, rounds
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
-from natsbus.core.finishing import Finishing, Impossible, Plan, Step, Submitted
+from natsbus.core.finishing import Finishing, Impossible, Step, Submitted
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
+from natsbus.core.presence import WORKING
 from natsbus.core.task import Status
 from natsbus.home import runs, submissions
 from natsbus.home.folder import Home
 from natsbus.home.runs import FINISHING, WORKER, Run
 from natsbus.home.submissions import Slot, Submission
-from natsbus.runners.finishing import plans, results, workplace
+from natsbus.runners.finishing import plans, results, review, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
 from natsbus.runners.jobs import config, limits
@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 _LOOK_SEC = 0.2
 _WATCH_SEC = 1
 _FAULT_SEC = 2
+_LAST_TURN_SEC = 10
+_SET_ASIDE = "What changed in the worktree during the checks is no part of the work, and is kept on no branch as"
 
 
 async def serve(host: Host) -> None:
@@ -70,8 +72,10 @@ async def _take(host: Host, slot: Slot) -> None:
 
 async def _forget_if_over(host: Host, delegation_id: str) -> None:
     delegation = await host.mail.find(delegation_id)
-    if delegation is None or (await host.mail.peek_mark(delegation.to, delegation_id)).has_ended:
-        runs.forget(host.home, Run(FINISHING, delegation_id))
+    run = runs.find(host.home, FINISHING, delegation_id)
+    if run and (delegation is None or (await host.mail.peek_mark(delegation.to, delegation_id)).has_ended):
+        await to_its_end(review.discard_checkout, host.home, run)
+        runs.forget(host.home, run)
 
 
 async def forget_ended(host: Host, cutoff: float) -> None:
@@ -109,18 +113,17 @@ class _Result:
         self._session = Session(host, Address.exact(executor))
         self._worker = runs.find(host.home, WORKER, executor)
         self._run = runs.find(host.home, FINISHING, delegation.id) or Run(FINISHING, delegation.id)
+        self._remark = ""
 
     async def finish(self) -> None:
-        delegation = self._delegation
-        plan = plans.of_session(delegation)
-        if self._worker or self._run.worktree:
-            plan = plans.of_runner(delegation, plans.test_for(self._home, delegation.to.agent, delegation.options))
         state = self._run.finishing
+        if state.step != Step.ENDED:
+            await self._require_open()
         if state.step == Step.BACK and len(state.returns) == self._slot.returns:
-            await self._begin(plan)
+            await asyncio.to_thread(self._begin)
         while not self._run.finishing.rests:
             try:
-                await self._run_steps(plan)
+                await self._run_steps()
             except limits.Limited as limited:
                 await self._wait_out(limited)
         if self._run.finishing.step == Step.BACK:
@@ -128,45 +131,56 @@ class _Result:
         else:
             await self._conclude()
 
-    async def _begin(self, plan: Plan) -> None:
+    async def _require_open(self) -> None:
+        mark = await persist(partial(self._host.mail.peek_mark, self._delegation.to, self._delegation.id))
+        if mark.has_ended:
+            raise AlreadyEnded.as_marked(mark)
+
+    def _begin(self) -> None:
         outcome: Submitted | Impossible = Submitted()
         try:
-            await asyncio.to_thread(self._settle_place, plan)
+            self._settle_place()
         except Unreadable:
             raise
         except Refused as error:
             outcome = Impossible(str(error).removesuffix("."))
-        self.save(finishing.after(self._run.finishing, outcome, plan, self._host.clock.now()))
+        if self._submission.status == Status.FAILED:
+            outcome = Impossible("")
+        self.save(finishing.after(self._run.finishing, outcome, self._run.plan, self._host.clock.now()))
 
-    def _settle_place(self, plan: Plan) -> None:
+    def _settle_place(self) -> None:
+        home = self._home
         delegation = self._delegation
+        project = delegation.to.agent
         worker = self._worker
-        plans.require_allowed(
-            self._home, self._host.site, delegation.sender, self._session.me, delegation.options, worker
-        )
-        folder = self._submission.folder or str(config.project_folder(self._home, delegation.to.agent, None))
+        folder = self._submission.folder or str(config.project_folder(home, project, None))
         self._run = self._run._replace(folder=folder, executor=self._submission.executor)
         if worker:
-            self._run = self._run._replace(worktree=worker.worktree, before=worker.before)
+            plan = plans.of_runner(delegation, plans.test_for(home, project, delegation.options))
+            self._run = self._run._replace(plan=plan, worktree=worker.worktree, before=worker.before)
+        else:
+            self._run = self._run._replace(plan=plans.of_session(delegation))
+        plans.require_allowed(home, self._host.site, delegation.sender, self._session.me, delegation.options, worker)
 
-    async def _run_steps(self, plan: Plan) -> None:
+    async def _run_steps(self) -> None:
         """If the task ends meanwhile, so do its programs."""
         state = self._run.finishing
+        plan = self._run.plan
         if state.step == Step.COMMIT and plan.steps:
             await self.show(plan.steps[0])
         variables = self._home.caller.child_variables(PWD=self._run.folder)
         execute = partial(workplace.execute, limit_min=TIMEOUT_MIN)
-        place = Workplace(self._home, self._delegation, plan, self._run, variables, execute)
+        place = Workplace(self._host.seen_from(self._home), self._delegation, plan, self._run, variables, execute)
         steps = asyncio.create_task(Steps(plan, state, place, self, self._host.clock.now).run())
         try:
             while not (await asyncio.wait([steps], timeout=_WATCH_SEC))[0]:
-                mark = await persist(partial(self._host.mail.peek_mark, self._delegation.to, self._delegation.id))
-                if mark.has_ended:
-                    raise AlreadyEnded.as_marked(mark)
+                await self._require_open()
             steps.result()
         finally:
             steps.cancel()
             await asyncio.wait([steps])
+        if place.set_aside:
+            self._remark = f"{_SET_ASIDE} {', '.join(place.set_aside)}."
 
     async def _wait_out(self, limited: limits.Limited) -> None:
         """The task stalls as `limited` until one of its reviewers is back."""
@@ -195,35 +209,54 @@ class _Result:
         state = self._run.finishing
         await executing.show_step(self._host, Entry.of(self._delegation), "", state.headline)
         now = self._host.clock.now()
-        notice = rounds.sent_back(self._delegation, self._session.me, state.feedback, len(state.returns), now)
+        feedback = _paragraphs(state.headline, self._remark, state.output)
+        notice = rounds.sent_back(self._delegation, self._session.me, feedback, len(state.returns), now)
         await self._host.mail.append(notice)
 
     async def _conclude(self) -> None:
+        me = self._session.me
+        is_last = False
+        if self._worker:
+            is_last = bool(self._run.finishing.landed) and not await has_other_tasks(self._host, me, self._run.name)
+            settle = partial(results.settle_worker, self._home, self._run, self._delegation, is_last=is_last)
+            self._run = await to_its_end(settle)
+        await sending.deliver(self._session, self._delegation.answer_to, self._draft(), self._delegation)
+        if is_last:
+            await _end_of_turn(self._host, me)
+            await dismiss(self._host, me)
+
+    def _draft(self) -> Draft:
         state = self._run.finishing
+        work = self._run.work
         submission = self._submission
-        is_workers_last = bool(self._worker and state.landed)
-        is_workers_last = is_workers_last and not await has_other_tasks(
-            self._host, self._session.me, self._delegation.id
-        )
-        sentences = [f"{state.status}: {state.headline}."]
-        details: dict[str, Any] = {"status": state.status, "verified": state.verified}
-        details["attempts"] = len(state.returns) + 1
-        if self._worker and self._run.folder:
-            self._run = await to_its_end(results.settle_worker, self._home, self._run, is_last=is_workers_last)
-        if self._run.work:
-            sentences.append(results.described(self._run.work))
-            details |= results.details(self._run.work)
-        draft = Draft(
-            "\n\n".join(filter(None, [" ".join(sentences), state.output, submission.summary])),
+        on_branch = results.described(work) if work else ""
+        if submission.status == Status.DONE:
+            verdict = f"{state.status}: {state.headline}. {on_branch}".strip()
+            text = _paragraphs(verdict, state.output, self._remark, submission.summary)
+        else:
+            text = _paragraphs(submission.summary, on_branch)
+        details = {"status": state.status, "verified": state.verified, "attempts": len(state.returns) + 1}
+        return Draft(
+            text,
             "response",
-            details={**(submission.details or {}), **details},
+            details={**(submission.details or {}), **details, **(results.details(work) if work else {})},
             files=submission.files,
             context_refs=submission.context_refs,
             key=submission.key,
             made_up_key=True,
             status=Status(state.status).value,
             checked=True,
+            amendments=submission.amendments,
         )
-        await sending.deliver(self._session, self._delegation.answer_to, draft, self._delegation)
-        if is_workers_last:
-            await dismiss(self._host, self._session.me)
+
+
+def _paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+async def _end_of_turn(host: Host, worker: Address) -> None:
+    """A turn's tokens are counted as it ends."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_TURN_SEC):
+            while (presence := await host.presences.get(worker)) and presence.activity == WORKING:
+                await asyncio.sleep(_LOOK_SEC)

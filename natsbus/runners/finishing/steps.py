@@ -12,13 +12,13 @@ from natsbus.core.finishing import (
     Conflicted,
     Finishing,
     Impossible,
+    MovedOn,
     NoVerdict,
     Outcome,
     Passed,
     Plan,
     Rejected,
     Step,
-    Submitted,
 )
 from natsbus.core.lifecycle import NotNow
 
@@ -71,6 +71,8 @@ class Steps:
                 raise
             except Refused as error:
                 outcome = Impossible(str(error).removesuffix("."))
+            except OSError as error:
+                outcome = Impossible(f"its {step} met a fault of the system: {error}")
             self._reach(finishing.after(self._state, outcome, self._plan, self._now()))
             await self._note(step, outcome)
         return self._state
@@ -87,10 +89,10 @@ class Steps:
             return await self._land()
         await self._record.show(step)
         outcome = await (self._place.test(step, commit) if step == Step.TEST else self._place.review(commit))
-        return Submitted() if await self._has_moved_on() else outcome
+        return MovedOn() if await self._has_moved_on() else outcome
 
     async def _has_moved_on(self) -> bool:
-        """A worker may commit while the steps run. What they have found is then about other work."""
+        """A worker may commit while the steps run."""
         state = self._state
         return bool(state.commit) and await self._place.head() not in (state.commit, state.merged)
 
@@ -114,7 +116,7 @@ class Steps:
         """Gives None if the branch has moved meanwhile."""
         place = self._place
         if await self._has_moved_on():
-            return Submitted()
+            return MovedOn()
         tip = await place.tip()
         merged = await place.merge(self._state.commit, tip)
         if isinstance(merged, Conflicted):
@@ -125,7 +127,7 @@ class Steps:
         if self._plan.test and merged not in (self._state.tested, tip):
             outcome = await place.test(Step.LANDING, merged)
         if await self._has_moved_on():
-            return Submitted()
+            return MovedOn()
         if isinstance(outcome, Rejected):
             return outcome
         await self._record.show(Step.LANDING)  # A task that was cancelled meanwhile must not land.

@@ -4,18 +4,20 @@ import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.bus.concurrency import to_its_end
+from natsbus.bus.host import Host
+from natsbus.bus.outages import persist
 from natsbus.core import finishing, ids
 from natsbus.core.errors import Refused
 from natsbus.core.finishing import Committed, Conflicted, Finishing, NoVerdict, Passed, Plan, Rejected, Step
 from natsbus.core.message import Envelope
-from natsbus.core.text import as_on_screen, cut, one_line
-from natsbus.home.folder import Home
+from natsbus.core.text import as_on_screen
 from natsbus.home.runs import Run, Worktree
-from natsbus.runners.finishing import queue, review
+from natsbus.runners.finishing import queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.jobs import config, limits, words
@@ -56,17 +58,20 @@ async def within(limit_min: float, step: Step) -> AsyncIterator[None]:
 
 class Workplace:
     def __init__(
-        self, home: Home, delegation: Envelope, plan: Plan, run: Run, variables: Mapping[str, str], execute: Execute
+        self, host: Host, delegation: Envelope, plan: Plan, run: Run, variables: Mapping[str, str], execute: Execute
     ) -> None:
         """`run` says where the work lies, and `variables` are those of its test."""
-        self._home = home
+        self._host = host
+        self._home = host.home
         self._delegation = delegation
         self._plan = plan
         self._run = run
         self._variables = variables
         self._execute = execute
-        self._git = Git(home.caller, run.worktree.root if run.worktree else run.folder)
-        self._title = f"{cut(one_line(delegation.summary), 60)} ({delegation.task_id})"
+        self._git = Git(host.home.caller, run.worktree.root if run.worktree else run.folder)
+        self._title = results.title(delegation)
+        self.set_aside: list[str] = []
+        """The commits, on no branch, with what was in the worktree and is no part of the work."""
 
     @property
     def _worktree(self) -> Worktree:
@@ -105,13 +110,10 @@ class Workplace:
     async def test(self, step: Step, commit: str) -> Passed | Rejected:
         """Run the test, and take out of the worktree what has changed meanwhile."""
         outcome = await self._test(step)
-        set_aside = await self._set_aside(commit)
-        if set_aside and self._run.executor:  # A worker may have edited, and the test must be about the commit.
+        # A worker may have edited meanwhile, and the test must be about the commit.
+        if await self._tidy(commit) and self._run.executor:
             outcome = await self._test(step)
-            await self._set_aside(commit)
-        if set_aside:
-            remark = f"What changed in the worktree during the test is set aside, as the commit {set_aside}."
-            outcome = outcome._replace(output=f"{outcome.output}\n\n{remark}".strip())
+            await self._tidy(commit)
         return outcome
 
     async def _test(self, step: Step) -> Passed | Rejected:
@@ -120,10 +122,15 @@ class Workplace:
         output = as_on_screen(program.output)
         return Rejected(program.fault, output) if program.fault else Passed(output)
 
-    async def _set_aside(self, commit: str) -> str:
-        if not commit or await self.head() != commit:
-            return ""
-        return await to_its_end(merges.restore, self._git, self._worktree, commit)
+    async def _tidy(self, commit: str) -> bool:
+        """True if something was set aside. New commits are the executor's, and stay."""
+        return bool(commit) and await self.head() == commit and await self._restore(commit)
+
+    async def _restore(self, commit: str) -> bool:
+        set_aside = await to_its_end(merges.restore, self._git, self._worktree, commit)
+        if set_aside:
+            self.set_aside.append(set_aside)
+        return bool(set_aside)
 
     async def review(self, commit: str) -> Passed | Rejected | NoVerdict:
         """Ask the first reviewer that no limit stops. Raises `Limited` if there is none."""
@@ -146,7 +153,8 @@ class Workplace:
         tip = await self.tip() if self._plan.onto else ""
         earlier_task = "" if self._delegation.options.rework else self._run.before
         base = await asyncio.to_thread(merges.own_base, git, earlier_task or self._worktree.base, commit, tip)
-        prompt = await asyncio.to_thread(review.prompt, git, self._delegation, base, commit)
+        amendments = await persist(partial(review.amendments, self._host, self._delegation))
+        prompt = await asyncio.to_thread(review.prompt, git, self._delegation, amendments, base, commit)
         root = review.checkout_of(self._home, self._delegation.id)
         folder = root / self._worktree.inside
         variables = {**self._variables, **review.identity(self._delegation), "PWD": str(folder)}
@@ -175,7 +183,7 @@ class Workplace:
 
     async def merge(self, commit: str, tip: str) -> str | Conflicted:
         """Merge in the worktree, which has all that the test needs. What an earlier try has left there goes first."""
-        await to_its_end(merges.restore, self._git, self._worktree, commit)
+        await self._restore(commit)
         return await to_its_end(merges.merge, self._git, commit, tip, f"Land {self._title}")
 
     async def move(self, tip: str, merged: str) -> bool:

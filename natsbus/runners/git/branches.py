@@ -46,6 +46,7 @@ def checked_out_in(git: Git, branch: str) -> Path | None:
 
 def require_free(git: Git, branch: str, *, by_tool: bool = False) -> None:
     """Refuse a branch that work may not land on by itself."""
+    check_name(branch)
     if folder := checked_out_in(git, branch):
         raise Refused(
             f"The branch {quoted(branch)} is checked out in {folder}, so nothing lands on it by itself. "

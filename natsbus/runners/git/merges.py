@@ -33,7 +33,8 @@ def _conclude(git: Git, tip: str, message: str) -> str:
     """The tip is the first parent, so that the branch's own history lists one task after another."""
     parents = ("-p", tip, "-p", "HEAD")
     merged = git.run("commit-tree", *parents, "-m", message, git.run("write-tree"))
-    git.run("reset", "--quiet", merged, "--")
+    git.run("update-ref", "HEAD", merged)
+    git.run("merge", "--quit")
     _update_submodules(git)
     return merged
 
@@ -62,7 +63,8 @@ def commit_resolution(git: Git, message: str) -> None:
     tip = git.commit_of("MERGE_HEAD")
     if tip is None:
         return
-    git.run("update-index", "--add", "--remove", "--", *git.names("diff", "--name-only", "--diff-filter=U"))
+    if unmerged := git.names("diff", "--name-only", "--diff-filter=U"):
+        git.run("add", "--all", "--", *(f":(literal){file}" for file in unmerged))
     _conclude(git.unattended(), tip, message)
 
 
@@ -75,9 +77,11 @@ def give_up(git: Git) -> None:
 def restore(git: Git, worktree: Worktree, commit: str) -> str:
     """Have the worktree hold just that commit. Gives a commit on no branch with whatever else it held, if anything."""
     give_up(git)
-    before = git.commit_of("HEAD")
-    worktrees.commit_all(git.caller, worktree, "Set aside by natsbus")
-    head = git.commit_of("HEAD") or ""
+    before = git.commit_of("HEAD") or ""
+    head = before
+    if git.run("status", "--porcelain", "--untracked-files=normal"):  # This look costs a fraction of the next.
+        worktrees.commit_all(git.caller, worktree, "Set aside by natsbus")
+        head = git.commit_of("HEAD") or ""
     if head != commit:
         git.run("reset", "--quiet", "--hard", commit, "--")
         _update_submodules(git)

@@ -11,7 +11,7 @@ from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import JOB, Run, Work, Worktree
 from natsbus.runners import checkout
-from natsbus.runners.finishing import results
+from natsbus.runners.finishing import results, review
 from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.jobs.files import DispatchFiles
@@ -59,6 +59,7 @@ def finish(home: Home, job_id: str, summary: str) -> Work | None:
     run = runs.find(home, JOB, job_id)
     if run is None or run.worktree is None:
         return None
+    review.discard_checkout(home, run)
     if not run.checked_out:
         worktrees.discard(home.caller, run.worktree)
     elif not run.work:

@@ -15,6 +15,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
+from natsbus.bus.tasks import delegating
 from natsbus.clients.makes import CLIENTS, NAMES
 from natsbus.clients.setup.options import project_folder
 from natsbus.core.address import Address, name
@@ -56,7 +57,7 @@ async def spawn(
         branch=worktree if isinstance(worktree, str) else None,
         onto=code.onto,
     )
-    await options.require_one_host(host, host.site.here(Address(request.agent)), code.onto)
+    await delegating.require_one_host(host, host.site.here(Address(request.agent)), code.onto)
     await asyncio.to_thread(plans.require_possible, home, code, request.project)
     # With a key, the trial and the send give the task the same id.
     draft = Draft(text, "request", response_by=deadline, code=code, key=session.attempt.new_key(), made_up_key=True)

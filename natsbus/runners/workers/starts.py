@@ -22,7 +22,7 @@ _PROMPT = (
     "You were started as a worker by natsbus. Your task is in your natsbus inbox. "
     "Read it with bus_read, do it, and send its result or a question with bus_reply."
 )
-_IN_WORKTREE = "This folder is a git worktree of your own: commit your work to its branch before you send the result."
+_IN_WORKTREE = "This folder is a git worktree of your own: stay on its branch. natsbus commits your work there."
 _NEVER_WOKEN = "Nothing can wake you, so after a question, call bus_inbox with wait_sec until it is answered."
 
 
