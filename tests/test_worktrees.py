@@ -101,7 +101,7 @@ def test_a_worktree_stays_while_it_holds_the_only_copy_of_something(shop, tmp_pa
 
     assert worktrees.remove(caller, worktree) == Removal(deleted=(".cache", "api/__pycache__"))
     assert worktrees.remove(caller, worktree) == Removal()
-    assert worktrees.changes(caller, worktree) == Work(worktree.branch, 2, ["README.md", "api/new é.py"])
+    assert worktrees.changes(caller, worktree)[:3] == (worktree.branch, 2, ["README.md", "api/new é.py"])
     assert not root.exists()
 
     unused = made(shop, tmp_path / "unused", "unused")

@@ -53,7 +53,7 @@ COMMANDS = {
         "workers": "clients.workers:workers",
         "dismiss": "clients.workers:dismiss",
         "dispatch": "jobs.dispatch:commands",
-        "projects": "host.roster:projects",
+        "projects": "host.projects:commands",
     },
     "Channels and files": {
         "join": "mail.channels:join",

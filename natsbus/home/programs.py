@@ -25,7 +25,9 @@ class Finished(NamedTuple):
     """The end of its standard error, as one line."""
 
 
-def run(command: Command, variables: Mapping[str, str] | None, timeout_sec: float, cwd: Path | str = "/") -> Finished:
+def run(
+    command: Command, variables: Mapping[str, str] | None, timeout_sec: float, cwd: Path | str = "/", stdin: str = ""
+) -> Finished:
     """Run a program to its end. This blocks, so on an event loop it belongs in `asyncio.to_thread`.
 
     The program is looked for on the PATH of `variables`. None stands for this process's own.
@@ -33,7 +35,7 @@ def run(command: Command, variables: Mapping[str, str] | None, timeout_sec: floa
     name = Path(command[0]).name
     try:
         done = subprocess.run(  # noqa: TID251
-            command, env=variables, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_sec
+            command, env=variables, cwd=cwd, input=os.fsencode(stdin), capture_output=True, timeout=timeout_sec
         )
     except OSError as error:
         raise ProgramFailed(f"{name} cannot be started: {error.strerror}. Check that it is installed.") from None

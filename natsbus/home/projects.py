@@ -1,15 +1,16 @@
-"""Registering projects: edits of the roster that keep everything else in it."""
+"""Registering projects and setting their commands, by edits that keep everything else in the two files."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from natsbus.core.address import EXTERNAL, name
-from natsbus.core.errors import NotFound, Refused
+from natsbus.core.address import EXTERNAL, fold, name
+from natsbus.core.errors import NotFound, Refused, Unreadable
 from natsbus.core.roster import Rule
 from natsbus.core.text import quoted, suggestion
-from natsbus.home.folder import Home, write_file
+from natsbus.home import config_file
+from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.identity import real_folder, same_folder
 
 
@@ -58,9 +59,43 @@ def unregister(home: Home, project: str) -> str:
     return agent
 
 
+class Commands(NamedTuple):
+    """What this host's owner has set for a project. Either may be empty."""
+
+    prepare: str = ""
+    test: str = ""
+
+
+def all_commands(home: Home) -> dict[str, Commands]:
+    """A faulty table raises, since it must not pass for a project without a test."""
+    tables = home.config().get("projects", {})
+    if not isinstance(tables, dict):
+        raise Unreadable(f"{home.config_file}: projects must be tables. Write each as [projects.NAME].")
+    found = {}
+    for project, table in tables.items():
+        if not isinstance(table, dict) or not all(isinstance(table.get(key, ""), str) for key in Commands._fields):
+            raise Unreadable(f'{home.config_file}: write [projects.{project}] with lines such as test = "make test".')
+        found[fold(project)] = Commands(*(table.get(key, "").strip() for key in Commands._fields))
+    return found
+
+
+def commands(home: Home, project: str) -> Commands:
+    return all_commands(home).get(project, Commands())
+
+
 def test_of(home: Home, project: str) -> str:
-    """The command that this host's owner has set as the project's test, if any."""
-    return str(home.config().get("projects", {}).get(project, {}).get("test", ""))
+    return commands(home, project).test
+
+
+def set_commands(home: Home, project: str, changes: dict[str, str]) -> None:
+    """An empty command removes the one that was set."""
+    file = home.config_file
+    with home.locked("config"):
+        all_commands(home)
+        text = read_text(file) or ""
+        for key, command in changes.items():
+            text = config_file.with_value(text, file, ("projects", project, key), command.strip() or None, fold)
+        write_file(file, text)
 
 
 def _keep_rules(home: Home, document: dict[str, Any], keep: Callable[[Rule], bool]) -> list[Any]:

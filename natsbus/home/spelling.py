@@ -24,7 +24,8 @@ _DISPATCH: Shape = {
     "allow": {ANY_NAME: {"from": {}, "test": {}, "folder": {}, "worktree": {}}},
     "webhooks": {"url": {}, "events": {}},
 }
-CONFIG: Shape = {**{key: {} for key in Settings._fields}, "dispatch": _DISPATCH}
+_PROJECTS: Shape = {ANY_NAME: {"prepare": {}, "test": {}}}
+CONFIG: Shape = {**{key: {} for key in Settings._fields}, "dispatch": _DISPATCH, "projects": _PROJECTS}
 _ROSTER: Shape = {
     "rules": {"pattern": {}, "match": {}, "agent": {}},
     "fallback": {},

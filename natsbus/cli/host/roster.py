@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from natsbus.cli.common import As, Json
-from natsbus.cli.output import print_json, say, table
+from natsbus.cli.output import print_json, say
 from natsbus.home import projects as registry
 from natsbus.home.identity import identify
 from natsbus.home.links import read_links
@@ -31,15 +31,6 @@ def unregister(name: Name, as_json: Json = False) -> None:
         print_json({"name": agent})
     else:
         say(f"unregistered {agent}")
-
-
-def projects(as_json: Json = False) -> None:
-    """List the roster's projects and their folders."""
-    rows = sorted((rule.agent, rule.pattern) for rule in own_home().roster().rules)
-    if as_json:
-        print_json({"projects": [{"name": name, "path": path} for name, path in rows]})
-    else:
-        table(("project", "folder"), rows, "No projects. Add one with: natsbus register NAME PATH")
 
 
 def whoami(as_: As = None, as_json: Json = False) -> None:

@@ -158,6 +158,8 @@ async def _merge_and_test(host: Host, home: Home, one: _Candidate) -> Finishing:
     with lock:
         try:
             run = await to_its_end(_check_out, home, one)
+            if run.worktree and one.plan.test:
+                await checkout.prepare(home, run.worktree, one.task.box.agent)
             variables = home.caller.child_variables(PWD=run.folder)
             execute = partial(workplace.execute, limit_min=TIMEOUT_MIN)
             place = _CallersPlace(host.seen_from(home), one.delegation, one.plan, run, variables, execute)

@@ -17,6 +17,7 @@ from natsbus.core.finishing import Committed, Conflicted, Finishing, NoVerdict, 
 from natsbus.core.message import Envelope
 from natsbus.core.text import as_on_screen
 from natsbus.home.runs import Run, Worktree
+from natsbus.runners import environment
 from natsbus.runners.finishing import queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
@@ -66,7 +67,7 @@ class Workplace:
         self._delegation = delegation
         self._plan = plan
         self._run = run
-        self._variables = variables
+        self._variables = environment.inside(run.worktree, variables)
         self._execute = execute
         self._git = Git(host.home.caller, run.worktree.root if run.worktree else run.folder)
         self._title = results.title(delegation)

@@ -21,6 +21,8 @@ class Git(NamedTuple):
     is_git_folder: bool = False
     """With `safe.bareRepository`, git uses such a folder only if it is named outright."""
     settings: tuple[str, ...] = ()
+    index_file: Path | None = None
+    """An index to use in place of the checkout's own."""
 
     def unattended(self) -> "Git":
         """git for commits of natsbus's own. No hook runs, since one could refuse or push."""
@@ -30,16 +32,16 @@ class Git(NamedTuple):
             settings += ["user.name=natsbus", "user.email=natsbus@localhost"]
         return self._replace(settings=tuple(settings))
 
-    def run(self, *arguments: str) -> str:
+    def run(self, *arguments: str, stdin: str = "") -> str:
         """What a command prints. A failure is a refusal in git's own words."""
-        done = self._finish(arguments)
+        done = self._finish(arguments, stdin)
         if done.code != 0:
             raise Refused(f"`git {arguments[0]}` failed in {self.folder}: {done.complaint or 'it gave no reason.'}")
         return done.output
 
-    def attempt(self, *arguments: str) -> str | None:
+    def attempt(self, *arguments: str, stdin: str = "") -> str | None:
         """What a command prints, or None if it fails."""
-        done = self._finish(arguments)
+        done = self._finish(arguments, stdin)
         if done.code != 0:
             return None
         return done.output
@@ -49,12 +51,14 @@ class Git(NamedTuple):
         return self.run(command, "-z", *arguments).split("\0")[:-1]
 
     def commit_of(self, revision: str) -> str | None:
-        return self.attempt("rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}")
+        return self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
-    def _finish(self, arguments: tuple[str, ...]) -> programs.Finished:
+    def _finish(self, arguments: tuple[str, ...], stdin: str) -> programs.Finished:
         variables = {name: value for name, value in self.caller.variables.items() if name not in _REDIRECTS}
         if self.is_git_folder:
             variables["GIT_DIR"] = str(self.folder)
+        if self.index_file:
+            variables["GIT_INDEX_FILE"] = str(self.index_file)
         # Without optional locks, a look at the status never makes somebody's commit fail.
         options = ["--no-optional-locks", *(word for setting in self.settings for word in ("-c", setting))]
-        return programs.run(["git", *options, "-C", self.folder, *arguments], variables, _PATIENCE_SEC)
+        return programs.run(["git", *options, "-C", self.folder, *arguments], variables, _PATIENCE_SEC, stdin=stdin)

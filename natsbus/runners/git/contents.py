@@ -1,13 +1,13 @@
 """What lies in a worktree and its submodules besides their commits, and so would go with the folder."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from natsbus.core.text import listed, quoted
 from natsbus.home import checkouts
 from natsbus.runners.git import submodules
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.provisions import Provisions, files_in
 
 _CACHES = frozenset({"__pycache__", "node_modules", ".DS_Store"})
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
@@ -27,6 +27,8 @@ class Contents:
         self.caches: list[str] = []
         self.links: list[str] = []
         """New links to what lies elsewhere, such as the project's `node_modules`, which a merge would replace."""
+        self.provided: list[str] = []
+        """What natsbus has copied or prepared, and nobody has edited."""
         self.unfinished = False
         """Whether a merge or a rebase is under way."""
         self.has_submodules = False
@@ -36,6 +38,7 @@ class Contents:
         self._root = Path(git.folder)
         self._base = base
         self._project = project
+        self._provisions = Provisions.of(self._root)
         self._look("", base)
 
     def uncommitted_work(self) -> str:
@@ -77,7 +80,7 @@ class Contents:
     def _look_at_submodule(self, path: str, first_commit: str | None) -> None:
         folder = self._root / path
         if not submodules.is_checked_out(folder):  # git sees nothing of what is written there.
-            self.uncommitted += [str(file.relative_to(self._root)) for file in _files_in(folder)]
+            self.uncommitted += [str(file.relative_to(self._root)) for file in files_in(folder)]
             return
         self.has_submodules = True
         self._look(f"{path}/", first_commit)
@@ -87,6 +90,10 @@ class Contents:
             self._with_own_commits.append(path)
 
     def _list_for(self, state: str, path: str) -> list[str]:
+        if self._provisions.covers(self._root, path):
+            return self.provided
+        if path in self._provisions.copied:
+            return self.ignored
         is_new = state in ("??", "!!", "A ", " A")
         if is_new and self._leads_elsewhere(self._root / path):
             return self.links
@@ -108,6 +115,10 @@ class Contents:
         folders = [path, *path.parents[:-1]]
         return any(os.path.lexists(self._root / folder / mark) for folder in folders for mark in _CACHE_MARKS)
 
+    def no_work(self) -> list[str]:
+        """What stays out of a commit, even if git does not ignore it."""
+        return [*self.links, *self.provided, *self._provisions.copied]
+
     def disposable(self) -> list[str]:
         """The links and caches. A cache that ignores its own files one by one is named once."""
         folders = {self._outermost_cache(Path(path)) for path in self.caches}
@@ -115,10 +126,6 @@ class Contents:
 
     def _outermost_cache(self, path: Path) -> str:
         return str(next(filter(self._is_cache, [*reversed(path.parents[:-1]), path])))
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    return (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
 
 
 def some(paths: list[str]) -> str:

@@ -15,9 +15,12 @@ from natsbus.core.text import quoted
 from natsbus.home import checkouts
 from natsbus.home.locks import wait_for_lock
 from natsbus.home.runs import Work, Worktree
-from natsbus.runners.git import branches, submodules
+from natsbus.runners.git import branches, provisions, submodules
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.contents import Contents, some
+from natsbus.runners.git.provisions import Provisions
+
+_PATHS_ON_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
 
 class Removal(NamedTuple):
@@ -81,6 +84,7 @@ def make(caller: Caller, worktree: Worktree) -> None:
     try:
         with _alone_in(worktree.repository):
             git.run("worktree", "add", "--quiet", worktree.root, worktree.branch)
+        provisions.copy_included(git, Path(worktree.root))
         submodules.fill(Git(caller, worktree.root), Path(worktree.source))
         worktree.folder.mkdir(parents=True, exist_ok=True)  # The source folder may hold no tracked file.
     except BaseException:
@@ -123,6 +127,8 @@ def changes(caller: Caller, worktree: Worktree) -> Work:
     if not branch or git.commit_of(f"refs/heads/{branch}") == worktree.base:
         branch = worktree.branch
     tip = git.commit_of(f"refs/heads/{branch}") or worktree.base
+    if _is_checked_out(worktree):
+        tip = provisions.before_any_copy(Git(caller, worktree.root), worktree.base, tip, branch)
     commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip}"))
     work = Work(branch, commits, base=worktree.base, commit=tip)
     if _is_checked_out(worktree) and _contents(caller, worktree).uncommitted:
@@ -137,18 +143,31 @@ def has_branch(caller: Caller, worktree: Worktree, branch: str | None) -> bool:
 
 def commit_all(caller: Caller, worktree: Worktree, message: str) -> None:
     """Commit the uncommitted work to the worktree's branch."""
-    if not _is_checked_out(worktree):
+    if not _is_checked_out(worktree) or _is_half_made(worktree):
         return
-    contents = _contents(caller, worktree)
     if present_branch(caller, worktree) != worktree.branch:
         raise Refused(f"it has left the branch {worktree.branch}")
+    git = Git(caller, worktree.root)
+    clean = provisions.before_any_copy(git, worktree.base, "HEAD", worktree.branch)
+    if clean != "HEAD":  # The commits from there on become part of the next, without the copied file.
+        git.run("reset", "--quiet", "--soft", clean, "--")
+    contents = _contents(caller, worktree)
     if contents.unfinished or not contents.uncommitted:
         return
-    git = Git(caller, worktree.root).unattended()
+    git = git.unattended()
     # If the work stays uncommitted, `remove` keeps the worktree.
-    git.attempt("add", "--all")
-    git.run("update-index", "--force-remove", "--", *contents.links)
+    _stage(git, contents, "HEAD")
     git.attempt("commit", "--quiet", "--message", message)
+
+
+def _stage(git: Git, contents: Contents, parent: str) -> None:
+    """What is no work is not even read, since git would keep its content."""
+    no_work = contents.no_work()
+    untracked = set(git.names("ls-files", "--others", "--exclude-standard"))
+    left_out = "".join(f":(exclude,literal){path}\0" for path in no_work if path in untracked)
+    git.attempt("add", "--all", *_PATHS_ON_INPUT, stdin=f".\0{left_out}")
+    if no_work:
+        git.run("reset", "--quiet", parent, *_PATHS_ON_INPUT, stdin="".join(f":(literal){path}\0" for path in no_work))
 
 
 def uncommitted(caller: Caller, worktree: Worktree) -> str:
@@ -213,8 +232,8 @@ def _remove_folder(caller: Caller, worktree: Worktree, spare_ignored: bool) -> R
     if contents.ignored and spare_ignored:
         return Removal(f"it has files that git ignores: {some(contents.ignored)}", only_ignored=True)
     deleted = (*contents.ignored, *contents.disposable())
-    # git's own check would refuse submodules and links. Even with --force, it refuses a worktree that is locked.
-    force = ["--force"] if contents.has_submodules or contents.links else []
+    # git's own check would refuse submodules and new files. Even with --force, it refuses a worktree that is locked.
+    force = ["--force"] if contents.has_submodules or contents.no_work() else []
     shared_git(caller, worktree).run("worktree", "remove", *force, worktree.root)
     return Removal(deleted=deleted)
 
@@ -246,12 +265,12 @@ def followed(caller: Caller, worktree: Worktree, checkout: Path, root: Path) -> 
 
 
 def _is_half_made(worktree: Worktree) -> bool:
-    """Whether `make` was killed. git locks a worktree while it checks the files out, and writes the index last."""
+    """Whether `make` or `prepare` was cut short. git locks a worktree while it fills it, and writes the index last."""
     root = Path(worktree.root)
     if not _is_checked_out(worktree):
         return root.is_dir() and not any(root.iterdir())
     own = checkouts.git_folder(root)
-    return (own / "locked").exists() and not (own / "index").exists()
+    return Provisions.of(root).preparing or ((own / "locked").exists() and not (own / "index").exists())
 
 
 def _is_checked_out(worktree: Worktree) -> bool:

@@ -26,7 +26,7 @@ from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.identity import first_identity
 from natsbus.home.runs import Run
-from natsbus.runners import checkout
+from natsbus.runners import checkout, environment
 from natsbus.runners.finishing import options, plans, workplace
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
@@ -107,7 +107,10 @@ class _Spawning:
         address = self._session.host.site.here(self._worker.session)
         trial = await sending.deliver(self._session, address, draft._replace(dry_run=True))
         self._worker = self._worker._replace(task_id=str(trial.task_id), code=draft.code)
-        start = await to_its_end(self._prepare, program, project)
+        start = await to_its_end(self._check_out, program, project)
+        if self._worker.worktree:
+            await checkout.prepare(self._home, self._worker.worktree, address.agent)
+        await to_its_end(self._open_window, start)
 
         self._may_have_task = True
         try:
@@ -124,19 +127,22 @@ class _Spawning:
         listed = await asyncio.to_thread(dismissing.view, self._session.host, self._worker)
         return Spawned(**listed.model_dump(), id=sent.id)
 
-    def _prepare(self, program: Path, project: Path) -> starts.Start:
+    def _check_out(self, program: Path, project: Path) -> starts.Start:
         start = starts.Start(self._home, self._worker, program, project)
         if self._worker.worktree:
             places.hide(self._worker.worktree)
             self._worker = checkout.check_out(self._home, self._worker, self._worker.worktree)
         else:
             self._worker = self._worker._replace(before=worktrees.fingerprint(Git(self._home.caller, project)))
+        return start
+
+    def _open_window(self, start: starts.Start) -> None:
         if test := plans.test_for(self._home, self._worker.session.agent, self._worker.code):
-            workplace.require_program(test, Path(self._worker.folder), self._home.caller.variables)
+            variables = environment.inside(self._worker.worktree, self._home.caller.variables)
+            workplace.require_program(test, Path(self._worker.folder), variables)
         window = tmux.open_window(self._home.caller, self._worker.session.slug, start.launcher)
         self._worker = self._worker._replace(window=window)
         runs.save(self._home, self._worker)
-        return start
 
     def _launch(self, start: starts.Start) -> None:
         runs.save(self._home, self._worker._replace(delegated=True))

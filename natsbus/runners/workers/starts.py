@@ -16,6 +16,7 @@ from natsbus.core.errors import Refused
 from natsbus.home import runs
 from natsbus.home.folder import Home, write_file
 from natsbus.home.runs import Run
+from natsbus.runners import environment
 
 # These arrive as the user's own input, so they hold nothing of the task.
 _PROMPT = (
@@ -55,7 +56,9 @@ class Start:
             variables[WORKER_VARIABLE] = "1"
 
         command = [str(program), *run_config.arguments, *client.start_words, _prompt(client, worker)]
-        self._content = json.dumps({"command": command, "folder": worker.folder, "variables": variables})
+        self._worker = worker
+        self._command = command
+        self._variables = variables
         self._lock = runs.busy_file(home, worker).path
         self._file = scratch / f"start-{os.urandom(4).hex()}.json"
 
@@ -67,7 +70,9 @@ class Start:
 
     def allow(self) -> None:
         """Have the launcher start the client, as soon as the worker's lock is let go."""
-        write_file(self._file, self._content)
+        variables = environment.inside(self._worker.worktree, self._variables)  # The worktree is prepared by now.
+        content = {"command": self._command, "folder": self._worker.folder, "variables": variables}
+        write_file(self._file, json.dumps(content))
 
 
 def _prompt(client: Client, worker: Run) -> str:

@@ -16,6 +16,7 @@ from natsbus.core.finishing import Finishing, Plan, Step, Submitted
 from natsbus.core.task import NOTE
 from natsbus.home import runs
 from natsbus.home.runs import JOB, Conclusion
+from natsbus.runners import checkout, environment
 from natsbus.runners.finishing import plans, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Command, Workplace
@@ -63,7 +64,7 @@ class Attempts:
 
     @property
     def _variables(self) -> dict[str, str]:
-        return agent.variables(self._host.home, self._job, self._folder)
+        return environment.inside(self.run.worktree, agent.variables(self._host.home, self._job, self._folder))
 
     @property
     def _plan(self) -> Plan:
@@ -113,6 +114,8 @@ class Attempts:
         if self.run.worktree:
             folder = str(self.run.worktree.folder)
             self._progress.job = self._job.changed(branch=self.run.worktree.branch)
+            if self.run.folder != folder:
+                await checkout.prepare(home, self.run.worktree, self._job.project, self._log.try_write)
         if self.run.folder != folder:  # What was done in another folder says nothing about this one.
             before = self.run.before
             if not in_worktree:
@@ -185,6 +188,7 @@ class Attempts:
             self._progress.job = self._job.changed(model=model)
             began = now()
             with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
+                launch = launch._replace(variables=environment.inside(self.run.worktree, launch.variables))
                 async with self._running(launch, self._folder, self._prompt(settings)) as program:
                     self._launched.set()
                     await self._progress.move("in_progress", self._this_attempt)
