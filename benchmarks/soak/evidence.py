@@ -168,13 +168,15 @@ class Evidence:
 
     def taken_back(self, id):
         """Whether the bus has closed a message, and had a reason. Its recipient then need not have seen it."""
-        stored = self.stored[id]
+        stored = self.held_by.get(cast.host_of(self.stored[id].to), {}).get(id, self.stored[id])  # Copies come later.
         task = self.task_of(id)
         closed_at = self.mark(id).closed_at
         if task is None or closed_at == math.inf:
             return False
-        if any(one.id == id for one in task.overruled):  # Its sender was refused.
+        if stored in task.overruled:  # Its sender was refused.
             return stored.text not in self.returned
+        if stored.type == "response" and not stored.status:  # A final reply closes the answers of its task.
+            return any(one.sender == stored.to and one.at < closed_at for one in self._final_replies(task))
         if stored.type not in ("request", "question") and stored.status != "stalled":
             return False
         if task.id in self.damaged_tasks or min(task.withdrawals, default=math.inf) < closed_at:
@@ -184,6 +186,11 @@ class Evidence:
         if _round_ended(task, stored, closed_at):
             return True
         return stored.status == "stalled" and self._stall_passed(task, stored, closed_at)
+
+    def _final_replies(self, task):
+        """Results and hand-overs, as their senders' hosts stored them."""
+        own = [one for host, store in self.stores.items() for one in store.mail if cast.host_of(one.sender) == host]
+        return [one for one in own if one.task == task.id and (one.status or one.type == "request")]
 
     def _stall_passed(self, task, stall, by):
         """Whether a graver stall has taken its place, or its cause has gone."""
