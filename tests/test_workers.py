@@ -211,7 +211,7 @@ async def test_a_worker_that_does_not_start_or_dies_stalls_its_task_and_says_why
     await until(both_are_told)
     assert asking.attach in await notices(asking)
     shop.tmux("send-keys", "-t", "natsbus:asking", "Enter")
-    await has_status(lead, asking, "sent")
+    await has_status(lead, asking, "in_progress")
 
     # This one has no hooks and no server, so only its process shows that it has ended.
     plain = await lead.spawn("cursor", "Do it", name="plain")

@@ -14,6 +14,8 @@ from natsbus.core.message import Envelope
 from natsbus.core.task import Task
 from natsbus.core.views import Retried, Sent
 from natsbus.runners.jobs import config
+from natsbus.runners.workers import roll, spawning
+from natsbus.runners.workers.wishes import Wish
 
 
 async def retry(session: Session, typed: Sequence[str], failed: bool, model: str | None, to: str | None) -> Retried:
@@ -21,7 +23,8 @@ async def retry(session: Session, typed: Sequence[str], failed: bool, model: str
     if not (typed or failed):
         raise Misused("Name the tasks to retry, or pass --failed for all of yours.")
     host = session.host
-    model = None if model is None else ",".join(config.model_names(model))
+    if model is not None:
+        config.model_names(model)
     if to is not None:
         await host.directory.resolve(to)
     chosen = [await _named(session, one) for one in typed]
@@ -80,11 +83,32 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
     elif task.ending:  # It was still held, so it waits again for the results of the earlier tasks.
         after = [one.task_id for one in task.after]
         await cancelling.change(host, task, Closed(task.ending))
-    sent = await submit(session, to or str(task.box), draft, SendOptions(after=after))
+    wish = None if to else await _worker_to_spawn(session, task, delegation, model)
+    if wish:
+        place = f"{task.box.agent}@{host.site.host_of(task.box)}"
+        worker = await spawning.spawn(session, wish, draft, place, after)
+        sent = Sent(id=worker.id, to=worker.address, thread_id=task.thread_id, task_id=task.task_id)
+        sent = sent.model_copy(update={"note": f"{worker.address} is a new worker."})
+    else:
+        sent = await submit(session, to or str(task.box), draft, SendOptions(after=after))
     for entry in outdated:
         with suppress(StoreFull):
             await host.mail.close_unread(entry)
     return sent
+
+
+async def _worker_to_spawn(session: Session, task: Task, delegation: Envelope, model: str | None) -> Wish | None:
+    """A worker gets its task again only if it still runs, and is to keep its model."""
+    host = session.host
+    stored = None if delegation.delegator else (delegation.job or {}).get("worker")  # A hand-over is another's word.
+    runs = any(worker.running and worker.address == str(task.box) for worker in await roll.listing(host))
+    if isinstance(stored, dict) and (model or not runs):
+        wish = Wish.load(stored)
+        return wish._replace(model=model or wish.model)
+    presence = None if task.box.shared else await host.presences.get(task.box)
+    if presence and presence.forgotten:
+        raise Refused(f"{task.box} has been dismissed or forgotten. Name another executor with --to.")
+    return None
 
 
 def _draft(task: Task, delegation: Envelope, model: str | None, now: float) -> Draft:

@@ -1,10 +1,13 @@
 """The library's methods that show, start and end sessions."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
-from natsbus.api.part import Part
+from natsbus.api.part import Part, several
 from natsbus.bus import forgetting, overview
+from natsbus.bus.mail.drafts import Draft
 from natsbus.core.code import Code
+from natsbus.core.errors import Refused
 from natsbus.core.views import Dismissed, Forgotten, Spawned, Status, WorkerView
 
 
@@ -52,6 +55,9 @@ class Sessions(Part):
         no_test: bool = False,
         review: str | None = None,
         onto: str | None = None,
+        host: str | None = None,
+        after: Sequence[str] = (),
+        model: str | None = None,
     ) -> Spawned:
         """Start a client in a new tmux window, in the working directory's project, and delegate a task to it.
 
@@ -65,34 +71,46 @@ class Sessions(Part):
             no_test: As for `send`.
             review: As for `send`. It implies a worktree.
             onto: As for `send`. It implies a worktree.
+            host: Start it on that host, in its project of the same name. Its `dispatch allow` must name the caller.
+            after: As for `send`. The client starts when those tasks are done.
+            model: The client's model, as its own `--model` takes it.
 
         Returns:
-            Its address, its task's id, and the command that shows its window. The client is only starting.
+            Its address, its task's id, and the command that shows its window. The client is only starting, or is
+            still `waiting`.
 
         Raises:
             Refused: The client or tmux is missing, the name or the branch is taken, there is no commit to start a
                 worktree from, or `max_spawned` workers are running. Nothing is left behind.
+            Unreachable: The other host does not answer.
         """
         from natsbus.runners.workers import spawning
+        from natsbus.runners.workers.wishes import Wish
 
         code = Code.typed(test, no_test, review, onto)
-        return await spawning.spawn(await self._ready(), client, text, name, worktree, response_by, code)
+        if "" in (name, model):
+            raise Refused("The name or the model is empty. Give it a value, or leave it out.")
+        branch = worktree if isinstance(worktree, str) else ""
+        wish = Wish(client, model or "", name or "", worktree is not False, branch)
+        draft = Draft(text, "request", response_by=response_by, code=code)
+        to = None if host is None else f"@{host}"
+        return await spawning.spawn(await self._ready(), wish, draft, to, several(after))
 
     async def workers(self) -> list[WorkerView]:
-        """List the clients that were spawned on this host and are not dismissed.
+        """List the clients that were spawned on any host and are not dismissed.
 
         Returns:
-            The workers of every agent, by address.
+            The workers of every agent: this host's, and then the others' as they last reported them.
         """
-        from natsbus.runners.workers import dismissing
+        from natsbus.runners.workers import roll
 
-        return await dismissing.listing((await self._ready()).host)
+        return await roll.listing((await self._ready()).host)
 
     async def dismiss(self, address: str, *, leave_worktree: bool = False) -> Dismissed:
         """End a spawned client and its open tasks, and remove its worktree unless something would be lost.
 
         Args:
-            address: The worker, which must be on this host.
+            address: The worker, on any host.
             leave_worktree: Leave the worktree as it is, and forget the worker all the same.
 
         Returns:
@@ -100,7 +118,7 @@ class Sessions(Part):
 
         Raises:
             NotFound: There is no such worker.
-            Refused: The session was not spawned, is on another host, or is the caller itself.
+            Refused: The session was not spawned or is the caller itself, or its host does not allow the caller.
         """
         from natsbus.runners.workers import dismissing
 

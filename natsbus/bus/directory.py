@@ -55,13 +55,13 @@ class Directory:
         if not allow_unknown:
             if address.agent not in listed:
                 await self.require_agent(address.agent, remedy)
-            await self._require_host(address.host, remedy)
+            await self.require_host(address.host, remedy)
         host = address.host or listed.get(address.agent)
         if not host:
             host = await self._locate(address) if site.linked and not address.is_owners else site.hub
         return site.on(host, address)
 
-    async def _require_host(self, host: str, remedy: str) -> None:
+    async def require_host(self, host: str, remedy: str = "") -> None:
         site = self._store.site
         if host in ("", site.host, site.hub):
             return

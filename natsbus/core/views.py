@@ -314,12 +314,17 @@ class Retried(View):
 
 
 class WorkerView(View):
-    """A spawned client. `attach` is the command that shows its window, and `folder` is where it works."""
+    """A spawned client. `attach` is the command that shows its window, and `folder` is where it works.
+
+    One that is `waiting` has yet to be started. The paths and the command are those of its `host`.
+    """
 
     address: str
+    host: str
     client: str
     task_id: str
     running: bool
+    waiting: bool = False
     folder: str
     worktree: str | None = None
     branch: str | None = None

@@ -88,6 +88,20 @@ class Window(NamedTuple):
         return Process(self.pid, self.started)
 
 
+class Order(NamedTuple):
+    """What the node needs to start a worker later."""
+
+    task_id: str = ""
+    message_id: str = ""
+    is_held: bool = False
+    """Whether its task comes after others."""
+    delegator: str = ""
+    at: float = 0
+    project: str = ""
+    worktree: bool = False
+    branch: str = ""
+
+
 class Run(NamedTuple):
     runner: str
     name: str
@@ -111,6 +125,9 @@ class Run(NamedTuple):
 
     # Only a worker has these.
     client: str = ""
+    model: str = ""
+    order: Order | None = None
+    """It stands until the node has started the client."""
     task_id: str = ""
     code: Code = Code()
     """The options of its spawn, which need no further leave."""
@@ -144,7 +161,7 @@ def forget(home: Home, run: Run) -> None:
 def load(fields: dict[str, object]) -> Run:
     present = {key: value for key, value in fields.items() if value is not None}
     nested = {"worktree": Worktree, "finishing": Finishing, "plan": Plan, "ending": Conclusion, "work": Work}
-    return records.load(Run, present, code=Code, window=Window, **nested)
+    return records.load(Run, present, code=Code, window=Window, order=Order, **nested)
 
 
 def _read(file: Path) -> Run | None:

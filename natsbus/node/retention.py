@@ -97,6 +97,7 @@ class Sweep:
         needed_tasks.update(wait.task_id for wait in earlier)
         await self._remove_ended_waits(needed_tasks)
         await self._remove_unused_held({task.message_id for task in await self._host.tasks.under_way()})
+        await self._remove_old_calls()
 
         busy = {entry.box.key for entry in entries}
         busy.update(wait.answer_to.key for wait in waits)
@@ -108,6 +109,12 @@ class Sweep:
             async for stored in self._old(bucket.stream, f"$KV.{bucket.name}.{keys}"):
                 if stored.subject.rpartition(".")[2] not in awaited:
                     await bucket.stream.delete(stored.seq)
+
+    async def _remove_old_calls(self) -> None:
+        reports = self._store.host_reports
+        for keys in ("*.call.*", "*.answer.*"):
+            async for stored in self._old(reports.stream, f"$KV.{reports.name}.{keys}"):
+                await self._remove_shared(reports, _key_of(stored), stored.seq)
 
     def _is_old(self, stored: Stored) -> bool:
         return times.unstamp(stored.time) < self._cutoff

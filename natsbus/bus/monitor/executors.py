@@ -36,7 +36,7 @@ class Executors:
         for session, presence in self.presences.items():
             if host.presences.live(presence) and presence.app != "job":
                 self._live_in[session.shared_box].add(session)
-        spawned = runs.recorded(host.home, runs.WORKER)
+        spawned = [one for one in runs.recorded(host.home, runs.WORKER) if not one.order]
         self._workers = {host.site.here(one.session): one for one in spawned}
         self._running = [one for one in spawned if runs.lives(host.home, one)]
 

@@ -7,7 +7,7 @@ import typer
 from natsbus.cli.common import As, Json, NoTest, Onto, Review, Test, Text, acting, looking, stoppable, text_of
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.core.text import counted, listed
-from natsbus.core.views import Dismissed, Spawned
+from natsbus.core.views import Dismissed, Spawned, WorkerView
 
 _NAMED = 10
 
@@ -27,6 +27,11 @@ async def spawn(
     no_test: NoTest = False,
     review: Review = None,
     onto: Onto = None,
+    host: Annotated[str | None, typer.Option(metavar="NAME", help="Start it on that host, if it allows you.")] = None,
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="TASK", help="Start it when that task is done. Repeats.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model, as its client names it.")] = None,
     as_: As = None,
     as_json: Json = False,
 ) -> None:
@@ -46,25 +51,31 @@ async def spawn(
                 no_test=no_test,
                 review=review,
                 onto=onto,
+                host=host,
+                after=after or (),
+                model=model,
             )
         if as_json:
             print_json(spawned)
         else:
-            _show_spawned(spawned)
+            _show_spawned(spawned, is_elsewhere=host is not None)
 
     await stoppable(start())
 
 
-def _show_spawned(spawned: Spawned) -> None:
+def _show_spawned(spawned: Spawned, *, is_elsewhere: bool) -> None:
     say(f"spawned {spawned.address}, task {spawned.task_id}")
     if spawned.worktree:
         say(f"worktree: {spawned.worktree}, on the branch {spawned.branch}")
-    say(f"attach: {spawned.attach}")
+    if spawned.waiting:
+        say("It has not started yet. `natsbus workers` shows its window when it has.")
+    else:
+        say(f"attach, on {spawned.host}: {spawned.attach}" if is_elsewhere else f"attach: {spawned.attach}")
     remark(f"`natsbus wait {spawned.task_id}` waits for its result, and `natsbus dismiss {spawned.address}` ends it.")
 
 
 async def dismiss(
-    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="A worker of this host.")],
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="A worker of any host.")],
     leave_worktree: Annotated[
         bool, typer.Option("--leave-worktree", help="Leave its worktree as it is, and forget the worker all the same.")
     ] = False,
@@ -98,15 +109,18 @@ def _show_dismissed(dismissed: Dismissed) -> None:
         remark(f"Their delegators are told that these tasks are declined: {', '.join(dismissed.declined)}.")
 
 
+def _state(worker: WorkerView) -> str:
+    if worker.waiting:
+        return "waiting"
+    return "running" if worker.running else "ended"
+
+
 async def workers(as_json: Json = False) -> None:
-    """List the clients that were spawned on this host and are not dismissed."""
+    """List the clients that were spawned on any host and are not dismissed."""
     async with looking(None) as bus:
         found = await bus.workers()
     if as_json:
         print_json({"workers": [worker.model_dump(mode="json", exclude_none=True) for worker in found]})
         return
-    rows = [
-        (one.address, one.client, "running" if one.running else "ended", one.task_id, one.branch, one.attach)
-        for one in found
-    ]
+    rows = [(one.address, one.client, _state(one), one.task_id, one.branch, one.attach) for one in found]
     table(("worker", "client", "state", "task", "branch", "attach"), rows, "No workers.")

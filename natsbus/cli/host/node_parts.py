@@ -13,18 +13,27 @@ from natsbus.node.files import NodeFiles
 from natsbus.node.node import HostTask
 from natsbus.node.retention import Cleaner
 from natsbus.outbound.notify import notifier
+from natsbus.runners import answers
 from natsbus.runners.finishing import sessions as finishing
 from natsbus.runners.jobs import background
 from natsbus.runners.jobs.retention import remove_old_files
+from natsbus.runners.workers import orders
 from natsbus.search.index import forget_removed, keep_fresh
 
 
 def store_tasks() -> list[HostTask]:
-    return [background.serve, background.tell_of_projects, keep_fresh, needs.keep_hosts_agreed, notifier.serve]
+    return [
+        background.serve,
+        background.tell_of_projects,
+        keep_fresh,
+        needs.keep_hosts_agreed,
+        notifier.serve,
+        answers.serve,
+    ]
 
 
 def lasting_tasks() -> list[HostTask]:
-    return [background.keep_dispatcher, keep_routes, watch_turns, finishing.serve]
+    return [background.keep_dispatcher, keep_routes, watch_turns, finishing.serve, orders.serve]
 
 
 def cleaners() -> list[Cleaner]:

@@ -10,13 +10,14 @@ from typing import Annotated
 
 import typer
 
+from natsbus.bus import calls
 from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.jobs.tasks import show
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.core import times
-from natsbus.core.address import name
-from natsbus.core.errors import NotFound, Unreachable
+from natsbus.core.address import OWNER, name
+from natsbus.core.errors import Unreachable
 from natsbus.core.views import TaskRow
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
@@ -119,16 +120,15 @@ def status(as_json: Json = False) -> None:
 
 @commands.command()
 def log(job_id: Annotated[str, typer.Argument(metavar="ID", help="A job's id.")], as_json: Json = False) -> None:
-    """Print what a job's agent and its test wrote."""
+    """Print what a job's agent and its test wrote, on whichever host it ran."""
 
-    async def find(host: Host) -> TaskRow:
+    async def find(host: Host) -> tuple[TaskRow, str]:
         job = await overview.find(host, job_id)
-        if job.host != host.site.host:
-            raise NotFound(f"That job is {job.status} on {job.host}, which keeps its log. Run this command there.")
-        return job
+        if job.host == host.site.host:
+            return job, DispatchFiles(host.home).job_log(job.id).read()
+        return job, str((await calls.call(host, OWNER, job.host, "log", {"job": job.id}))["log"])
 
-    job = on_host(find)
-    text = DispatchFiles(own_home()).job_log(job.id).read()
+    job, text = on_host(find)
     if as_json:
         print_json({**job.model_dump(), "log": text})
     else:

@@ -48,6 +48,13 @@ def resume(home: Home) -> None:
             _spawn(files, _as_at_start(home, json.loads(remembered)))
 
 
+def for_agents(home: Home) -> Home:
+    """The node's home with the variables of `dispatch start`, or without a dispatcher with its own."""
+    remembered = read_text(DispatchFiles(home).wanted)
+    variables = _as_at_start(home, json.loads(remembered)) if remembered else home.caller.child_variables()
+    return Home(home.caller._replace(variables=variables), home.path)
+
+
 def _as_at_start(home: Home, remembered: dict[str, str]) -> dict[str, str]:
     """The variables that `dispatch start` had, but for this node's bus."""
     nodes = home.caller.child_variables(NATSBUS_HOME=str(home.path))

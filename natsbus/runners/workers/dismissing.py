@@ -1,11 +1,10 @@
-"""`dismiss`, and the list of the workers that it can end. Each step is safe to repeat, and the record goes last."""
+"""`dismiss`. Each step is safe to repeat, and the record goes last."""
 
 import asyncio
-import os
 from contextlib import suppress
 from pathlib import Path
 
-from natsbus.bus import forgetting
+from natsbus.bus import calls, forgetting
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
@@ -19,52 +18,55 @@ from natsbus.home import client_registry, processes, runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import WORKER, Run, Window, Worktree
 from natsbus.runners import checkout
-from natsbus.runners.git import worktrees
-from natsbus.runners.workers import leftovers, places, tmux
+from natsbus.runners.workers import leftovers, places, roll, tmux
 
 _NAMED = 8
 
 
-def view(host: Host, worker: Run) -> WorkerView:
-    """This call blocks."""
-    worktree = worker.worktree
-    branch = None
-    if worktree:
-        with suppress(Refused):  # git may be missing.
-            branch = worktrees.present_branch(host.home.caller, worktree)
-    return WorkerView(
-        address=str(host.site.here(worker.session)),
-        client=worker.client,
-        task_id=worker.task_id,
-        running=runs.lives(host.home, worker),
-        folder=printable(worker.folder),
-        worktree=printable(worktree.root) if worktree and os.path.lexists(worktree.root) else None,
-        branch=printable(branch) if branch else None,
-        attach=printable(worker.window.attach) if worker.window else None,
-    )
-
-
-async def listing(host: Host) -> list[WorkerView]:
-    return [await asyncio.to_thread(view, host, worker) for worker in runs.recorded(host.home, WORKER)]
-
-
 async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False) -> Dismissed:
-    worker = await _worker_named(session.host, typed)
+    if remote := await _elsewhere(session.host, Address.parse(typed)):
+        return await _dismiss_there(session, remote, leave_worktree)
+    worker = await worker_named(session.host, typed)
     if worker.window and worker.window.process in processes.ancestors(session.caller):
         raise Refused("A worker cannot dismiss itself. Send your result, and leave that to whoever spawned you.")
-    return await _dismiss(session, worker, leave_worktree=leave_worktree)
+    return await dismiss_here(session, worker, leave_worktree=leave_worktree)
+
+
+async def _elsewhere(host: Host, address: Address) -> WorkerView | None:
+    """The other host's worker that an address means. Without a host in it, one of this host goes first."""
+    name = str(address._replace(host=""))
+    if address.host in ("", host.site.host) and runs.find(host.home, WORKER, name):
+        return None
+    workers = await roll.elsewhere(host)
+    named = [one for one in workers if Address.parse(one.address).key == address.key]
+    found = [one for one in named if address.host in ("", one.host)]
+    if len(found) > 1:
+        raise Refused(f"Several hosts have a worker {name}. Name one, such as {address._replace(host=found[0].host)}.")
+    return found[0] if found else None
+
+
+async def _dismiss_there(session: Session, worker: WorkerView, leave_worktree: bool) -> Dismissed:
+    """Only this host can cancel the caller's tasks, and it does so once the other has agreed."""
+    host = session.host
+    address = Address.exact(worker.address)
+    which = {"worker": str(address._replace(host=worker.host))}
+    await calls.call(host, session.me, worker.host, "may_dismiss", which)
+    cancelled = await _cancel_own_tasks(session, address)
+    arguments = {**which, "cancelled": cancelled, "leave_worktree": leave_worktree}
+    dismissed = await calls.call(host, session.me, worker.host, "dismiss", arguments)
+    return Dismissed.model_validate(dismissed | {"cancelled": cancelled})
 
 
 async def clear_abandoned(session: Session) -> None:
     """Undo the spawns that were cut short before they had given their worker its task."""
     home = session.host.home
     for worker in runs.recorded(home, WORKER):
-        if not worker.delegated and not runs.busy_file(home, worker).held():
+        if not (worker.delegated or worker.order) and not runs.busy_file(home, worker).held():
             with suppress(Refused):  # Another call is at it.
-                await _dismiss(session, worker)
+                await dismiss_here(session, worker)
 
 
-async def _worker_named(host: Host, typed: str) -> Run:
+async def worker_named(host: Host, typed: str) -> Run:
     address = Address.parse(typed)
     recorded = runs.recorded(host.home, WORKER)
     if address.host in ("", host.site.host):
@@ -81,7 +83,7 @@ async def _worker_named(host: Host, typed: str) -> Run:
     raise NotFound(f"There is no worker {found}. {spawned}")
 
 
-async def _dismiss(session: Session, seen: Run, *, leave_worktree: bool = False) -> Dismissed:
+async def dismiss_here(session: Session, seen: Run, *, leave_worktree: bool = False) -> Dismissed:
     host = session.host
     home = Home(session.caller, host.home.path)
     with await asyncio.to_thread(places.hold, home, seen):

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.core.text import listed, quoted
 from natsbus.home import checkouts, client_registry, runs, workspaces
 from natsbus.home.folder import Home, write_file
-from natsbus.home.runs import WORKER, Run, Worktree
+from natsbus.home.runs import WORKER, Order, Run, Worktree
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.workers.wishes import Wish
 
 _WORKTREES = ".natsbus/worktrees"
 """It lies in the main checkout, because the clients then trust it as they trust the project."""
@@ -25,14 +27,16 @@ _EXCLUDED = f"/{_WORKTREES}/".encode()
 _NAMED = 8
 
 
+class Taken(Refused):
+    """Another call has the worker, or other workers have all the places."""
+
+
 class Request(NamedTuple):
     agent: str
-    client: str
+    wish: Wish
     project: Path
-    slug: str | None
-    worktree: bool
-    branch: str | None
-    onto: str = ""
+    program: Path
+    code: Code
 
 
 class Names(NamedTuple):
@@ -45,13 +49,17 @@ class Names(NamedTuple):
     """Those that any session has had. Somebody may still write to that session."""
 
 
-def take(home: Home, request: Request, names: Names) -> tuple[Run, IO[str]]:
-    """Record a new worker, and `hold` it. Its worktree is planned, and not yet made."""
+def take(home: Home, request: Request, names: Names, order: Order | None = None) -> tuple[Run, IO[str]]:
+    """Record a new worker, and `hold` it. Its worktree is planned, and not yet made.
+
+    With an `order` it is not even planned. If that is held, it needs one of the places only when it starts.
+    """
     with home.locked("workers"):
         others = runs.recorded(home, WORKER)
-        _check_limit(home, others)
+        if not (order and order.is_held):
+            _check_limit(home, others)
         taken = _taken_slugs(home, request.agent, others) | names.live
-        slug = request.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
+        slug = request.wish.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
         address = Address(request.agent, slug)
         if any(other.session == address for other in others):
             raise Refused(f"{address} is a worker already. Choose another --name, or run `natsbus dismiss {address}`.")
@@ -60,10 +68,12 @@ def take(home: Home, request: Request, names: Names) -> tuple[Run, IO[str]]:
         if address.slug in names.with_mail:
             raise Refused(f"{address} has open mail or waits, which are no new worker's. Choose another --name.")
 
-        worker = Run(WORKER, str(address), str(request.project), client=request.client)
-        if request.worktree:
-            worktree = _plan_worktree(home, request, address.slug, others)
-            worker = worker._replace(worktree=worktree, folder=str(worktree.folder))
+        worker = Run(WORKER, str(address), str(request.project), client=request.wish.client)
+        worker = worker._replace(model=request.wish.model, code=request.code)
+        if order:
+            worker = worker._replace(order=order, task_id=order.task_id)
+        else:
+            worker = _with_worktree(home, worker, request, others)
         folder = runs.worker_folder(home, worker)
         shutil.rmtree(folder, ignore_errors=True)  # A call that was killed may have left one without a record.
         folder.mkdir(mode=0o700, parents=True)
@@ -72,13 +82,41 @@ def take(home: Home, request: Request, names: Names) -> tuple[Run, IO[str]]:
         return worker, lock
 
 
+def enter(home: Home, ordered: Run) -> IO[str]:
+    """`hold` a worker that was ordered, if there is a place for it."""
+    with home.locked("workers"):
+        if runs.find(home, WORKER, ordered.name) != ordered:
+            raise Taken(f"Another call has just dismissed {ordered.name}.")
+        if ordered.order and ordered.order.is_held:
+            _check_limit(home, _others(home, ordered))
+        return hold(home, ordered)
+
+
+def plan(home: Home, ordered: Run, request: Request) -> Run:
+    with home.locked("workers"):
+        worker = _with_worktree(home, ordered, request, _others(home, ordered))
+        runs.save(home, worker)
+        return worker
+
+
+def _others(home: Home, worker: Run) -> list[Run]:
+    return [other for other in runs.recorded(home, WORKER) if other.name != worker.name]
+
+
+def _with_worktree(home: Home, worker: Run, request: Request, others: list[Run]) -> Run:
+    if not request.wish.worktree:
+        return worker
+    worktree = _plan_worktree(home, request, worker.session.slug, others)
+    return worker._replace(worktree=worktree, folder=str(worktree.folder))
+
+
 def hold(home: Home, worker: Run) -> IO[str]:
     """Keep other calls away from a worker, until the result is closed."""
     lock = None
     with suppress(FileNotFoundError):
         lock = runs.busy_file(home, worker).acquire()
     if lock is None:
-        raise Refused(f"Another call is spawning or dismissing {worker.name}. Try again when it has ended.")
+        raise Taken(f"Another call is spawning or dismissing {worker.name}. Try again when it has ended.")
     return lock
 
 
@@ -132,10 +170,10 @@ def give_up(home: Home, worker: Run) -> None:
 
 
 def _check_limit(home: Home, others: list[Run]) -> None:
-    living = [other.name for other in others if runs.lives(home, other)]
+    living = [other.name for other in others if runs.lives(home, other) or (other.order and not other.order.is_held)]
     limit = home.settings.max_spawned
     if len(living) >= limit:
-        raise Refused(
+        raise Taken(
             f"max_spawned is {limit}, and these workers are running: {listed(living, _NAMED) or 'none'}. "
             f"End one with `natsbus dismiss ADDRESS`, or raise max_spawned in {home.config_file}."
         )
@@ -156,12 +194,12 @@ def _free_slug(home: Home, request: Request, taken: set[str]) -> str:
     def is_free(slug: str) -> bool:
         if slug in taken:
             return False
-        if not request.worktree:
+        if not request.wish.worktree:
             return True
         has_branch = Git(home.caller, request.project).commit_of(f"refs/heads/{_branch_of(slug)}")
         return not has_branch and not os.path.lexists(_root_of(request.project, slug))
 
-    return next(filter(is_free, (f"{request.client}-{number}" for number in count(1))))
+    return next(filter(is_free, (f"{request.wish.client}-{number}" for number in count(1))))
 
 
 def _branch_of(slug: str) -> str:
@@ -180,8 +218,8 @@ def _root_of(project: Path, slug: str) -> Path:
 
 
 def _plan_worktree(home: Home, request: Request, slug: str, others: list[Run]) -> Worktree:
-    branch = request.branch or _branch_of(slug)
-    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.onto)
+    branch = request.wish.branch or _branch_of(slug)
+    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.code.onto)
     for other in others:  # Its spawn may not have made them yet.
         theirs = other.worktree
         if theirs and (theirs.repository, theirs.branch) == (planned.repository, branch):

@@ -55,7 +55,8 @@ class Start:
         if options.worker:
             variables[WORKER_VARIABLE] = "1"
 
-        command = [str(program), *run_config.arguments, *client.start_words, _prompt(client, worker)]
+        model = ["--model", worker.model] if worker.model else []
+        command = [str(program), *run_config.arguments, *model, *client.start_words, _prompt(client, worker)]
         self._worker = worker
         self._command = command
         self._variables = variables

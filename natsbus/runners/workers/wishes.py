@@ -1,0 +1,36 @@
+"""What a spawn asks for besides its task. It travels with the delegation, so that a retry can spawn again."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from natsbus.clients.makes import NAMES
+from natsbus.core import records
+from natsbus.core.address import name
+from natsbus.core.errors import Refused
+from natsbus.core.text import quoted
+
+_MAX_MODEL = 200
+
+
+class Wish(NamedTuple):
+    client: str = ""
+    model: str = ""
+    """In the client's own words."""
+    slug: str = ""
+    worktree: bool = False
+    branch: str = ""
+    project: str = ""
+    """The folder to start from. Another host takes that of its own project instead."""
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Wish":
+        """Another host may have written anything, so a value of the wrong type is left out."""
+        fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
+        return records.load(cls, fitting)
+
+    def checked(self) -> "Wish":
+        model = self.model
+        is_one_word = model.isprintable() and not set(model) & {" ", ","} and len(model) <= _MAX_MODEL
+        if not is_one_word or model.startswith("-"):
+            raise Refused(f"{quoted(model)} is no model for a worker. Name one, as its client's --model takes it.")
+        return self._replace(client=NAMES.parse(self.client), slug=self.slug and name(self.slug, "session"))
