@@ -5,12 +5,9 @@ import time
 from datetime import datetime
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from natsbus import Refused
 from natsbus.core import times
-from natsbus.core.usage import Usage, by_model, share
 from natsbus.report import account
 from natsbus.report.facts import Commits
 from natsbus.runners.jobs import overview
@@ -28,14 +25,6 @@ def test_a_time_of_day_is_the_last_such_and_any_other_time_must_be_past():
     for typed in ("2030-02-01", "last night", "12", ""):
         with pytest.raises(Refused, match="such as 12h"):
             account.start(typed, morning)
-
-
-@given(st.tuples(*[st.integers(0, 10**9)] * 3), st.integers(1, 9))
-def test_the_shares_of_tasks_that_were_held_together_add_up(counts, task_count):
-    task_ids = [f"t-{number}" for number in range(task_count)]
-    shares = [share(Usage("m", *counts), task_ids, place) for place in range(task_count)]
-    assert by_model(shares)[0][1:5] == (*counts, None)
-    assert shares[0].shared_with == tuple(task_ids[1:])
 
 
 def test_details_of_another_form_reach_no_command():

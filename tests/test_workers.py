@@ -210,6 +210,8 @@ async def test_a_worker_that_does_not_start_or_dies_stalls_its_task_and_says_why
 
     await until(both_are_told)
     assert asking.attach in await notices(asking)
+    shown = {one.address: (one.activity, one.attach) for one in (await lead.status()).sessions}
+    assert (shown[asking.address], shown[broken.address]) == (("starting", asking.attach), (None, None))
     shop.tmux("send-keys", "-t", "natsbus:asking", "Enter")
     await has_status(lead, asking, "in_progress")
 

@@ -18,7 +18,7 @@ from natsbus.core.task import ENDED
 from natsbus.core.terms import LISTED
 from natsbus.core.text import printable
 from natsbus.core.views import HostView, Listing, SessionView, Status
-from natsbus.home import checkouts, workspaces
+from natsbus.home import checkouts, runs, workspaces
 
 _ORDER = {"online": 0, "idle": 1, "gone": 2}
 _EMPTY = Box("")
@@ -33,7 +33,7 @@ def crowded(address: Address, presence: Presence) -> str | None:
     )
 
 
-def boxes(entries: list[Entry]) -> list[Box]:
+def boxes(host: Host, entries: list[Entry]) -> list[Box]:
     """Counts that add up: a session's pending mail is its own box's count plus its shared box's."""
     pending = Counter(entry.to for entry in entries)
     pending.subtract(entry.sender for entry in entries if entry.sender.startswith(f"{entry.to}/"))
@@ -45,6 +45,11 @@ def boxes(entries: list[Entry]) -> list[Box]:
         executor = entry.holder or entry.to
         claim_life = entry.mark.claim_life if entry.holder else None
         found[executor] = found.get(executor, Box(executor))._replace(task=entry.task_id, claim_life=claim_life)
+    untold = {(entry.to, entry.task_id) for entry in entries if entry.delegation and entry.mark.progress == "delivered"}
+    for worker in runs.recorded(host.home, runs.WORKER) if untold else ():
+        address = str(host.site.here(worker.session))
+        if worker.window and (address, worker.task_id) in untold and runs.lives(host.home, worker):
+            found[address] = found[address]._replace(attach=worker.window.attach)
     return sorted(found.values())
 
 
@@ -76,7 +81,7 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
     presences = await host.presences.all(agent or "*")
     host_views = await hosts(host)
     away = {view.name for view in host_views if not view.reachable}
-    every_box = boxes(await host.inboxes.entries())
+    every_box = boxes(host, await host.inboxes.entries())
     every_box += [box for report in (await host.peers.reports()).values() for box in report.boxes]
     by_address = {Address.exact(box.address): box for box in every_box}
     held = {address: box for address, box in by_address.items() if agent in (None, address.agent)}
@@ -93,6 +98,8 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
         if folder and site.holds(address):  # Here it can be read afresh.
             branch = checkouts.branch(Path(folder))
         resumes_at = presence.setback.resumes_at if presence.setback and presence.activity == LIMITED else 0
+        activity = presence.activity if is_live else ""
+        attach = None if activity else own.attach
         return SessionView(
             address=str(address),
             state="online" if is_live and presence.activity in (WORKING, BLOCKED) else host.presences.state(presence),
@@ -107,7 +114,8 @@ async def status(host: Host, me: Address | None, agent: str | None = None) -> St
             folder=printable(folder) if folder else None,
             branch=printable(branch) or None,
             task=own.task if has_task else None,
-            activity=presence.activity if is_live and presence.activity else None,
+            activity="starting" if attach else activity or None,
+            attach=attach,
             resumes_at=times.stamp(resumes_at) if is_live and resumes_at else None,
         )
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from natsbus.clients.makes import CLIENTS
 from natsbus.clients.makes.client import Answer
+from natsbus.clients.usage import formats
 from natsbus.core import records
 
 MAX_LINE = 8 * 1024 * 1024
@@ -45,7 +46,7 @@ class Reading(NamedTuple):
 
     def _after(self, answer: Answer, line: dict[str, Any]) -> Answer:
         """Every line of JSON passes here. One of an unknown shape changes nothing."""
-        answer = answer._replace(shown="")
+        answer = answer._replace(shown="", usage=formats.in_output(answer.usage, line))
         try:
             answer = CLIENTS[self.client].read_line(answer, line)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError):

@@ -71,6 +71,8 @@ class Box(NamedTuple):
     """The id of the task that its session last worked on, of those that are open."""
     claim_life: int | None = None
     """If that task is claimed from the shared box, the life of the session in which the claim holds."""
+    attach: str | None = None
+    """For a worker that runs and has not been told of its task yet, the command that shows its window."""
 
 
 class LastArrival(NamedTuple):

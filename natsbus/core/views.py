@@ -293,9 +293,14 @@ class SessionView(View):
     task: str | None = None
     """The id of the open task that it last worked on."""
     activity: str | None = None
-    """`working`, `idle`, `blocked` at a permission prompt, or `limited`. Only a client with hooks has one."""
+    """`working`, `idle`, `blocked` at a permission prompt, or `limited`. Only a client with hooks has one.
+
+    A worker that runs and has not reached its task is `starting`.
+    """
     resumes_at: str | None = None
     """When the limit of a `limited` session is reset, if that is known."""
+    attach: str | None = None
+    """For a worker that is `starting`, the command that shows its window on its host."""
 
 
 class Forgotten(View):

@@ -33,7 +33,7 @@ async def keep_reporting(host: Host) -> None:
             latest = Report(
                 agents=tuple(sorted({*host.home.agents(), OWNER.agent})),
                 projects=tuple(sorted(projects)),
-                boxes=tuple(boxes(entries)),
+                boxes=tuple(boxes(host, entries)),
                 arrivals=tuple(LastArrival(origin, newest_id) for origin, newest_id in sorted(arrivals.items())),
                 cursor=report.cursor,  # A cursor that has moved is not by itself worth a write.
                 dispatching=host.home.dispatcher.held(),

@@ -94,6 +94,7 @@ def item(one: Facts, clones: Clones) -> ReportItem:
         delegator=task.delegator,
         status=task.status,
         reason=task.reason or None,
+        resumes_at=times.stamp(task.resumes_at) if task.resumes_at and task.reason else None,
         progress=None if task.ending else task.progress or None,
         at=times.stamp(one.at),
         note=cut(one.said, DESCRIPTION) or None,

@@ -5,6 +5,7 @@ from typing import Any
 from natsbus.bus import health
 from natsbus.bus.host import Host
 from natsbus.cli.clients.mcp import loading_tools
+from natsbus.clients.usage.sessions import count_tokens
 from natsbus.clients.waking.service import keep_routes
 from natsbus.clients.waking.turn_watcher import watch_turns
 from natsbus.core.errors import BusError
@@ -33,7 +34,7 @@ def store_tasks() -> list[HostTask]:
 
 
 def lasting_tasks() -> list[HostTask]:
-    return [background.keep_dispatcher, keep_routes, watch_turns, finishing.serve, orders.serve]
+    return [background.keep_dispatcher, keep_routes, watch_turns, count_tokens, finishing.serve, orders.serve]
 
 
 def cleaners() -> list[Cleaner]:

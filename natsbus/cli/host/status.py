@@ -90,7 +90,7 @@ def _show(found: Status, node_pid: int | None) -> None:
 
 
 def _session_row(session: SessionView) -> tuple[object, ...]:
-    state: str = session.state
+    state = "starting" if session.attach else session.state
     if session.reachable is False:
         state += " when last heard"
     woken_by = session.woken_by or "nothing"

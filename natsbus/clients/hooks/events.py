@@ -6,8 +6,10 @@ import time
 
 from natsbus.bus import health
 from natsbus.bus.session import Session
+from natsbus.bus.tasks import usage
 from natsbus.clients.hooks.answers import Answer, Output, Show
 from natsbus.clients.hooks.call import NODES_ROUTES, Call
+from natsbus.clients.usage import formats
 from natsbus.clients.waking.pane import Pane
 from natsbus.core.client_registry import StoredRoute
 from natsbus.core.errors import Unreachable
@@ -77,5 +79,7 @@ async def _ask_bus(call: Call, show: Show) -> None:
                 session = Session(host, call.address, attempt=call.invocation.attempt)
                 await session.ready()
                 await Answer(call, session, show).give()
+                if "model_messages" in call.payload:
+                    await usage.count(host, session.me, formats.in_messages(call.payload["model_messages"]))
         except TimeoutError:
             raise Unreachable(f"The bus took over {_WORK_SEC} s to answer. Run `natsbus doctor`.") from None

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from natsbus.core import records
 from natsbus.core.caller import Caller
 from natsbus.core.client_registry import Process
 from natsbus.core.setback import Cause, Setback
+from natsbus.core.usage import Usage
 
 if TYPE_CHECKING:
     from natsbus.clients.setup.per_run import Run
@@ -59,6 +61,11 @@ class Answer(NamedTuple):
     limit: str = ""
     """The client's words for a usage or rate limit that has stopped it."""
     resumes_at: float = 0
+    usage: tuple[Usage, ...] = ()
+
+    @classmethod
+    def load(cls, document: Mapping[str, Any]) -> "Answer":
+        return records.load(cls, document, usage=Usage)
 
     def saying(self, text: str) -> "Answer":
         return self._replace(text=text.strip(), shown=text.strip())

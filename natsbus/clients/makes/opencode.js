@@ -38,6 +38,7 @@ export const Natsbus = async ({ client, directory }) => {
   const unnamed = `before-${crypto.randomUUID()}`; // OpenCode begins a conversation only at its first prompt.
   const created = new Set();
   const subagents = new Map();
+  const uncounted = new Map(); // The model's messages of this turn, whose tokens natsbus counts at its end.
   let current; // The conversation that had the last prompt.
   let greeted; // The conversation that has had the greeting since its last compaction.
   let voice = {}; // Its agent and model, which a wake must not change.
@@ -141,7 +142,10 @@ export const Natsbus = async ({ client, directory }) => {
   }
 
   async function turnEnded() {
-    const { reason } = await hook(...ending);
+    const [event, fields] = ending;
+    const model_messages = [...uncounted.values()];
+    uncounted.clear();
+    const { reason } = await hook(event, { ...fields, model_messages });
     if (reason && !busy) {
       holding = true;
       if (await submit({ text: reason, synthetic: true })) return;
@@ -188,6 +192,10 @@ export const Natsbus = async ({ client, directory }) => {
 
     async event({ event: { type, properties } }) {
       if (type === "session.created") created.add(properties.info.id);
+      if (type === "message.updated" && busy && properties.info.time?.completed) {
+        const { id, time, modelID, tokens, cost } = properties.info;
+        uncounted.set(id, { id, time, modelID, tokens, cost });
+      }
       if (type === "permission.asked") {
         await hook("permission", { tool_name: properties.permission, tool_input: { command: properties.patterns?.join(" ") } });
       }

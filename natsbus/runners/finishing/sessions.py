@@ -13,7 +13,7 @@ from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
 from natsbus.bus.tasks.executing import AlreadyEnded, Held
-from natsbus.core import finishing, rounds
+from natsbus.core import finishing, rounds, times
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
 from natsbus.core.finishing import Finishing, Impossible, Step, Submitted
@@ -30,6 +30,7 @@ from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
 from natsbus.runners.jobs import config, limits
 from natsbus.runners.jobs.admission import TIMEOUT_MIN
+from natsbus.runners.jobs.running.program import Program
 from natsbus.runners.workers import dismissing
 
 log = logging.getLogger(__name__)
@@ -169,8 +170,7 @@ class _Result:
         if state.step == Step.COMMIT and plan.steps:
             await self.show(plan.steps[0])
         variables = self._home.caller.child_variables(PWD=self._run.folder)
-        execute = partial(workplace.execute, limit_min=TIMEOUT_MIN)
-        place = Workplace(self._host.seen_from(self._home), self._delegation, plan, self._run, variables, execute)
+        place = Workplace(self._host.seen_from(self._home), self._delegation, plan, self._run, variables, self._execute)
         steps = asyncio.create_task(Steps(plan, state, place, self, self._host.clock.now).run())
         try:
             while not (await asyncio.wait([steps], timeout=_WATCH_SEC))[0]:
@@ -181,6 +181,13 @@ class _Result:
             await asyncio.wait([steps])
         if place.set_aside:
             self._remark = f"{_SET_ASIDE} {', '.join(place.set_aside)}."
+
+    async def _execute(self, command: workplace.Command) -> Program:
+        program = await workplace.execute(command, TIMEOUT_MIN)
+        if program.usage:
+            counted = partial(Mark.with_usage, usages=program.usage, key=times.stamp(self._host.clock.now()))
+            await persist(partial(self._host.mail.mark, Entry.of(self._delegation), counted))
+        return program
 
     async def _wait_out(self, limited: limits.Limited) -> None:
         """The task stalls as `limited` until one of its reviewers is back."""

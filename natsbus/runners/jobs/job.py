@@ -1,8 +1,5 @@
 """What the dispatcher knows of a job besides its task. It keeps that on the delegation's mark, which all hosts read."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from pydantic import Field, ValidationError
 
 from natsbus.bus.host import Host
@@ -10,6 +7,7 @@ from natsbus.core.address import Address, Site
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.setback import Setback
+from natsbus.core.usage import Usage
 from natsbus.core.views import View
 
 STEPS = {"pending": 0, "dispatched": 1, "in_progress": 2, "needs_verification": 3, "done": 4}
@@ -47,6 +45,8 @@ class Job(View):
     timeout_min: float = 0
     attempt: int = 0
     interruptions: int = 0
+    usage: tuple[Usage, ...] = Field(default=(), exclude=True)
+    """The tokens of all its runs. The mark has a place of its own for them."""
     created: float = 0
     updated: float = 0
     """When it was last stored, or zero if it never was."""
@@ -75,14 +75,16 @@ class Job(View):
         facts = {key: value for key, value in self.compact().items() if key not in ("host", "project", "id")}
         if self.step == "pending" and not (mark.status or mark.outcome):
             mark = mark.with_status("pending", "", self.updated)
+        mark = mark._replace(usage=self.usage or mark.usage)
         refused = self.step == "refused"
         return mark._replace(run=facts, setback=self.setback, refused=refused, tested=bool(self.test) and not refused)
 
 
-def _load(key: str, facts: Mapping[str, Any] | None) -> Job | None:
+def _load(key: str, mark: Mark) -> Job | None:
     try:
         host, project, _, job_id = key.split(".")
-        return Job.model_validate({**facts, "host": host, "project": project, "id": job_id}) if facts else None
+        from_the_mark = {"host": host, "project": project, "id": job_id, "usage": mark.usage}
+        return Job.model_validate({**mark.run, **from_the_mark}) if mark.run else None
     except (ValidationError, TypeError):  # A linked host may have written anything.
         return None
 
@@ -94,5 +96,5 @@ async def save(host: Host, job: Job, message: Envelope) -> None:
 async def stored(host: Host, on_host: str = "*", job_id: str = "*", since: float = 0) -> list[tuple[Job, Mark]]:
     """The jobs that dispatchers have recorded, oldest first, each with its mark. `since` omits older records."""
     marks = await host.store.marks.written_since(f"{on_host}.*._all.{job_id}", since)
-    jobs = [(job, one.value) for one in marks if (job := _load(one.key, one.value.run))]
+    jobs = [(job, one.value) for one in marks if (job := _load(one.key, one.value))]
     return sorted(jobs, key=lambda pair: pair[0].created)

@@ -75,7 +75,8 @@ export function hue(address) {
 
 /** What a host that is out of reach last said may be long out of date. @param {SessionView} session */
 export function presenceOf(session) {
-  return session.reachable === false && session.state !== "gone" ? "unreachable" : session.state;
+  const state = session.activity === "starting" ? "starting" : session.state;
+  return session.reachable === false && state !== "gone" ? "unreachable" : state;
 }
 
 /** @param {string} address @param {string} [presence] */

@@ -14,6 +14,7 @@ from natsbus.core import finishing
 from natsbus.core.errors import BusError, Unreadable
 from natsbus.core.finishing import Finishing, Plan, Step, Submitted
 from natsbus.core.task import NOTE
+from natsbus.core.usage import by_model
 from natsbus.home import runs
 from natsbus.home.runs import JOB, Conclusion
 from natsbus.runners import checkout, environment
@@ -276,6 +277,7 @@ class Attempts:
                 await program.exited.wait()
             finally:
                 self.awaited = None
+                self._progress.job = self._job.changed(usage=by_model([*self._job.usage, *program.usage]))
 
     async def _prompt(self, settings: config.Config) -> AsyncIterator[str]:
         """Give the prompt in parts, so that the agent starts up while the rest is looked up.

@@ -14,6 +14,7 @@ from natsbus.clients.makes import CLIENTS
 from natsbus.clients.makes.client import Answer
 from natsbus.core.errors import BusError, Refused
 from natsbus.core.setback import Cause, Setback
+from natsbus.core.usage import Usage
 from natsbus.home import processes
 from natsbus.home.pidfile import PidFile
 
@@ -121,6 +122,13 @@ class Program:
     def answer(self) -> Answer | None:
         """What a client's JSON has said."""
         return self._reading.answer if self._reading else None
+
+    @property
+    def usage(self) -> list[Usage]:
+        """The tokens that a client has counted. If it names no model, its own name stands in."""
+        if not (self._reading and self.answer):
+            return []
+        return [one._replace(model=one.model or self._reading.client) for one in self.answer.usage if one.total]
 
     @property
     def limit(self) -> Setback | None:

@@ -109,6 +109,8 @@ class Progress:
         job = self.job
         details = {"status": status, "attempts": job.attempt, "model": job.model, **more_details}
         draft = Draft(f"{status}: {note}", "response", details=details, status=status, checked=True)
+        if job.usage:  # Whoever sees the result can ask for its tokens.
+            await self._persist(lambda: jobs.save(self._host, job, self.message))
         await self._persist(lambda: answering.send_closing_result(self.session, self.message, draft))
         # This comes last. Until the result is stored, a restart must take the job up again.
         self.job = job.at(status, cut(note, NOTE)).changed(updated=self._host.clock.now())

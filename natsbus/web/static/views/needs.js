@@ -2,7 +2,7 @@
 
 import { button, h } from "../dom.js";
 import { card } from "../messages.js";
-import { counted, empty, icon, link, secondsSince, span, withCode } from "../parts.js";
+import { command, counted, empty, icon, link, secondsSince, span, withCode } from "../parts.js";
 import { beginAnswer } from "../reply.js";
 import { addressHref, href, taskHref, threadHref } from "../route.js";
 import { cancelButton, choiceButtons, closeButton, finishButton, handOverButton, releaseButton } from "../steering.js";
@@ -70,7 +70,8 @@ function buttons(need, overview) {
 /** What the title and the buttons leave unsaid. @param {Need} need @param {Overview} overview */
 function hint(need, overview) {
   const isElsewhere = need.host !== overview.host;
-  if (need.kind === "blocked") return `Answer it in its terminal${isElsewhere ? ` on ${need.host}` : ""}.`;
+  const terminal = `Answer it in its terminal${isElsewhere ? ` on ${need.host}` : ""}`;
+  if (need.kind === "blocked") return need.attach ? [`${terminal}: `, command(need.attach)] : `${terminal}.`;
   if (need.kind === "circle") return `The newest of these waits is that of ${need.delegator}, shown here.`;
   const executor = need.kind === "stall" && need.session && `It is with ${need.session}. `;
   return [executor, isElsewhere && need.delegator && `The page on ${need.host} can do more about it.`];
@@ -102,7 +103,7 @@ function row(need, overview) {
       "footer",
       null,
       need.choices.length > 0 && h("span.choices", null, choices(need)),
-      h("span.state", null, hint(need, overview)),
+      h("span.hint", null, hint(need, overview)),
       h("span.buttons", null, opens && link("Open", opens), buttons(need, overview)),
     ),
   );

@@ -1,7 +1,7 @@
 // What each session is, where it works, and what it is doing.
 
 import { h } from "../dom.js";
-import { avatar, chip, facts, icon, party, presenceOf, secondsSince, span, withCode } from "../parts.js";
+import { avatar, chip, command, facts, icon, party, presenceOf, secondsSince, span, when, withCode } from "../parts.js";
 import { addressHref, taskHref } from "../route.js";
 
 /** @import { Overview, SessionView } from "../types.d.ts" */
@@ -27,6 +27,12 @@ function activity(session) {
   return chip(isThere && session.activity ? session.activity : presence);
 }
 
+/** What keeps it from working, if anything does. @param {SessionView} session */
+function hindrance({ activity, resumes_at, attach }) {
+  if (activity === "limited") return resumes_at ? `Limited until ${when(resumes_at)}` : "Limited, with no known reset";
+  return attach && ["It may stand at a first-run dialog: ", command(attach)];
+}
+
 /** @param {SessionView} session @param {Overview} overview */
 function task({ task }, overview) {
   if (!task) return null;
@@ -44,6 +50,7 @@ function folder(path) {
 export function sessionFacts(session, overview) {
   return facts({
     Activity: activity(session),
+    Note: hindrance(session),
     Client: session.client,
     Folder: session.folder && h("span.folder", null, session.folder),
     Branch: session.branch,
@@ -67,5 +74,6 @@ export function sessionRow(session, overview) {
       branch && h("span.branch", { title: branch }, icon("branch"), h("span", null, branch)),
     ),
     h("span.what", null, task(session, overview)),
+    hindrance(session) && h("span.hindrance", null, hindrance(session)),
   );
 }

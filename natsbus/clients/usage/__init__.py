@@ -1,0 +1,1 @@
+"""Reading from the clients' own records how many tokens their models have used."""
