@@ -1,6 +1,7 @@
 """The three APIs in which the clients talk to a model: what a request holds, and how a step is answered."""
 
 import json
+import time
 from itertools import count
 from typing import NamedTuple
 
@@ -86,7 +87,10 @@ class Messages:
         """The headers and the body."""
         kind = {LIMIT: "rate_limit_error", NO_LOG_IN: "authentication_error"}.get(refusal.status, "api_error")
         headers = {"x-should-retry": "false"}
+        if refusal.status == SERVER_ERROR:
+            headers["retry-after-ms"] = 10  # OpenCode would otherwise spend a minute on its own tries.
         if refusal.resets_at:
+            headers["retry-after"] = refusal.resets_at - int(time.time())
             headers["anthropic-ratelimit-unified-status"] = "rejected"
             headers["anthropic-ratelimit-unified-reset"] = refusal.resets_at
             headers["anthropic-ratelimit-unified-representative-claim"] = "five_hour"

@@ -103,6 +103,8 @@ check_for_update_on_startup = false
 name = "scripted"
 base_url = "{model_url}/v1"
 wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
 
 [notice.model_migrations]
 "gpt-5.5" = "gpt-6-sol"

@@ -13,7 +13,7 @@ from real_clients.makes import MAKES
 pytestmark = pytest.mark.parametrize("name", MAKES)
 
 STALL_SEC = 20
-RESET_SEC = 50
+RESET_SEC = 55
 """OpenCode tells of a limit at once only if the reset is further off than its own pauses."""
 
 
@@ -30,7 +30,7 @@ async def begun(client, alita):
     await shows(alita, SHOP, woken_by=client.make.route)
     task = await alita.send(SHOP, "Rename the export", type="request")
     await client.hears()
-    await client.calls("bus_read", message_id=task.id)
+    await task_is(alita, task, "in_progress")
     return task
 
 

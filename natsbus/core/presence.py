@@ -85,9 +85,12 @@ class Presence(NamedTuple):
         return self.activity == LIMITED or bool(self.setback and self.setback.is_hopeless)
 
     def set_back(self, setback: Setback) -> "Presence":
-        """A hook, a transcript and a screen may each tell of the same turn's end. The most exact account stays."""
+        """A hook, a transcript and a screen may each tell of the same turn's end. The most exact account stays.
+
+        A client that tries again by itself begins no new turn, and tells only of the next reset.
+        """
         known = self.setback
-        if known and known.is_refusal and not (self.in_turn or known.is_due):
+        if known and known.is_refusal and not self.in_turn and not (known.is_due and setback.resumes_at):
             return self.with_reset(setback)
         return self._replace(activity=LIMITED if setback.cause == Cause.LIMIT else IDLE, setback=setback.after(known))
 

@@ -14,6 +14,7 @@ from natsbus.clients.hooks import permission, tool_calls, wording
 from natsbus.clients.hooks.call import Call
 from natsbus.clients.transcript import Transcript
 from natsbus.core.presence import IDLE, WORKING
+from natsbus.core.setback import Setback
 from natsbus.home import bookmarks
 from natsbus.home.repository import Repository
 
@@ -47,9 +48,18 @@ class Answer:
             "interrupt": self._at_interrupt,
             "session_end": self._at_end,
         }
-        if self._call.event in ("prompt", "tool", "stop") and self._call.transcript:
+        event = self._call.event
+        if event == "stop" and self._client.stops_after_failure and (failure := self._recorded_failure()):
+            await self._activity.set_back(failure)
+            return
+        if event in ("prompt", "tool", "stop") and self._call.transcript:
             bookmarks.note_length(self._call.home, self._session.me, self._call.transcript)
-        await at_event[self._call.event]()
+        await at_event[event]()
+
+    def _recorded_failure(self) -> Setback | None:
+        since_last_hook = partial(bookmarks.noted_length, self._call.home, self._session.me)
+        transcript = Transcript(self._call.transcript, self._client, since_last_hook)
+        return transcript.new_failure(self._session.host.clock.now())
 
     async def _add_context(self, event: str, text: str, if_room: Sequence[str] = ()) -> None:
         await self._show(self._client.add_context(event, wording.followed_by(text, if_room, self._client.size_of)))
@@ -129,10 +139,8 @@ class Answer:
         await self._activity.report(WORKING if holding.rows else IDLE)
 
     async def _at_failure(self) -> None:
-        now = self._session.host.clock.now()
-        told = self._client.failure_told(self._call.payload, now)
-        since_last_hook = partial(bookmarks.noted_length, self._call.home, self._session.me)
-        recorded = Transcript(self._call.transcript, self._client, since_last_hook).new_failure(now)
+        told = self._client.failure_told(self._call.payload, self._session.host.clock.now())
+        recorded = self._recorded_failure()
         await self._activity.set_back(recorded if recorded and recorded.resumes_at else told)
 
     async def _at_interrupt(self) -> None:

@@ -282,6 +282,8 @@ class Client:
 
     # How it tells that a turn has failed.
 
+    stops_after_failure = False
+    """Whether its stop hook fires for a failed turn too."""
     failure_words: tuple[bytes, ...] = ()
     """Only the lines of its transcript that hold one of these are given to `failure_in`."""
 

@@ -49,6 +49,7 @@ class Gemini(Client):
     stop_event = "AfterAgent"
     tool_event = "AfterTool"
     permission_event = "Notification"
+    stops_after_failure = True
     failure_words = (b"[API Error",)
     hooks_off = (("hooksConfig", "enabled"), False)
     ticks_per_sec = 1000
@@ -92,7 +93,7 @@ class Gemini(Client):
             return None
         words = failed[-1]["content"]
         status = re.search(_STATUS, words)
-        cause = cause_of_status(int(status[1])) if status else Cause.ERROR
+        cause = Cause.LIMIT if re.search(_LIMIT, words) else cause_of_status(status and int(status[1]))
         return Setback.quoting(cause, words, now)
 
     def limit_dialog(self, screen: str, now: float) -> LimitDialog | None:
