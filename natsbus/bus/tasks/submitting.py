@@ -36,10 +36,12 @@ async def gate_of(session: Session, task: Task, result: Envelope) -> Envelope | 
     if not task.rounds or not (is_done or leaves_work):
         return None
     its_round = task.round(result.round or "") or task.rounds[-1]
+    is_own = bool(result.round) and its_round.is_for(session.me) and host.site.holds(its_round.box)
+    if is_own and not (worker or task.is_gated or its_round.box.shared):  # The usual case costs no request.
+        return None
     mark = await host.mail.peek_mark(its_round.box, its_round.id)
     delegation = host.mail.remembered(its_round.id) or await host.mail.find(its_round.id)
     is_gated = is_done and (task.is_gated or mark.tested or bool(delegation and delegation.options.is_gate))
-    is_own = bool(result.round) and its_round.is_for(session.me) and host.site.holds(its_round.box)
     is_a_jobs = bool(mark.runner and mark.claimed_by)
     if is_own and delegation and not (is_a_jobs or mark.has_ended):
         is_workers = worker is not None and (is_done or not mark.finishing)
