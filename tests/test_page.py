@@ -139,15 +139,15 @@ async def test_the_demo_shows_every_kind_of_trouble_and_a_job_can_be_cancelled(c
         await expect(kai).to_contain_text(re.compile("idle.*claude.*code/calendar.*clock-change.*Events slip"))
         await page.get_by_role("link", name="Jobs").click()
         job = page.locator(".job").last
-        await job.get_by_role("link", name="Log").click()
-        await expect(job.locator(".log")).to_contain_text("Reading the report")
+        await job.get_by_role("link", name="Open").click()
+        await expect(page.locator(".steps .log")).to_contain_text("Reading the report")
         await expect(job).to_contain_text("50%")
         await expect(job).not_to_contain_text("dispatch start")
         await job.get_by_role("button", name="Cancel").click()
         await page.get_by_label("Note").fill("not now")
         await page.keyboard.press("Enter")
         await expect(job).to_contain_text("cancelled by the owner: not now")
-        await expect(job.locator(".log")).to_contain_text("stopped")
+        await expect(page.locator(".steps .log")).to_contain_text("stopped")
 
         await page.get_by_role("link", name=re.compile("^Waits")).click()
         for kind, count in (("circular", 2), ("overdue", 1), ("question", 2)):

@@ -7,8 +7,9 @@ from playwright.async_api import expect
 
 from natsbus.web.queries import ROWS
 from tests.browser import CHROMIUM, browser, enter, message, press, visit, watched_page
+from tests.landing import Shop
 from tests.night import night
-from tests.page_team import need, send
+from tests.page_team import confirm, need, send
 from tests.tasks import delegate
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
@@ -118,3 +119,27 @@ async def a_chat_to_the_owner_can_be_answered_without_a_warning(page, kai):
     await visit(page, thread=chat.id)
     await expect(message(page, "All is well", "#thread").locator(".state")).to_have_text("closed")
     await expect(page.locator("#reply .effect")).to_have_text("A remark, which closes nothing.")
+
+
+async def test_the_owner_retries_a_job_with_another_model_sends_it_back_and_lands_it(yard):
+    shop = Shop(yard)
+    yard.set("allow", "shop", to={"from": ["alita"], "test": ["sh"], "worktree": True})
+    yard.set("models", "able", to=["sh", "-c", "if grep -q 'Say more'; then echo more; else echo some; fi > new.txt"])
+    await yard.start()
+    sent = await shop.send("exit 3", text="Write the news")
+    async with browser() as chromium, watched_page(chromium, "desktop") as page:
+        await enter(page, yard.rig)
+        await press(need(page, "has failed"), "Retry")
+        await confirm(page, "Send again", "Sent 1 task again", note="able")
+
+        await visit(page, view="report", task=sent.task_id)
+        await expect(page.locator(".lines .added")).to_have_text("some")
+        await expect(page.locator(".steps b")).to_have_text(["work", "test"])
+        await press(page.locator("#panel"), "Send back")
+        await confirm(page, "Send it back", "Sent back", note="Say more")
+        await expect(page.locator(".lines .added")).to_have_text("more")
+
+        await press(page.locator("#panel"), "Land")
+        await confirm(page, "Land it", "Landed on main: sh check.sh passed")
+        await expect(page.locator(".account h2")).to_have_text("Landed on main")
+    assert (shop.root / "new.txt").read_text() == "more\n"

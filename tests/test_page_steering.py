@@ -21,13 +21,15 @@ from tests.tasks import arrived, delegate, reaches, status_of, wake
 
 pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH"), pytest.mark.long]
 
+SLOW = r"printf 'half\r\033[32mall read\033[0m\n'; echo $$ > $NATSBUS_JOB.pid; exec sleep 600"
+
 
 async def test_the_first_screen_settles_what_needs_the_owner_on_two_hosts(pair, monkeypatch):
     rig, mini, _ = pair
     monkeypatch.chdir(rig.cwd)
     projects.register(mini.home, "shop", mini.cwd)
     config.put(mini.home, ("allow", "shop"), lambda _: {"from": ["alita@laptop"]})
-    config.put(mini.home, ("models", "slow"), lambda _: ["sh", "-c", "echo $$ > $NATSBUS_JOB.pid; exec sleep 600"])
+    config.put(mini.home, ("models", "slow"), lambda _: ["sh", "-c", SLOW])
     await asyncio.to_thread(control.start, mini.home)
     far = await mini.bus("kai/far")
 
@@ -118,6 +120,9 @@ async def a_job_is_cancelled_across_the_link(page, team, mini):
     agent = psutil.Process(int(await until(lambda: pid_file.exists() and pid_file.read_text())))
     await visit(page, view="jobs")
     row = page.locator(f".job[data-key='{job.id}']")
+    await row.get_by_role("link", name="Open").click()
+    await expect(page.locator(".steps .log")).to_contain_text("\nall read")
+    await press(page, "Close the panel")
     await press(row, "Cancel")
     await confirm(page, "Cancel the work", "on its way to mini", note="not now")
     await until(lambda: not agent.is_running())

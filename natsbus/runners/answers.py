@@ -8,7 +8,7 @@ from natsbus.bus.calls import Fields
 from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.core import ids
-from natsbus.core.address import Address, name
+from natsbus.core.address import OWNER, Address, name
 from natsbus.core.code import Code
 from natsbus.core.errors import NotFound
 from natsbus.home.runs import Order
@@ -60,8 +60,15 @@ async def _dismiss(host: Host, by: Address, arguments: Fields) -> Fields:
     return dismissed.compact()
 
 
+async def job_log(host: Host, on_host: str, job_id: str) -> str:
+    """What a job's programs wrote. Another host is asked for it."""
+    if on_host == host.site.host:
+        return await asyncio.to_thread(DispatchFiles(host.home).job_log(job_id).read)
+    return str((await calls.call(host, OWNER, on_host, "log", {"job": job_id}))["log"])
+
+
 async def _log(host: Host, by: Address, arguments: Fields) -> Fields:
     if not ids.is_id(arguments["job"]):
         raise NotFound("There is no such job.")
-    text = await asyncio.to_thread(DispatchFiles(host.home).job_log(arguments["job"]).read)
+    text = await job_log(host, host.site.host, arguments["job"])
     return {"log": text[-_LOG_CHARACTERS:]}

@@ -1,10 +1,13 @@
 """What the owner can do from the page. Each call is `POST /api/<name>`."""
 
+from pathlib import Path
+
 from natsbus.api import Bus
 from natsbus.bus import reservations
 from natsbus.bus.channels import audience
 from natsbus.bus.mail import closing, recipients
 from natsbus.bus.reservations import Reservations
+from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
 from natsbus.core import notices
@@ -12,8 +15,10 @@ from natsbus.core.address import Address
 from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry
 from natsbus.core.task import Status
-from natsbus.core.views import Closed, Sent
-from natsbus.web import tasks
+from natsbus.core.text import as_on_screen
+from natsbus.core.views import Closed, Landing, Retried, Sent
+from natsbus.runners.jobs import control
+from natsbus.web import diffs, tasks
 from natsbus.web.owner import Owner
 from natsbus.web.shapes import Marked
 
@@ -121,6 +126,27 @@ async def hand_over(owner: Owner, id: str, to: str, note: str = "", key: str | N
     return await audience.warned(owner.host, sent)
 
 
+async def land(owner: Owner, id: str, onto: str = "") -> Landing:
+    """Merge a finished task in the clone that has its commits. It returns when the merged result has been tested."""
+    git = await diffs.clone(owner.host, await tasks.facts_of(owner, id, ""))
+    caller = control.for_agents(owner.host.home).caller._replace(folder=Path(git.folder))
+    in_clone = Session(owner.host, owner.me, person=True, caller=caller)
+    (landing,) = (await Bus(in_clone).land([id], onto=onto.strip() or None)).tasks
+    return landing.model_copy(update={"note": as_on_screen(landing.note)})
+
+
+async def send_back(owner: Owner, id: str, note: str) -> Sent:
+    """Have a task's executor go on from its result."""
+    await owner.arrive()
+    return await Bus(owner).reply(id, note, status="rework")
+
+
+async def retry(owner: Owner, ids: list[str], model: str = "") -> Retried:
+    """Send tasks again that are not done, and those that were cancelled for coming after them."""
+    await owner.arrive()
+    return await Bus(owner).retry(ids, model=model.strip() or None)
+
+
 async def release(owner: Owner, holder: str, repositories: list[str], glob: str = "") -> Reservations:
     """End a session's reservation of this glob, or all that it has in these repositories, and tell it."""
     session = owner.host.site.here(Address.parse(holder))
@@ -133,4 +159,4 @@ async def release(owner: Owner, holder: str, repositories: list[str], glob: str 
     return Reservations(count=len(ended), reservations=ended, warning=warning)
 
 
-CALLS = (send, reply, answer, read, close, cancel, finish, hand_over, release)
+CALLS = (send, reply, answer, read, close, cancel, finish, hand_over, land, send_back, retry, release)

@@ -18,7 +18,7 @@ _LINES = 2000
 _LINE_LENGTH = 2000
 
 
-async def _clone(host: Host, one: Facts) -> Git:
+async def clone(host: Host, one: Facts) -> Git:
     clones = await Clones.of(host)
     git = await asyncio.to_thread(clones.with_commits, one) if one.code.base and one.code.commit else None
     if git is None:
@@ -27,7 +27,7 @@ async def _clone(host: Host, one: Facts) -> Git:
 
 
 async def of_task(host: Host, one: Facts) -> Diff:
-    files = await asyncio.to_thread(diffs.files, await _clone(host, one), one.code)
+    files = await asyncio.to_thread(diffs.files, await clone(host, one), one.code)
     return Diff(files=list(map(_printable, files[:_FILES])), count=len(files))
 
 
@@ -37,7 +37,7 @@ def _printable(file: diffs.ChangedFile) -> diffs.ChangedFile:
 
 
 async def of_file(host: Host, one: Facts, number: int) -> FileDiff:
-    git = await _clone(host, one)
+    git = await clone(host, one)
 
     def draw() -> FileDiff:
         files = diffs.files(git, one.code)

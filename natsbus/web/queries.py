@@ -12,20 +12,22 @@ from natsbus.bus import changes as bus_changes
 from natsbus.bus import overview as host_overview
 from natsbus.bus import reservations as bus_reservations
 from natsbus.bus.channels import membership
+from natsbus.bus.host import Host
 from natsbus.bus.mail import tracing
 from natsbus.bus.reservations import Reservations
 from natsbus.bus.tasks import graph
 from natsbus.core import ids, times
 from natsbus.core.address import Address
 from natsbus.core.channel import parse_channel
-from natsbus.core.errors import NotFound, StoreFull
+from natsbus.core.errors import NotFound, Refused, StoreFull
 from natsbus.core.message import Envelope
 from natsbus.core.text import as_on_screen, cut, printable
 from natsbus.core.views import Attention, Status
 from natsbus.node import needs
-from natsbus.report import account, facts
+from natsbus.report import account
+from natsbus.runners import answers
+from natsbus.runners.jobs import config as job_config
 from natsbus.runners.jobs import overview as job_overview
-from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.search import Filter, results, traffic, words
 from natsbus.web import cards, diffs, markup, reply_options, shapes, tasks
 from natsbus.web.owner import Owner
@@ -79,10 +81,18 @@ async def overview(owner: Owner) -> shapes.Overview:
         inbox=len(await host.owner_mail.entries()),
         jobs=job_count.running,
         queued_jobs=job_count.queued,
+        models=_models(host),
         waits=await graph.picture(host),
         attention=_printable(await needs.everything(host)),
         mentions=await _mentions(owner, status),
     )
+
+
+def _models(host: Host) -> list[str]:
+    try:
+        return list(job_config.load(host.home).commands())
+    except Refused:  # The page must still open if the settings are faulty.
+        return []
 
 
 def _printable(attention: Attention) -> Attention:
@@ -213,24 +223,21 @@ async def task(owner: Owner, id: str, waiter: str = "") -> shapes.TaskReport:
     return await tasks.report(owner.host, await tasks.find(owner, id, waiter))
 
 
-async def _facts(owner: Owner, id: str, waiter: str) -> facts.Facts:
-    found = await tasks.find(owner, id, waiter)
-    return await facts.of(owner.host, found.task, found.task.touched)
-
-
 async def diff(owner: Owner, id: str, waiter: str = "") -> shapes.Diff:
     """The files that a task has changed."""
-    return await diffs.of_task(owner.host, await _facts(owner, id, waiter))
+    return await diffs.of_task(owner.host, await tasks.facts_of(owner, id, waiter))
 
 
 async def file_diff(owner: Owner, id: str, number: Count, waiter: str = "") -> shapes.FileDiff:
     """What a task has changed in the file that has this place in its `diff`."""
-    return await diffs.of_file(owner.host, await _facts(owner, id, waiter), number)
+    return await diffs.of_file(owner.host, await tasks.facts_of(owner, id, waiter), number)
 
 
 async def log(owner: Owner, id: str) -> shapes.Log:
-    """The end of what a job's programs wrote."""
-    return shapes.Log(text=await _end_of_log(owner, id))
+    """The end of what a job's programs wrote, on whichever host it ran."""
+    job = await owner.find(id)
+    output = await answers.job_log(owner.host, owner.host.site.host_of(job.to), job.id)
+    return shapes.Log(text=as_on_screen(output[-_LOG_CHARACTERS:]))
 
 
 async def search(
@@ -283,8 +290,8 @@ async def news(owner: Owner, since: str = account.DEFAULT_SINCE) -> shapes.News:
     )
 
 
-async def jobs(owner: Owner, log: str = "") -> shapes.Jobs:
-    """Unfinished jobs first, then the newest. `log` names the one whose log is wanted, if it runs on this host."""
+async def jobs(owner: Owner) -> shapes.Jobs:
+    """Unfinished jobs first, then the newest."""
     since = await owner.host.tasks.start_of_last(_JOBS_LOOKED_BACK)
     every = await job_overview.every_task(owner.host, only_jobs=True, since=since)
     ordered = sorted(every, key=lambda one: (one.ended, -one.created))
@@ -292,15 +299,7 @@ async def jobs(owner: Owner, log: str = "") -> shapes.Jobs:
     for one in ordered[:ROWS]:
         safe = one.model_copy(update={"summary": printable(one.summary), "note": printable(cut(one.note, 400))})
         shown.append(shapes.JobRow(**dict(safe), has_ended=one.ended))
-    return shapes.Jobs(jobs=shown, older=bool(since) or len(ordered) > ROWS, log=await _end_of_log(owner, log))
-
-
-async def _end_of_log(owner: Owner, job_id: str) -> str:
-    if not ids.is_id(job_id):
-        return ""
-    log = DispatchFiles(owner.host.home).job_log(job_id)
-    output = await asyncio.to_thread(log.read)
-    return as_on_screen(output[-_LOG_CHARACTERS:])
+    return shapes.Jobs(jobs=shown, older=bool(since) or len(ordered) > ROWS)
 
 
 async def reservations(owner: Owner) -> Reservations:

@@ -56,6 +56,8 @@ class Overview(Status):
     inbox: int
     jobs: int
     queued_jobs: int
+    models: list[str]
+    """Those that this host's jobs may name."""
     waits: Picture
     attention: Attention
     mentions: list[Card]
@@ -153,7 +155,6 @@ class JobRow(TaskRow):
 class Jobs(View):
     jobs: list[JobRow]
     older: bool
-    log: str
 
 
 class ReportPage(Report):
@@ -240,3 +241,5 @@ class TaskReport(View):
     tokens: dict[str, ModelTokens]
     job_id: str
     """If it is a job, whose log is then the output of its work."""
+    host: str
+    """Its executor's."""

@@ -34,6 +34,11 @@ async def find(owner: Session, typed: str, waiter: str) -> Found:
     return found._replace(delegation=await owner.host.mail.find(found.task.message_id))
 
 
+async def facts_of(owner: Session, typed: str, waiter: str) -> Facts:
+    task = (await find(owner, typed, waiter)).task
+    return await facts.of(owner.host, task, task.touched)
+
+
 async def report(host: Host, found: Found) -> TaskReport:
     task, delegation, judged_here = found
     one = await facts.of(host, task, await facts.time_of(host, task, {}))
@@ -56,6 +61,7 @@ async def report(host: Host, found: Found) -> TaskReport:
         steps=_steps(one),
         tokens=account.model_tokens(one.usage),
         job_id=task.message_id if is_job else "",
+        host=host.site.host_of(task.box if task.rounds else task.answer_to),
     )
 
 

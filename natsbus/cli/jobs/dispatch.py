@@ -10,17 +10,17 @@ from typing import Annotated
 
 import typer
 
-from natsbus.bus import calls
 from natsbus.bus.host import Host
 from natsbus.cli.common import Json, on_host, until_stopped
 from natsbus.cli.jobs.tasks import show
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.core import times
-from natsbus.core.address import OWNER, name
+from natsbus.core.address import name
 from natsbus.core.errors import Unreachable
 from natsbus.core.views import TaskRow
 from natsbus.home.folder import Home
 from natsbus.home.surroundings import own_home
+from natsbus.runners import answers
 from natsbus.runners.jobs import config, control, edits, limits, overview
 from natsbus.runners.jobs.config import Allowance
 from natsbus.runners.jobs.files import DispatchFiles
@@ -124,9 +124,7 @@ def log(job_id: Annotated[str, typer.Argument(metavar="ID", help="A job's id.")]
 
     async def find(host: Host) -> tuple[TaskRow, str]:
         job = await overview.find(host, job_id)
-        if job.host == host.site.host:
-            return job, DispatchFiles(host.home).job_log(job.id).read()
-        return job, str((await calls.call(host, OWNER, job.host, "log", {"job": job.id}))["log"])
+        return job, await answers.job_log(host, job.host, job.id)
 
     job, text = on_host(find)
     if as_json:

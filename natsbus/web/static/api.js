@@ -4,6 +4,8 @@
 /** @import { Actions, Queries } from "./types.d.ts" */
 
 const TIMEOUT_MS = 60_000;
+/** A landing waits for its turn and for its test, each of which the node limits. */
+const UNHURRIED = ["land"];
 
 export class Fault extends Error {
   /** @param {string} message @param {number} [status] Left out if the node did not answer. */
@@ -33,7 +35,8 @@ async function call(path, options) {
   let response;
   let body;
   try {
-    response = await fetch(`/api/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const signal = UNHURRIED.includes(path) ? null : AbortSignal.timeout(TIMEOUT_MS);
+    response = await fetch(`/api/${path}`, { ...options, headers, signal });
     body = await response.json();
   } catch {
     throw new Fault("The node does not answer. If it is stopped, run `natsbus up`.");

@@ -47,6 +47,7 @@ export function clearOutages() {
  * @property {string} effect What will happen.
  * @property {string} verb
  * @property {string} [note] The label of a field for text, if there is one.
+ * @property {string} [suggestions] The id of a list of values for that field.
  * @property {boolean} [needsNote]
  * @property {boolean} [needsAddress]
  * @property {(given: { note: string, to: string, key: string }) => Promise<Outcome>} act
@@ -67,8 +68,8 @@ export function confirm(question) {
   morph(find("h2", HTMLElement, form), question.title);
   morph(find("blockquote", HTMLElement, form), withCode(question.quote));
   morph(find(".effect", HTMLElement, form), question.effect);
-  morph(yes, question.verb);
   note.placeholder = question.note ?? "";
+  note.setAttribute("list", question.suggestions ?? "");
   note.hidden = !question.note;
   note.required = Boolean(question.needsNote);
   to.hidden = !question.needsAddress;
@@ -77,18 +78,31 @@ export function confirm(question) {
   // With the same key, trying again after an outage does it once.
   const key = crypto.randomUUID();
   no.onclick = () => dialog.close();
-  form.onsubmit = async (event) => {
+
+  /** A landing takes as long as its test, and the dialog may ask something else by then. */
+  const isAsked = () => form.onsubmit === submit;
+
+  /** @param {SubmitEvent} event */
+  async function submit(event) {
     event.preventDefault();
     yes.disabled = true;
+    morph(yes, `${question.verb}…`);
     try {
       const outcome = await question.act({ note: note.value, to: to.value, key });
-      dialog.close();
+      if (isAsked()) dialog.close();
       toast(outcome);
     } catch (error) {
-      showFault(fault, Fault.from(error));
-    } finally {
-      yes.disabled = false;
+      if (isAsked() && dialog.open) showFault(fault, Fault.from(error));
+      else toastFault(Fault.from(error));
     }
-  };
+    if (isAsked()) offer();
+  }
+
+  function offer() {
+    yes.disabled = false;
+    morph(yes, question.verb);
+  }
+  form.onsubmit = submit;
+  offer();
   dialog.showModal();
 }

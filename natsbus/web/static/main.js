@@ -44,7 +44,7 @@ async function loadMain(place, overview) {
 async function loadPanel({ thread, skip, task, waiter = "" }, overview) {
   try {
     if (thread) return await loadThread(thread, Number(skip ?? 0), overview);
-    if (task) return await loadTask(task, waiter, overview.me);
+    if (task) return await loadTask(task, waiter, overview);
     return null;
   } catch (error) {
     const content = empty("search", "That cannot be shown", refusal(error));

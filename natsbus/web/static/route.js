@@ -2,7 +2,7 @@
 
 /**
  * `view` and `name` choose the main column. `thread`, or `task` with `waiter`, chooses the side panel.
- * @typedef {"view" | "name" | "tab" | "before" | "log" | "thread" | "task" | "waiter" | "skip" | "code"} Part
+ * @typedef {"view" | "name" | "tab" | "before" | "thread" | "task" | "waiter" | "skip" | "code"} Part
  * @typedef {"query" | "sender" | "channel" | "since" | "until"} SearchPart
  * @typedef {{ [part in Part | SearchPart]?: string }} Place
  */
@@ -32,4 +32,4 @@ export const taskHref = (task, waiter = "") => here({ ...NO_PANEL, task, waiter 
 export const addressHref = (address) => href({ view: address.startsWith("#") ? "channel" : "session", name: address });
 
 /** Names what the main column shows, whatever is open beside it. @param {Place} place */
-export const mainPlace = (place) => href({ ...place, ...NO_PANEL, log: "" });
+export const mainPlace = (place) => href({ ...place, ...NO_PANEL });

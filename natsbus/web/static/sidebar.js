@@ -103,5 +103,7 @@ export function drawSidebar(overview) {
   morph($("hosts"), [h("h2", null, "Hosts"), overview.hosts.map((host) => hostItem(host, overview))]);
   morph($("outages"), overview.hosts.filter((host) => !host.reachable).map(outage));
   // A suggestion must not turn into another while the owner is picking one.
-  if (!document.activeElement?.matches("[list]")) morph($("addresses"), suggestions(overview));
+  if (document.activeElement?.matches("[list]")) return;
+  morph($("addresses"), suggestions(overview));
+  morph($("models"), overview.models.map((value) => h("option", { value })));
 }

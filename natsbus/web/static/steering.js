@@ -3,6 +3,7 @@
 import { get, post } from "./api.js";
 import { button, find, rendered } from "./dom.js";
 import { confirm, toast } from "./feedback.js";
+import { counted } from "./parts.js";
 
 /** @import { Outcome } from "./feedback.js" */
 /** @import { Card, Sent } from "./types.d.ts" */
@@ -68,6 +69,56 @@ export function handOverButton({ id, text }) {
       note: "A note for them (optional)",
       needsAddress: true,
       act: async ({ note, to, key }) => receipt(await post("hand_over", { id, to, note, key })),
+    }));
+}
+
+/** @param {TaskName} task */
+export function landButton({ id, text }) {
+  return button("Land", () =>
+    confirm({
+      title: "Land this work?",
+      quote: text,
+      effect: "It is merged and tested in the clone on this host. The branch moves only if the test passes.",
+      verb: "Land it",
+      note: "The branch (default: the one that is checked out)",
+      async act({ note }) {
+        const landing = await post("land", { id, onto: note });
+        if (!landing.landed) return { text: "It has not landed.", warnings: [landing.note] };
+        return { text: `Landed on ${landing.landed}: ${landing.note}.` };
+      },
+    }));
+}
+
+/** @param {TaskName} task */
+export function sendBackButton({ id, text }) {
+  return button("Send back", () =>
+    confirm({
+      title: "Send this result back?",
+      quote: text,
+      effect: "The same executor goes on from its work, with your note.",
+      verb: "Send it back",
+      note: "What is to change",
+      needsNote: true,
+      act: async ({ note }) => receipt(await post("send_back", { id, note })),
+    }));
+}
+
+/** @param {string[]} ids Tasks, or messages of them. @param {string} text */
+export function retryButton(ids, text) {
+  return button(ids.length > 1 ? `Retry all ${ids.length}` : "Retry", () =>
+    confirm({
+      title: ids.length > 1 ? `Retry these ${ids.length} tasks?` : "Retry this task?",
+      quote: text,
+      effect: "The work so far goes along. Tasks that were cancelled for coming later are sent again too.",
+      verb: "Send again",
+      note: "Another model (optional)",
+      suggestions: "models",
+      async act({ note }) {
+        const { sent, refused } = await post("retry", { ids, model: note });
+        const notSent = Object.entries(refused).map(([task, why]) => `${task} was not sent again. ${why}`);
+        const warnings = [...notSent, ...new Set(sent.flatMap((one) => one.warnings))];
+        return { text: `Sent ${counted(sent.length, "task")} again.`, warnings };
+      },
     }));
 }
 

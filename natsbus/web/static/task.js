@@ -5,14 +5,15 @@ import { $, h, morph } from "./dom.js";
 import { sidePane } from "./pane.js";
 import { chip, clock, command, day, facts, link, party, statusChip, tone, when, withCode, words } from "./parts.js";
 import { taskHref, threadHref } from "./route.js";
-import { cancelButton, finishButton, handOverButton } from "./steering.js";
+import { cancelButton, finishButton, handOverButton, landButton, retryButton, sendBackButton } from "./steering.js";
 import { loadWork } from "./work.js";
 
 /** @import { Children } from "./dom.js" */
 /** @import { TaskName } from "./steering.js" */
-/** @import { EarlierTask, Happening, TaskReport } from "./types.d.ts" */
+/** @import { EarlierTask, Happening, Overview, TaskReport } from "./types.d.ts" */
 
 const UNDER_WAY = ["sent", "in_progress", "asked", "stalled"];
+const HAS_RESULT = ["done", "failed"];
 
 /**
  * What the owner can do about a task with this status.
@@ -87,17 +88,26 @@ function report(task, work, me) {
       null,
       id && link("Thread", threadHref(id)),
       taskButtons({ id, waiter, task_id, text }, task.status, { me, local: task.local }),
+      group === "ready" && landButton({ id, text }),
+      task.local && id && HAS_RESULT.includes(task.status) && sendBackButton({ id, text }),
+      task.local && account.retry && retryButton([id || task_id], text),
     ),
+    !task.local && group === "failed" && h("p.state", null, "It can be retried or sent back on its delegator's host."),
     work,
     h("h3", null, "History"),
     h("ol.history", null, task.history.map(historyItem)),
   );
 }
 
-/** Fetch a task, and give the function that draws it. @param {string} id @param {string} waiter @param {string} me */
-export async function loadTask(id, waiter, me) {
+/**
+ * Fetch a task, and give the function that draws it.
+ * @param {string} id
+ * @param {string} waiter
+ * @param {Overview} overview
+ */
+export async function loadTask(id, waiter, { me, host }) {
   const task = await get("task", { id, waiter });
-  const work = await loadWork(task);
+  const work = await loadWork(task, host);
   return () => {
     morph($("panel-heading"), [h("h2", null, "Task"), h("p", null, h("code", null, task.task_id))]);
     sidePane.show(`task ${task.task_id}`, report(task, work, me));

@@ -1,6 +1,6 @@
 // What was done for a task: its steps with their output, and its diff, which is fetched file by file.
 
-import { get, refusal } from "./api.js";
+import { Fault, get, refusal } from "./api.js";
 import { button, h, redraw, rendered } from "./dom.js";
 import { clock, command, counted, icon, withCode } from "./parts.js";
 
@@ -22,10 +22,14 @@ let diff;
 /** @type {Map<number, FileDiff>} */
 let fetched = new Map();
 
+/** Another host's log, as of when it was opened. Asking for it changes the bus, which would ask again. */
+let farLog = { of: "", text: "" };
+
 /** The head of a part that opens and folds. @param {string} key @param {boolean} isOpen @param {Children} label */
 function fold(key, isOpen, label) {
   const head = button([icon("fold"), label], () => {
     toggled.set(key, !isOpen);
+    farLog.of = "";
     redraw();
   }, "fold");
   head.dataset.key = key;
@@ -33,13 +37,22 @@ function fold(key, isOpen, label) {
   return head;
 }
 
-/** @param {TaskReport} task @param {TaskStep} step @param {number} index */
-async function stepItem(task, step, index) {
+/** @param {TaskReport} task @param {string} host This one. */
+async function jobLog({ job_id: id, host: there, status, steps }, host) {
+  const of = `${id} ${status} ${steps.length}`;
+  if (farLog.of === of) return farLog.text;
+  const text = await get("log", { id }).then((log) => log.text, (error) => Fault.from(error).message);
+  if (there !== host) farLog = { of, text };
+  return text;
+}
+
+/** @param {TaskReport} task @param {TaskStep} step @param {number} index @param {string} host */
+async function stepItem(task, step, index, host) {
   const key = `step ${index}`;
-  const isOpen = toggled.get(key) ?? (step.state === "failed" && index === task.steps.length - 1);
+  const isOpen = toggled.get(key) ?? (step.state !== "passed" && index === task.steps.length - 1);
   const hasLog = isOpen && step.name === "work" && task.job_id;
-  const log = hasLog ? await get("log", { id: task.job_id }).then((log) => log.text, refusal) : "";
-  const output = (log || step.output).trimEnd() || "No output.";
+  const log = hasLog ? await jobLog(task, host) : "";
+  const output = (log || step.output).trimEnd() || (step.state === "running" ? "No output yet." : "No output.");
   return h(
     "li",
     { class: TONES[step.state], "data-key": key },
@@ -90,8 +103,8 @@ async function changes(task) {
   ];
 }
 
-/** Fetch what is open of a task's steps and diff, and draw them. @param {TaskReport} task */
-export async function loadWork(task) {
+/** Fetch what is open of a task's steps and diff, and draw them. @param {TaskReport} task @param {string} host */
+export async function loadWork(task, host) {
   const { account } = task;
   const name = `${task.waiter} ${task.task_id} ${account.base} ${account.commit}`;
   if (name !== shown) {
@@ -101,7 +114,7 @@ export async function loadWork(task) {
     fetched = new Map();
   }
   const [steps, files] = await Promise.all([
-    Promise.all(task.steps.map((step, index) => stepItem(task, step, index))),
+    Promise.all(task.steps.map((step, index) => stepItem(task, step, index, host))),
     account.diff && changes(task).catch((error) => h("p.state", null, withCode(refusal(error)))),
   ]);
   return [

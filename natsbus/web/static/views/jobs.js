@@ -1,29 +1,20 @@
-// Jobs, with their progress and the end of one log.
+// Jobs, with their progress.
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { chip, counted, empty, icon, link, party, span, tone, withCode } from "../parts.js";
-import { here, threadHref } from "../route.js";
+import { taskHref } from "../route.js";
 import { cancelButton } from "../steering.js";
 
 /** @import { JobRow, Overview } from "../types.d.ts" */
 /** @import { Loader } from "./index.js" */
 
-/** @param {JobRow} job @param {string} text @param {Overview} overview */
-function logBox(job, text, overview) {
-  const isHere = job.host === overview.host;
-  const missing = isHere ? "Nothing is logged yet." : `The log is on ${job.host}: natsbus dispatch log ${job.id}`;
-  return h("pre.log", { tabindex: 0, "aria-label": "The end of the log" }, h("code", null, text.trimEnd() || missing));
-}
-
-/** @param {JobRow} job @param {string | null} log Null unless the job's log is open. @param {Overview} overview */
-function row(job, log, overview) {
+/** @param {JobRow} job @param {Overview} overview */
+function row(job, overview) {
   const { id } = job;
-  const isOpen = log !== null;
-  const toggle = { href: here({ log: isOpen ? "" : id }), "aria-expanded": String(isOpen) };
   return h(
     "article.row.job",
-    { "data-key": id, "data-opens": threadHref(id), tabindex: -1 },
+    { "data-key": id, "data-opens": taskHref(id), tabindex: -1 },
     h(
       "header",
       null,
@@ -45,18 +36,16 @@ function row(job, log, overview) {
       h(
         "span.buttons",
         null,
-        h("a.small", toggle, isOpen ? "Hide the log" : "Log"),
-        link("Open", threadHref(id)),
+        link("Open", taskHref(id)),
         !job.ended && cancelButton({ id, text: job.summary }),
       ),
     ),
-    isOpen && logBox(job, log, overview),
   );
 }
 
 /** @type {Loader} */
-export async function jobs(place, overview) {
-  const { jobs, older, log } = await get("jobs", { log: place.log });
+export async function jobs(_, overview) {
+  const { jobs, older } = await get("jobs", {});
   if (jobs.length === 0 && !older) {
     const help =
       "Let a project take them with `natsbus dispatch allow`. Its bugs and requests then go to a headless agent.";
@@ -66,7 +55,7 @@ export async function jobs(place, overview) {
     title: "Jobs",
     about: `${older ? "The newest " : ""}${counted(jobs.length, "job")}`,
     content: [
-      jobs.map((job) => row(job, job.id === place.log ? log : null, overview)),
+      jobs.map((job) => row(job, overview)),
       older && h("p.paging", null, "natsbus tasks --jobs lists the older ones."),
     ],
   };

@@ -5,7 +5,15 @@ import { card } from "../messages.js";
 import { command, counted, empty, icon, link, secondsSince, span, withCode } from "../parts.js";
 import { beginAnswer } from "../reply.js";
 import { addressHref, href, taskHref, threadHref } from "../route.js";
-import { cancelButton, choiceButtons, closeButton, finishButton, handOverButton, releaseButton } from "../steering.js";
+import {
+  cancelButton,
+  choiceButtons,
+  closeButton,
+  finishButton,
+  handOverButton,
+  releaseButton,
+  retryButton,
+} from "../steering.js";
 import { newsLine } from "./report.js";
 import { sessionRow } from "./sessions.js";
 
@@ -34,7 +42,7 @@ export function needCount({ attention, mentions }) {
 /** Where a click on it leads. @param {Need} need */
 function target({ kind, message_id, task_id, delegator, session }) {
   if (kind === "circle") return href({ view: "waits" });
-  if (kind === "stall") return message_id ? taskHref(message_id) : taskHref(task_id ?? "", delegator ?? "");
+  if (kind === "stall" || kind === "failure") return message_id ? taskHref(message_id) : taskHref(task_id ?? "", delegator ?? "");
   if (message_id) return threadHref(message_id);
   return session && addressHref(session);
 }
@@ -64,7 +72,8 @@ function buttons(need, overview) {
     release: () => releaseButton(session, need.reserved_in),
     close: () => closeButton(message),
   };
-  return need.actions.map((action) => makers[action]());
+  const offersRetry = isFailure && need.host === overview.host && need.actions.includes("close");
+  return [offersRetry && retryButton([id], need.text), need.actions.map((action) => makers[action]())];
 }
 
 /** What the title and the buttons leave unsaid. @param {Need} need @param {Overview} overview */

@@ -4,13 +4,17 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { chip, command, counted, empty, icon, statusChip, tokenText, when, withCode } from "../parts.js";
 import { here, href, taskHref } from "../route.js";
+import { retryButton } from "../steering.js";
 
 /** @import { Children } from "../dom.js" */
-/** @import { ReportItem, ReportPage } from "../types.d.ts" */
+/** @import { Overview, ReportItem, ReportPage } from "../types.d.ts" */
 /** @import { Loader } from "./index.js" */
 
 const PERIODS = { "12h": "12 hours", "": "24 hours", "3d": "3 days", "7d": "7 days" };
 const DAY_MS = 86_400_000;
+
+/** It is empty for the hub. @param {string} address */
+const hostOf = (address) => address.split("/")[0].split("@")[1] ?? "";
 
 /** The first screen's line: what has happened since the report was last open in this browser. */
 export async function newsLine() {
@@ -64,12 +68,13 @@ function landedSections(items) {
   });
 }
 
-/** @param {ReportItem[]} items */
-function failedSections(items) {
+/** @param {ReportItem[]} items @param {Overview} overview */
+function failedSections(items, overview) {
   return [...Map.groupBy(items, (item) => `${item.status} ${item.cause}`).values()].map((group) => {
     const { status, cause } = group[0];
     const title = [status[0].toUpperCase(), status.slice(1), ": ", withCode(cause ?? "")];
-    return section("bad", title, null, group.map((one) => row(one)));
+    const ids = group.filter((one) => one.retry && hostOf(one.delegator) === hostOf(overview.me)).map((one) => one.task_id);
+    return section("bad", title, ids.length > 1 && retryButton(ids, cause ?? ""), group.map((one) => row(one)));
   });
 }
 
@@ -104,7 +109,7 @@ function tokenSection({ tokens, uncounted }) {
 }
 
 /** @type {Loader} */
-export async function report({ since = "" }) {
+export async function report({ since = "" }, overview) {
   const page = await get("report", { since });
   localStorage.setItem("looked", new Date(page.now * 1000).toISOString());
   const { landed, ready, done, failed, open } = page;
@@ -115,7 +120,7 @@ export async function report({ since = "" }) {
   );
   const content = [
     totals(page),
-    failedSections(failed),
+    failedSections(failed, overview),
     landedSections(landed),
     ready.length > 0 && section("busy", "Ready to land", null, ready.map((one) => row(one))),
     open.length > 0 && section("warn", "Open", null, open.map((one) => row(one, standing(one)))),
