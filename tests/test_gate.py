@@ -12,8 +12,9 @@ from natsbus import Bus, Refused
 from natsbus.home import workspaces
 from tests.landing import Shop, reaches, result_of
 from tests.repositories import branches, commit, git, worktree_count
-from tests.rig import kill_unnoticed, until
+from tests.rig import kill_unnoticed, session_of, until
 from tests.spawning import Workshop
+from tests.yard import Yard
 
 
 async def comes_back(executor):
@@ -119,6 +120,13 @@ async def test_a_worker_goes_through_test_review_and_landing_and_is_dismissed(ya
     await until(is_dismissed)
     assert worktree_count(shop.root) == 0 and workshop.windows() == [] and shop.is_untouched()
 
+    again = await rig.json("reply", result.id, "More", "--rework", "--as", alita.address, env=variables)
+    (successor,) = await alita.workers()
+    assert (again["to"], again["task_id"]) == (successor.address, sent.task_id)
+    assert Path(successor.worktree, "shared.txt").read_text() == "both\n"
+    with pytest.raises(Refused, match="need a worktree"):
+        await alita.reply(sent.task_id, "Yours", hand_to="shop/desk")
+
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
 async def test_the_projects_test_holds_for_a_worker_whose_tasks_are_judged_one_by_one(yard, rig, alita, kai):
@@ -161,3 +169,41 @@ async def test_the_projects_test_holds_for_a_worker_whose_tasks_are_judged_one_b
     landed = await rig.json("land", first.task_id, "--onto", "night", "--as", alita.address, cwd=shop.root)
     assert landed["outcome"] == "done" and shop.files("night") == {"a.txt"}
     assert await alita.workers() == [] and spawned["branch"] in branches(shop.root), "Its branch has more work."
+
+
+async def test_the_executors_host_lands_while_the_delegators_is_away(pair):
+    yard = Yard(pair.mini, await pair.mini.bus("alita/unused"))
+    pair.mini.stack.push_async_callback(yard.stop)
+    shop = Shop(yard)
+    yard.set("allow", "shop", to={"from": ["alita@laptop"], "test": ["sh"]})
+    yard.set("models", "sonnet", to=["sh", "-c", "touch $NATSBUS_JOB.txt a.txt"])
+    await yard.start()
+    desk = await pair.mini.bus("shop/desk")
+    lead = await pair.hub.bus("alita/lead")
+    code = {"type": "request", "test": "sh check.sh", "review": "critic", "onto": "night", "job": {"model": "sonnet"}}
+    hold = shop.outside / "hold-a.txt"
+    hold.touch()
+
+    async def knows_the_shop():
+        return await session_of(lead, desk.address)
+
+    await until(knows_the_shop)
+    sent = await lead.send("shop@mini", "Write a", **code)
+    await reaches(lead, sent, "test")
+    with pytest.raises(Refused, match="open tasks on mini"):
+        await lead.send("shop@laptop", "Write b", allow_unknown=True, **code)
+    with pytest.raises(Refused, match="need a worktree"):
+        await lead.send(desk.address, "Write b", review="critic")
+    forbidden = await lead.send(desk.address, "Write c", test="touch ran")
+
+    async def has_arrived():
+        return [row for row in (await desk.inbox()).messages if row.id == forbidden.id]
+
+    await until(has_arrived)
+    await pair.cut()
+    hold.unlink()
+    assert (await desk.reply(forbidden.id, "Done")).status == "failed"
+    await until(lambda: branches(shop.root) == ["main", "night"])
+    await pair.mend()
+    assert (await result_of(lead, sent)).details["landed"] == "night"
+    assert "'touch ran' is not allowed" in (await result_of(lead, forbidden)).summary

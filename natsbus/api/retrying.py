@@ -83,12 +83,9 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
     elif task.ending:  # It was still held, so it waits again for the results of the earlier tasks.
         after = [one.task_id for one in task.after]
         await cancelling.change(host, task, Closed(task.ending))
-    wish = None if to else await _worker_to_spawn(session, task, delegation, model)
+    wish = None if to else await worker_to_spawn(session, task, delegation, model)
     if wish:
-        place = f"{task.box.agent}@{host.site.host_of(task.box)}"
-        worker = await spawning.spawn(session, wish, draft, place, after)
-        sent = Sent(id=worker.id, to=worker.address, thread_id=task.thread_id, task_id=task.task_id)
-        sent = sent.model_copy(update={"note": f"{worker.address} is a new worker."})
+        sent = await spawn_again(session, task, wish, draft, after)
     else:
         sent = await submit(session, to or str(task.box), draft, SendOptions(after=after))
     for entry in outdated:
@@ -97,7 +94,14 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
     return sent
 
 
-async def _worker_to_spawn(session: Session, task: Task, delegation: Envelope, model: str | None) -> Wish | None:
+async def spawn_again(session: Session, task: Task, wish: Wish, draft: Draft, after: Sequence[str] = ()) -> Sent:
+    place = f"{task.box.agent}@{session.host.site.host_of(task.box)}"
+    worker = await spawning.spawn(session, wish, draft, place, after)
+    sent = Sent(id=worker.id, to=worker.address, thread_id=task.thread_id, task_id=task.task_id)
+    return sent.model_copy(update={"note": f"{worker.address} is a new worker."})
+
+
+async def worker_to_spawn(session: Session, task: Task, delegation: Envelope, model: str | None) -> Wish | None:
     """A worker gets its task again only if it still runs, and is to keep its model."""
     host = session.host
     stored = None if delegation.delegator else (delegation.job or {}).get("worker")  # A hand-over is another's word.
@@ -107,7 +111,7 @@ async def _worker_to_spawn(session: Session, task: Task, delegation: Envelope, m
         return wish._replace(model=model or wish.model)
     presence = None if task.box.shared else await host.presences.get(task.box)
     if presence and presence.forgotten:
-        raise Refused(f"{task.box} has been dismissed or forgotten. Name another executor with --to.")
+        raise Refused(f"{task.box} has been dismissed or forgotten. Send a new task, or retry with --to.")
     return None
 
 

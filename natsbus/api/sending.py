@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from natsbus.api.part import Part, several
-from natsbus.api.submission import SendOptions, submit
+from natsbus.api.submission import SendOptions, check_successor, submit
 from natsbus.bus.mail import answering, handover, listing, sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session, check_wait
@@ -185,9 +185,9 @@ class Sending(Part):
 
         async def reply(session: Session) -> Sent:
             if hand_to:
-                return await handover.hand_over(session, message_id, hand_to, summary)
+                return await handover.hand_over(session, message_id, hand_to, summary, check_successor)
             if str(status).strip().lower() == "rework":
-                from natsbus.runners.finishing import rework
+                from natsbus.api import rework
 
                 return await rework.send_back(session, message_id, draft)
             return await answering.reply(session, message_id, draft, choose_type=not type)

@@ -11,6 +11,7 @@ from natsbus.bus.mail import recipients, sending
 from natsbus.bus.mail.drafts import Draft, Outgoing
 from natsbus.bus.session import Session
 from natsbus.core.errors import Refused
+from natsbus.core.message import Envelope
 from natsbus.core.terms import JOB_TYPES, TYPES
 from natsbus.core.views import Sent
 
@@ -56,6 +57,15 @@ async def _check_code(session: Session, copies: list[Outgoing]) -> None:
 
     for copy in copies:
         await options.check(session, copy.to, copy.draft)
+
+
+async def check_successor(session: Session, delegation: Envelope) -> None:
+    """A hand-over's options for its code must hold for the next executor, as if they were sent there."""
+    if any(delegation.options):
+        draft = Draft(delegation.summary, delegation.type, delegation.kind, task_id=delegation.task_id)
+        await _check_code(
+            session, [Outgoing(delegation.to, draft._replace(job=delegation.job, code=delegation.options))]
+        )
 
 
 async def _send(session: Session, copies: list[Outgoing], options: SendOptions) -> list[Sent]:

@@ -3,11 +3,13 @@
 Whoever hands over sends the delegation of the next round. The judge takes it or not, as it would a result.
 """
 
+from collections.abc import Awaitable, Callable
+
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.answering import open_to_caller
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import cancelling, delegating, executing, lookup
+from natsbus.bus.tasks import cancelling, executing, lookup
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.core import times
 from natsbus.core.address import Address
@@ -17,11 +19,13 @@ from natsbus.core.lifecycle import NotNow
 from natsbus.core.message import Envelope, new_id, require_text
 from natsbus.core.task import Round, Task
 from natsbus.core.views import Sent
-from natsbus.home import runs
 from natsbus.home.room import require_room
 
+Check = Callable[[Session, Envelope], Awaitable[None]]
+"""Refuses a new delegation for what only the runners know."""
 
-async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
+
+async def hand_over(session: Session, typed: str, to: str, note: str, check: Check) -> Sent:
     """The executor passes its task on, or the delegator moves it. It is safe to repeat."""
     host = session.host
     task = (await lookup.find(session, typed)).task
@@ -37,7 +41,7 @@ async def hand_over(session: Session, typed: str, to: str, note: str) -> Sent:
         message = delegation
     else:
         message = _successor(session, delegation, target, note)
-        await _require_worktree(session, message)
+        await check(session, message)
         await _send(session, task, given_up, delegation, message)
         warnings += await cancelling.reach_warnings(host, delegation.to)
     if target == message.answer_to.shared_box:
@@ -97,19 +101,6 @@ def _successor(session: Session, delegation: Envelope, target: Address, note: st
         delegator=str(delegation.answer_to),
         seq=0,
     )
-
-
-async def _require_worktree(session: Session, successor: Envelope) -> None:
-    host = session.host
-    code = successor.options
-    to = successor.to
-    await delegating.require_one_host(host, to, code.onto, moving=str(successor.task_id))
-    if code.needs_worktree and host.site.holds(to) and not to.shared:
-        worker = runs.find(host.home, runs.WORKER, str(to._replace(host="")))
-        if not (worker and worker.worktree):
-            raise Refused(
-                f"That task needs a worktree, and {to} has none. Hand it to a worker, or to {to.owner} as a job."
-            )
 
 
 async def _send(session: Session, task: Task, given_up: Round, delegation: Envelope, message: Envelope) -> None:

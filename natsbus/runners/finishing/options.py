@@ -15,6 +15,7 @@ from natsbus.home import runs
 from natsbus.runners.finishing import plans
 from natsbus.runners.git import branches
 from natsbus.runners.jobs import config, words
+from natsbus.runners.workers import roll
 
 
 def parse(code: Code) -> Code:
@@ -48,8 +49,12 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
     is_job = to.shared and TYPES.parse(draft.type) in JOB_TYPES and (draft.job or {}).get("dispatch") is not False
     if code.needs_worktree and to.shared and not is_job:
         raise Refused("base, review and onto need a worktree, so this must be a job. Send it as a request or a bug.")
-    await delegating.require_one_host(host, to, code.onto)
+    await delegating.require_one_host(host, to, code.onto, moving=draft.task_id or "")
     if not host.site.holds(to):
+        if code.needs_worktree and not to.shared:
+            workers = await roll.elsewhere(host)
+            if not any(worker.address == str(to) and (worker.worktree or worker.waiting) for worker in workers):
+                raise plans.lacks_worktree(to)
         return
     if is_job and (to.agent in config.load(home).allow or not code.needs_worktree):
         with suppress(KeyError):  # The send warns of a job that will be refused.

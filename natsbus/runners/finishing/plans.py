@@ -32,11 +32,9 @@ def of_session(delegation: Envelope) -> Plan:
 
 def require_allowed(home: Home, site: Site, sender: Address, to: Address, code: Code, worker: Run | None) -> None:
     """For a session. A job has its own admission."""
-    if code.needs_worktree and not (worker and worker.worktree):
-        raise Refused(
-            f"base, review and onto need a worktree, and {to} has none. "
-            f"Send it as a job to {to.owner}, or spawn a worker with them."
-        )
+    has_worktree = worker is not None and bool(worker.worktree or (worker.order and worker.order.worktree))
+    if code.needs_worktree and not has_worktree:
+        raise lacks_worktree(to)
     granted = worker.code if worker else Code()
     test = None if code.test == granted.test else other_test(home, to.agent, code)
     asks_for_more = code.review not in ("", granted.review) or code.onto not in ("", granted.onto)
@@ -46,6 +44,13 @@ def require_allowed(home: Home, site: Site, sender: Address, to: Address, code: 
         except Refused as error:
             what = "A test other than the project's" if test else "A review or a landing"
             raise Refused(f"{what} must be allowed, as a job is. {error}") from None
+
+
+def lacks_worktree(session: Address) -> Refused:
+    return Refused(
+        f"base, review and onto need a worktree, and {session} has none. "
+        f"Send the task as a job to {session.owner}, or spawn a worker for it."
+    )
 
 
 def other_test(home: Home, project: str, code: Code) -> str | None:

@@ -1,7 +1,8 @@
 """Sending a result back. The task goes on in a new round, with the same executor and the same branch."""
 
+from natsbus.api import retrying
+from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.host import Host
-from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
@@ -13,7 +14,6 @@ from natsbus.core.message import Envelope, require_text
 from natsbus.core.task import NOTE, Status, Task
 from natsbus.core.text import cut
 from natsbus.core.views import Sent
-from natsbus.runners.finishing import options
 
 
 async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
@@ -28,10 +28,15 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
         return _receipt(delegation)
     result = await _result(host, task, typed)
 
-    to, job = await _executor(host, task, delegation, result)
+    job = dict(delegation.job or {})
     code = delegation.options._replace(rework=True)
-    if job is not None and "branch" in (result.details or {}):
-        code = code._replace(branch=code.branch or f"natsbus/{ids.job_slug(delegation.id)}")
+    to = result.sender if task.rounds[-1].is_for(result.sender) else Address.exact(task.executor)
+    if result.sender.slug == ids.job_slug(delegation.id):
+        details = result.details or {}
+        to = task.box
+        job = {"model": details.get("model")} | job
+        if "branch" in details:
+            code = code._replace(branch=code.branch or f"natsbus/{ids.job_slug(delegation.id)}")
     draft = Draft(
         f"{delegation.summary}\n\nYour result was:\n{cut(result.summary, NOTE)}\n\n{request}",
         delegation.type,
@@ -42,15 +47,18 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
         context_refs=delegation.context_refs,
         files=[*delegation.files, *notes.files],
         task_id=task.task_id,
-        job=job,
+        in_reply_to=delegation.id,
+        job=job or None,
         code=code,
         key=f"rework {result.id}",
         made_up_key=True,
     )
     # Whoever speaks for the delegator sends in its name, since the result is to go there.
     delegator = Session(host, task.answer_to, caller=session.caller, attempt=session.attempt)
-    await options.check(delegator, to, draft)
-    sent = await sending.deliver(delegator, to, draft, delegation)
+    if wish := await retrying.worker_to_spawn(delegator, task, delegation, None):
+        sent = await retrying.spawn_again(delegator, task, wish, draft)
+    else:
+        sent = await submit(delegator, str(to), draft, SendOptions())
     await host.mail.close_unread(Entry.of(result))
     return sent.model_copy(update={"note": f"Sent back. The task goes on. {sent.note or ''}".strip()})
 
@@ -79,20 +87,3 @@ async def _result(host: Host, task: Task, typed: str) -> Envelope:
     if named and Entry.of(named).result and named.id != result.id:
         raise Refused(f"That task has a later result, {result.id}. Read that first.")
     return result
-
-
-async def _executor(
-    host: Host, task: Task, delegation: Envelope, result: Envelope
-) -> tuple[Address, dict[str, object] | None]:
-    """Where the next round goes, and for a job its options."""
-    mark = await host.mail.peek_mark(task.box, task.message_id)
-    if mark.runner or result.sender.slug == ids.job_slug(delegation.id):
-        job = dict(delegation.job or {})
-        if (model := (result.details or {}).get("model")) and not job.get("model"):
-            job["model"] = model
-        return task.box, job
-    executor = result.sender if task.rounds[-1].is_for(result.sender) else Address.exact(task.executor)
-    presence = await host.presences.get(executor) if not executor.shared else None
-    if presence and presence.forgotten:
-        raise Refused(f"{executor} has been dismissed or forgotten, so nothing can go back to it. Send a new task.")
-    return executor, None
