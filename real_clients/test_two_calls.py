@@ -5,6 +5,7 @@ import re
 import pytest
 
 from real_clients.bus import SHOP, shows
+from real_clients.dialects import NO_LOG_IN, Refusal
 from real_clients.makes import MAKES
 from real_clients.terminal import id_in
 from tests.rig import texts, until
@@ -68,3 +69,25 @@ async def test_a_client_that_dies_with_its_mail_leaves_it_to_the_next(desk, alit
         return not await texts(shop)
 
     await until(is_empty)
+
+
+async def test_a_model_that_never_answered_its_wake_has_that_mail_in_its_next_turn(desk, alita, name):
+    await desk.natsbus("setup", name, "--global")
+    client = await desk.start(name)
+    shop = await desk.rig.bus(SHOP)
+    found = {}
+    for text in ("Before an interruption", "Before a refusal"):
+        await shows(alita, SHOP, woken_by=client.make.route, activity="idle")
+        await alita.send(SHOP, text, priority="urgent")
+        await client.hears()
+        if text == "Before a refusal":
+            client.answers(Refusal(NO_LOG_IN))
+        else:
+            await client.press(*["Escape"] * (2 if name == "opencode" else 1))
+        await client.stays_idle()
+        assert await texts(shop) == [text]
+        await client.prompt("Go on")
+        found[text] = client.request.text.count(text)
+        client.ends_turn()
+        await shows(alita, SHOP, activity="idle", pending=0)
+    assert all(found.values()), found

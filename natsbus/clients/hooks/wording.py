@@ -121,6 +121,8 @@ def _next_step(letter: Letter) -> str:
         return "An amendment changes your task, and needs no reply of its own."
     if entry.type == "question" and not entry.post:
         return "A question stays open until bus_reply."
+    if entry.alert and not entry.task_id:  # The bus's word to go on after a failed turn, which it closes itself.
+        return ""
     if not needs_nothing(entry):
         return "A failure or a stall stays open until bus_reply or bus_close."
     return "Results, answers and notices need no call once read: they close when your turn ends."

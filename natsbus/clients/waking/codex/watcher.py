@@ -20,6 +20,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.waking.activity import Activity, end_client
+from natsbus.bus.waking.turns import Turns
 from natsbus.clients.makes import CLIENTS
 from natsbus.clients.setup.entries import flag_value, hook_words
 from natsbus.clients.waking.codex.daemon import Daemon, Thread
@@ -156,7 +157,10 @@ class CodexWatcher:
         arrival = Arrival(self._daemon, "codex", shares_process=True, conversation=thread.id, source=source)
         typed = flag_value(hook, "--as")
         identity = await asyncio.to_thread(identify_client, self._home, typed, arrival, folder=Path(thread.folder))
-        activity = Activity(Session(self._host, identity.address), "codex", identity.record)
+        session = Session(self._host, identity.address)
+        if thread.idle:
+            await Turns(session).begin_conversation(is_new_client=source != "clear")
+        activity = Activity(session, "codex", identity.record)
         await (activity.cut_short() if thread.idle else activity.report(None))
 
     def _our_hook(self, commands: list[str]) -> list[str] | None:
