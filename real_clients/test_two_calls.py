@@ -8,7 +8,7 @@ from real_clients.bus import SHOP, shows
 from real_clients.dialects import NO_LOG_IN, Refusal
 from real_clients.makes import MAKES
 from real_clients.terminal import id_in
-from tests.rig import texts, until
+from tests.rig import session_of, texts, until
 
 pytestmark = pytest.mark.parametrize("name", MAKES)
 
@@ -71,23 +71,34 @@ async def test_a_client_that_dies_with_its_mail_leaves_it_to_the_next(desk, alit
     await until(is_empty)
 
 
+async def refuse_turn(client, observer):
+    """Refuse each of the client's tries, until it gives the turn up."""
+
+    async def has_given_up():
+        if not client.requests.empty():
+            await client.hears()
+        if not client.request.step.done():
+            client.answers(Refusal(NO_LOG_IN))
+        return (await session_of(observer, SHOP)).activity == "idle"
+
+    await until(has_given_up)
+
+
 async def test_a_model_that_never_answered_its_wake_has_that_mail_in_its_next_turn(desk, alita, name):
     await desk.natsbus("setup", name, "--global")
     client = await desk.start(name)
     shop = await desk.rig.bus(SHOP)
-    found = {}
     for text in ("Before an interruption", "Before a refusal"):
         await shows(alita, SHOP, woken_by=client.make.route, activity="idle")
         await alita.send(SHOP, text, priority="urgent")
         await client.hears()
         if text == "Before a refusal":
-            client.answers(Refusal(NO_LOG_IN))
+            await refuse_turn(client, alita)
         else:
             await client.press(*["Escape"] * (2 if name == "opencode" else 1))
         await client.stays_idle()
         assert await texts(shop) == [text]
         await client.prompt("Go on")
-        found[text] = client.request.text.count(text)
+        assert text in client.request.text
         client.ends_turn()
         await shows(alita, SHOP, activity="idle", pending=0)
-    assert all(found.values()), found

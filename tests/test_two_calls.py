@@ -80,6 +80,8 @@ async def test_a_normal_end_closes_what_needs_nothing_and_a_death_or_an_interrup
     assert await listened(alita) == [result.id, chat.id]
     await hooks.fire("prompt")
     await hooks.fire("interrupt")
+    assert "| it works\n" in await hooks.fire("prompt")
+    await hooks.fire("interrupt")
     await hooks.fire("session_start", source="resume")
     assert (await texts(alita), await woken(alita)) == (everything, [])
 

@@ -34,6 +34,13 @@ class Transcript:
                 return self._client.failure_in(self._telling(lines), now)
         return None
 
+    def has_dropped_input(self) -> bool:
+        """Whether the client has taken an input out of the conversation since the session's last hook."""
+        words = self._client.dropping_words
+        with suppress(OSError, ValueError):
+            return bool(words) and any(word in line for line in self._new_lines() for word in words)
+        return False
+
     def _new_lines(self) -> list[bytes]:
         facts = self._path.stat()
         if not stat.S_ISREG(facts.st_mode):

@@ -20,8 +20,18 @@ _KEPT = 500
 
 class Given(NamedTuple):
     ids: tuple[str, ...] = ()
-    cut_short: bool = False
-    """The user has interrupted the turn, so this mail must not start another."""
+    doubtful: tuple[str, ...] = ()
+    """Those of a turn that was cut short. A client may drop what got no answer, so they are given again."""
+
+    def adding(self, ids: Sequence[str]) -> "Given":
+        others = self.without(ids)
+        return others._replace(ids=(*others.ids, *ids)[-_KEPT:])
+
+    def without(self, ids: Collection[str]) -> "Given":
+        return Given(*(tuple(one for one in part if one not in ids) for part in self))
+
+    def cut_short(self) -> "Given":
+        return Given(doubtful=(*self.doubtful, *self.ids)[-_KEPT:])
 
 
 def _key(session: Session) -> str:
@@ -41,15 +51,15 @@ async def _change(session: Session, change: Callable[[Given], Given]) -> None:
 
 
 async def add(session: Session, ids: Sequence[str]) -> None:
-    await _change(session, lambda given: Given(tuple(dict.fromkeys([*given.ids, *ids]))[-_KEPT:]))
+    await _change(session, lambda given: given.adding(ids))
 
 
 async def drop(session: Session, ids: Collection[str]) -> None:
-    await _change(session, lambda given: Given(tuple(one for one in given.ids if one not in ids)))
+    await _change(session, lambda given: given.without(ids))
 
 
 async def cut_short(session: Session) -> None:
-    await _change(session, lambda given: given._replace(cut_short=bool(given.ids)))
+    await _change(session, Given.cut_short)
 
 
 async def mark_read(session: Session, entries: Sequence[Entry]) -> list[Entry]:

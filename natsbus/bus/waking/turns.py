@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import Any, NamedTuple
 
 from natsbus.bus.mail import given
+from natsbus.bus.mail.given import Given
 from natsbus.bus.mail.rows import PREVIEW
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing, gathering
@@ -60,11 +61,11 @@ class Turns:
     async def begin_conversation(self, *, is_new_client: bool) -> None:
         """What was given to the last conversation is unknown to this one. If that client died, it wakes this one."""
         earlier = await given.load(self._session)
-        if not earlier.ids:
+        if earlier == Given():
             return
-        if is_new_client and not earlier.cut_short:
+        if is_new_client:
             await given.mark_unread(self._session, [entry for entry in await self._open() if entry.id in earlier.ids])
-        await given.drop(self._session, earlier.ids)
+        await given.drop(self._session, earlier.ids + earlier.doubtful)
 
     async def pending(self) -> Digest:
         """All that is open, for a greeting."""
@@ -102,10 +103,12 @@ class Turns:
     async def prompt(self, tell: Tell = _nobody, *, after_hold: bool = False) -> Digest:
         """The unread mail that the model has not been told of. `after_hold` is as for `Turn.prompted`."""
         turn = await self._change(lambda turn: turn.prompted(after_hold=after_hold))
-        entries, _ = await self._open_and_given(plain_after=turn.told)
+        entries, earlier = await self._open_and_given(plain_after=turn.told)
         await self._set_idle(entries, idle=False)
-        new = self._untold(entries, turn)
+        new = [entry for entry in entries if entry.id in earlier.doubtful or self._untold([entry], turn)]
         digest = await self._tell(new, tell)
+        if earlier.doubtful:
+            await given.drop(self._session, earlier.doubtful)
         if new:
             await self._change(lambda turn: turn.having_told(new[-1].seq))
             await self._record(self._due(digest.entries))
@@ -125,7 +128,8 @@ class Turns:
 
     async def stop(self, tell: Tell = _nobody) -> Digest:
         """The mail that holds this stop. The hold is counted first, so that no failure can start a loop."""
-        entries, known = await self._open_and_given(math.inf)
+        entries, earlier = await self._open_and_given(math.inf)
+        known = earlier.ids
         mine = [entry for entry in entries if await self._mine(entry)]
         finished = [entry for entry in mine if entry.id in known and needs_nothing(entry)]
         candidates = [entry for entry in mine if holds(entry, self._session.me) and entry not in finished]
@@ -147,7 +151,7 @@ class Turns:
         return digest
 
     async def interrupted(self) -> None:
-        """The user has cut the turn short. Its mail stays open, and starts no turn in a later client."""
+        """The turn was cut short. The next prompt gives its mail again, which starts no turn in a later client."""
         await given.cut_short(self._session)
 
     async def has_read(self, entries: list[Entry]) -> None:
@@ -156,17 +160,15 @@ class Turns:
             await given.add(self._session, [entry.id for entry in entries])
             await given.mark_read(self._session, entries)
 
-    async def _open_and_given(self, plain_after: float) -> tuple[list[Entry], Collection[str]]:
-        """The open mail, and the ids that the model has been given. A turn runs, so it has read its greeting by now."""
+    async def _open_and_given(self, plain_after: float) -> tuple[list[Entry], Given]:
+        """The open mail, and what the model has been given. A turn runs, so it has read its greeting by now."""
         earlier = await given.load(self._session)
-        if not earlier.ids:
-            return await self._open(plain_after), ()
-        if earlier.cut_short:
-            await given.add(self._session, ())
+        if earlier == Given():
+            return await self._open(plain_after), earlier
         ids = set(earlier.ids)
         entries = await self._open()
         read = await given.mark_read(self._session, [entry for entry in entries if entry.id in ids])
-        return sorted(read + [entry for entry in entries if entry.id not in ids]), ids
+        return sorted(read + [entry for entry in entries if entry.id not in ids]), earlier
 
     async def _whole_in_rows(self, entries: list[Entry]) -> list[Entry]:
         """The unread ones of which a row of a list shows everything."""

@@ -49,6 +49,8 @@ class Answer:
             "session_end": self._at_end,
         }
         event = self._call.event
+        if event in ("prompt", "stop") and self._transcript().has_dropped_input():
+            await self._turns.interrupted()
         if event == "stop" and self._client.stops_after_failure and (failure := self._recorded_failure()):
             await self._activity.set_back(failure)
             return
@@ -57,9 +59,12 @@ class Answer:
         await at_event[event]()
 
     def _recorded_failure(self) -> Setback | None:
+        return self._transcript().new_failure(self._session.host.clock.now())
+
+    def _transcript(self) -> Transcript:
+        """What the client has recorded since the session's last hook."""
         since_last_hook = partial(bookmarks.noted_length, self._call.home, self._session.me)
-        transcript = Transcript(self._call.transcript, self._client, since_last_hook)
-        return transcript.new_failure(self._session.host.clock.now())
+        return Transcript(self._call.transcript, self._client, since_last_hook)
 
     async def _add_context(self, event: str, text: str, if_room: Sequence[str] = ()) -> None:
         await self._show(self._client.add_context(event, wording.followed_by(text, if_room, self._client.size_of)))

@@ -286,6 +286,8 @@ class Client:
     """Whether its stop hook fires for a failed turn too."""
     failure_words: tuple[bytes, ...] = ()
     """Only the lines of its transcript that hold one of these are given to `failure_in`."""
+    dropping_words: tuple[bytes, ...] = ()
+    """Its transcript holds one of these if it has dropped an input, with a hook's text, that got no answer."""
 
     def failure_told(self, payload: Mapping[str, Any], now: float) -> Setback:
         """What the input of its `failure` hook says."""

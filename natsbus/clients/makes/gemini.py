@@ -51,6 +51,7 @@ class Gemini(Client):
     permission_event = "Notification"
     stops_after_failure = True
     failure_words = (b"[API Error",)
+    dropping_words = (b'{"$rewindTo"', b'"removeIds":["')
     hooks_off = (("hooksConfig", "enabled"), False)
     ticks_per_sec = 1000
     prompts_after_hold = True
