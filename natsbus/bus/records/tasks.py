@@ -88,12 +88,11 @@ class TaskStore:
         """The moment `since` which that many tasks were shelved, or zero if there are no more."""
         return await self._bucket.start_of_last(_SHELF, count)
 
-    async def count(self) -> int:
-        """How many tasks all hosts have, at a cost that does not depend on the shelved ones."""
-        unfinished = [stored.value for stored in await self._newest(f"*.{OPEN}.>")]
-        count = len(unfinished) + await self._bucket.count(_SHELF)
-        for task in unfinished:
-            if len(task.rounds) > 1 or task.rearms:  # It may have been on the shelf before.
+    async def count(self, recent: list[Task]) -> int:
+        """How many tasks all hosts have. Of the `recent` ones, those that were opened again may have both keys."""
+        count = await self._bucket.count(">")
+        for task in recent:
+            if not task.finished and (len(task.rounds) > 1 or task.rearms):
                 count -= bool(await self._bucket.find(self.key(task.answer_to, task.task_id, ENDED)))
         return count
 

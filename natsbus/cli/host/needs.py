@@ -48,6 +48,8 @@ def _ways(need: Need, here: str) -> list[tuple[str, str]]:
         ways.append(("dismiss", f"natsbus doctor --dismiss{where}"))
     if need.kind in ("stall", "failure") and need.host != here:
         ways.append(("more", f"natsbus status  # on {need.host}"))
+    elif need.kind == "failure" and "close" in need.actions:
+        ways.append(("retry", f"natsbus retry {target} {_AS_OWNER}"))
     for action in need.actions:
         if action == "answer":
             ways += [("answer", command) for command in _answers(need, target)]

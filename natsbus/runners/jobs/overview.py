@@ -82,7 +82,8 @@ async def latest(host: Host, ended_limit: int, *, only_jobs: bool = False, proje
     rows = await _rows(host, found, project)
     count = len(rows)
     if since:
-        count = await host.tasks.count() + sum(one.task.answer_to.shared for one in found)
+        recorded = [one.task for one in found if not one.task.answer_to.shared]
+        count += await host.tasks.count(recorded) - len(recorded)
     ended = sorted((row for row in rows if row.ended), key=lambda row: -row.updated)
     hidden = {row.key for row in ended[ended_limit:]}
     shown = [row for row in rows if row.key not in hidden]
