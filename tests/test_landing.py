@@ -27,8 +27,9 @@ def once_started(shop, name, count):
 async def test_work_lands_once_it_has_passed_and_each_step_sends_it_back(shop, alita):
     together = once_started(shop, "together", 4)
     code = {"review": "critic", "onto": "night"}
+    careless = "git -c user.name=Kai -c user.email=kai@example.org commit --quiet --all --no-edit"
     resolve = "grep -q '^<<<<<<<' shared.txt && echo both > shared.txt"
-    one, two = [await shop.send(f"{together}; echo {word} > shared.txt", "true", resolve, **code) for word in "ab"]
+    one, two = [await shop.send(f"{together}; echo {word} > shared.txt", careless, resolve, **code) for word in "ab"]
     mended = await shop.send(
         f"{together}; echo broken > c.txt", "echo sloppy > c.txt", "echo neat > c.txt", text="write c", **code
     )
@@ -121,6 +122,7 @@ async def test_options_that_could_never_hold_are_refused_at_the_send(shop, alita
         ("shop", {"test": "sh", "no_test": True}, "contradict"),
         ("shop", {"onto": "night", "kind": "notice"}, "Only a task"),
         ("shop", {"onto": "night", "job": {"dispatch": False}}, "must be a job"),
+        ("docs", {"onto": "night"}, "no git repository"),
         ("kai", {"onto": "night"}, "takes no jobs"),
         ("shop/desk", {"review": "critic"}, "need a worktree"),
         ("shop/desk", {"test": "make"}, "'make' is not allowed"),

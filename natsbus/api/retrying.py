@@ -53,14 +53,21 @@ async def retry(session: Session, typed: Sequence[str], failed: bool, model: str
     return Retried(sent=sent, refused=refused)
 
 
-async def _named(session: Session, typed: str) -> Task:
+async def task_to_resend(session: Session, typed: str, verb: str) -> Task:
+    """The task, if the caller may give it a new round here."""
     task, _, judged_here = await lookup.find(session, typed)
     if not lookup.speaks_for_delegator(session, task):
-        raise Refused(f"Only {task.delegator} or the owner can retry {task.task_id}.")
+        raise Refused(f"Only {task.delegator} or the owner can {verb} {task.task_id}.")
     if not judged_here:
-        raise Refused(f"{task.task_id} was sent from {session.host.site.host_of(task.answer_to)}. Retry it there.")
+        origin = session.host.site.host_of(task.answer_to)
+        raise Refused(f"{task.task_id} was sent from {origin}. {verb.capitalize()} it there.")
     if not task.rounds:
         raise Refused(f"{task.task_id} was handed over outside the bus. Send it as a new task.")
+    return task
+
+
+async def _named(session: Session, typed: str) -> Task:
+    task = await task_to_resend(session, typed, "retry")
     if not retries.has_failed(task):
         raise Refused(f"{task.task_id} is {task.status}. Only a failed, declined or cancelled task is retried.")
     return task

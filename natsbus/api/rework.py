@@ -5,7 +5,6 @@ from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks import lookup
 from natsbus.core import ids
 from natsbus.core.address import Address
 from natsbus.core.errors import Refused
@@ -19,10 +18,10 @@ from natsbus.core.views import Sent
 async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
     """It is safe to repeat."""
     host = session.host
-    task = await _task_to_send_back(session, typed)
+    task = await retrying.task_to_resend(session, typed, "rework")
     delegation = await host.mail.find(task.message_id)
     if delegation is None:
-        raise Refused("That work has no delegation here to go on from. Send a new task.")
+        raise Refused("The task's text is no longer stored. Send a new task.")
     request = f"Your result was sent back. Go on from your earlier work, and do this:\n{require_text(notes.summary)}"
     if not task.ending and delegation.summary.endswith(request):
         return _receipt(delegation)
@@ -66,15 +65,6 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
 def _receipt(delegation: Envelope) -> Sent:
     to = str(delegation.to)
     return Sent(id=delegation.id, to=to, thread_id=delegation.thread_id, task_id=delegation.task_id, duplicate=True)
-
-
-async def _task_to_send_back(session: Session, typed: str) -> Task:
-    task, _, judged_here = await lookup.find(session, typed)
-    if not lookup.speaks_for_delegator(session, task):
-        raise Refused(f"Only {task.delegator} or the owner can send that task back. Write to one of them.")
-    if not judged_here:
-        raise Refused(f"That task was delegated on {session.host.site.host_of(task.answer_to)}. Send it back there.")
-    return task
 
 
 async def _result(host: Host, task: Task, typed: str) -> Envelope:

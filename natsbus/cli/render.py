@@ -40,6 +40,8 @@ def _verb(result: Sent) -> str:
         return "would send"
     if result.status in ("held", "cancelled"):
         return result.status
+    if result.status == "in_progress":  # No message has gone out.
+        return "reported on"
     return "queued" if result.queued else "sent"
 
 
@@ -184,6 +186,7 @@ def message(found: Message) -> None:
         "thread": found.thread_id if found.thread_id != found.id else None,
         "task": found.task_id,
         "due": found.response_by,
+        **{name: found.code.get(name) for name in ("test", "review", "onto")},
         "choices": offer(found.choices) if found.choices else None,
         "status": found.status,
         "claimed": found.claimed_by,
@@ -192,7 +195,7 @@ def message(found: Message) -> None:
     }
     for key, value in headers.items():
         if value:
-            say(f"{key + ':':9}{one_line(value)}")
+            say(f"{key + ':':9}{one_line(str(value))}")
     say(f"\n{found.summary}")
     for title, data in (("details", found.details), ("context_refs", found.context_refs)):
         if data:

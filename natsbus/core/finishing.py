@@ -211,7 +211,8 @@ def _conflicted(state: Finishing, files: tuple[str, ...], plan: Plan) -> Finishi
     named = listed([quoted(file) for file in files], _FILES_NAMED)
     advice = (
         f"Your work conflicts with {plan.onto}, and your worktree is in the middle of that merge. Resolve {named}, "
-        "so that both sides' changes work and no conflict marker is left. Only edit the files: natsbus commits them."
+        "so that both sides' changes work and no conflict marker is left. A file with no markers is binary, or "
+        "one side has deleted or moved it. Only edit the files: natsbus commits them as you leave them."
     )
     failure = f"it has not landed after {counted(TRIES, 'attempt')}: it conflicts with {plan.onto} in {named}"
     return _send_back(state._replace(conflicts=state.conflicts or files), Step.LANDING, advice, failure)

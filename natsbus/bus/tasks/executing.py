@@ -11,7 +11,7 @@ from natsbus.core.inbox import NO_RESULT, Entry, Mark
 from natsbus.core.lifecycle import DealtWith, NotNow, Reported
 from natsbus.core.presence import Presence
 from natsbus.core.task import AMENDMENTS_KEPT, NOTE, Ending
-from natsbus.core.text import cut
+from natsbus.core.text import cut, printable
 from natsbus.home import projects, runs
 
 Change = Callable[[Mark], Mark]
@@ -143,7 +143,8 @@ async def show_step(host: Host, entry: Entry, step: str, remark: str = "") -> No
 
 async def note_check(host: Host, entry: Entry, step: str, passed: bool, output: str) -> None:
     """Keep the outcome of a step where every host can read it."""
-    check = {"step": str(step), "passed": passed, "at": host.clock.now(), "output": output[-CHECK_OUTPUT:]}
+    shown = printable(output)[-CHECK_OUTPUT:]
+    check = {"step": str(step), "passed": passed, "at": host.clock.now(), "output": shown}
     await host.mail.mark(entry, lambda mark: mark._replace(checks=(*mark.checks, check)[-_CHECKS_KEPT:]))
 
 

@@ -101,6 +101,8 @@ def _with_content(letter: Letter, message: Envelope) -> Letter:
         text = f"{text}\nchoices: {offer(message.choices)}"
     if message.intent:
         text = f"{text}\nintent: {message.intent}"
+    if message.options.test:
+        text = f"{text}\ntest: {message.options.test}"
     if not message.attached:
         return letter._replace(text=text)
     if letter.entry.small:  # Parsing large details would hold up the node.

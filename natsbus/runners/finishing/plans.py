@@ -65,5 +65,8 @@ def require_possible(home: Home, code: Code, folder: Path) -> None:
     """Refuse a review or a landing that could not be done as things stand."""
     if code.review:
         config.load(home).require(code.review)
+    git = Git(home.caller, folder)
+    if (code.review or code.onto) and git.attempt("rev-parse", "--git-dir") is None:
+        raise Refused(f"{folder} is in no git repository, which review and onto need. Run `git init` there.")
     if code.onto:
-        branches.require_free(Git(home.caller, folder), code.onto, by_tool=code.by_tool)
+        branches.require_free(git, code.onto, by_tool=code.by_tool)

@@ -9,7 +9,7 @@ from natsbus.core.errors import Refused
 from natsbus.core.finishing import Finishing
 from natsbus.core.message import Envelope
 from natsbus.core.task import Status
-from natsbus.core.text import counted, cut, listed, one_line
+from natsbus.core.text import counted, cut, listed, one_line, printable
 from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import WORKER, Run, Work, Worktree
@@ -109,7 +109,7 @@ def details(work: Work) -> dict[str, Any]:
         "commit": work.commit or None,
         "branch": work.branch,
         "commits": work.commits,
-        "changed": list(work.files or ())[:_FILES_LISTED],
+        "changed": [printable(file) for file in (work.files or ())[:_FILES_LISTED]],
         "worktree": work.kept,
     }
     return found | {"landed": work.landed} if work.landed else found

@@ -21,6 +21,7 @@ from natsbus.core.finishing import (
     Step,
 )
 from natsbus.core.lifecycle import NotNow
+from natsbus.core.text import printable
 
 _MERGES = 5
 """How often one landing starts again because somebody has moved the branch."""
@@ -70,7 +71,7 @@ class Steps:
             except (NotNow, Held, Unreadable, StoreFull):  # The task is over, or has to wait.
                 raise
             except Refused as error:
-                outcome = Impossible(str(error).removesuffix("."))
+                outcome = Impossible(printable(str(error)).removesuffix("."))
             except OSError as error:
                 outcome = Impossible(f"its {step} met a fault of the system: {error}")
             self._reach(finishing.after(self._state, outcome, self._plan, self._now()))

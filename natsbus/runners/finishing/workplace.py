@@ -93,6 +93,7 @@ class Workplace:
         if worktree is None:
             return Committed(changed=not before or worktrees.fingerprint(git) != before)
         if unresolved := merges.with_markers(git, state.conflicts, (state.commit, state.tip)):
+            merges.reopen(git, state.commit, state.tip)
             return Conflicted(unresolved)
         if state.conflicts:
             merges.commit_resolution(git, f"Land {self._title}")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from natsbus.core.errors import Refused
 from natsbus.core.finishing import Conflicted
+from natsbus.home import checkouts
 from natsbus.home.runs import Worktree
 from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
@@ -25,6 +26,8 @@ def merge(git: Git, commit: str, tip: str, message: str) -> str | Conflicted:
     except Refused:
         if conflicts := git.names("diff", "--name-only", "--diff-filter=U"):
             return Conflicted(tuple(conflicts))
+        if git.attempt("merge-base", commit, tip) is None:
+            raise Refused("it has not landed: it shares no history with that branch, or the clone is shallow") from None
         raise
     return _conclude(git, tip, message)
 
@@ -58,13 +61,21 @@ def with_markers(git: Git, files: Iterable[str], sides: Iterable[str]) -> tuple[
     return tuple(filter(has_markers, files))
 
 
+def reopen(git: Git, commit: str, tip: str) -> None:
+    """Undo the commit of a merge that still has markers, so that they are in no history. The files stay as they are."""
+    if not git.commit_of("MERGE_HEAD") and branches.contains(git, "HEAD", tip):
+        git.run("reset", "--quiet", "--soft", commit, "--")
+        (checkouts.git_folder(Path(git.folder)) / "MERGE_HEAD").write_text(f"{tip}\n")
+
+
 def commit_resolution(git: Git, message: str) -> None:
     """End a merge that is under way, with its conflicting files as they are now."""
     tip = git.commit_of("MERGE_HEAD")
     if tip is None:
         return
-    if unmerged := git.names("diff", "--name-only", "--diff-filter=U"):
-        git.run("add", "--all", "--", *(f":(literal){file}" for file in unmerged))
+    # A file may have been staged with its markers, and resolved only then.
+    if unstaged := git.names("diff", "--name-only"):
+        git.run("add", "--all", "--", *(f":(literal){file}" for file in unstaged))
     _conclude(git.unattended(), tip, message)
 
 
