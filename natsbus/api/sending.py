@@ -48,6 +48,7 @@ class Sending(Part):
         no_test: bool = False,
         review: str | None = None,
         onto: str | None = None,
+        base: str | None = None,
         by_tool: bool = False,
     ) -> Sent:
         """Store a message. It is on disk when this returns.
@@ -58,7 +59,7 @@ class Sending(Part):
             summary: The text.
             type: `request`, `brief`, `handoff`, `bug`, `question`, `response`, `event`, `info` or `chat`.
             kind: `delegation` starts a task, and `notice` does not. A `bug` or a `request` is a delegation unless
-                this says otherwise, and so is a message with `after`, `gather`, `test`, `review` or `onto`.
+                this says otherwise, and so is a message with `after`, `gather`, `test`, `base`, `review` or `onto`.
             expect_result: Another way to give the kind.
             priority: `low`, `normal`, `high` or `urgent`. None leaves it to triage.
             intent: A short label for the purpose.
@@ -85,6 +86,8 @@ class Sending(Part):
             no_test: Leave out the project's test.
             review: The model of the executor's host that must approve the work.
             onto: The branch that the work lands on, on the executor's host.
+            base: The commit to start from, in the caller's repository. By default it is the caller's HEAD, if that is
+                in a clone of the project.
             by_tool: A model chose `onto` without a prompt, so it may only be a new branch or one that natsbus made.
 
         Returns:
@@ -100,8 +103,8 @@ class Sending(Part):
         if test is None and job and isinstance(job.get("test"), str):
             test = job["test"]
             job = {name: value for name, value in job.items() if name != "test"}
-        code = Code.typed(test, no_test, review, onto)._replace(by_tool=by_tool and bool(onto))
-        if (after or gather or code.is_gate) and kind is None and expect_result is None:
+        code = Code.typed(test, no_test, review, onto, base)._replace(by_tool=by_tool and bool(onto))
+        if (after or gather or code.is_explicit) and kind is None and expect_result is None:
             kind = "delegation"
         if choices and type == "info":
             type = "question"

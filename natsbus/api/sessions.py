@@ -55,6 +55,7 @@ class Sessions(Part):
         no_test: bool = False,
         review: str | None = None,
         onto: str | None = None,
+        base: str | None = None,
         host: str | None = None,
         after: Sequence[str] = (),
         model: str | None = None,
@@ -71,6 +72,7 @@ class Sessions(Part):
             no_test: As for `send`.
             review: As for `send`. It implies a worktree.
             onto: As for `send`. It implies a worktree.
+            base: As for `send`. It implies a worktree.
             host: Start it on that host, in its project of the same name. Its `dispatch allow` must name the caller.
             after: As for `send`. The client starts when those tasks are done.
             model: The client's model, as its own `--model` takes it.
@@ -87,7 +89,7 @@ class Sessions(Part):
         from natsbus.runners.workers import spawning
         from natsbus.runners.workers.wishes import Wish
 
-        code = Code.typed(test, no_test, review, onto)
+        code = Code.typed(test, no_test, review, onto, base)
         if "" in (name, model):
             raise Refused("The name or the model is empty. Give it a value, or leave it out.")
         branch = worktree if isinstance(worktree, str) else ""

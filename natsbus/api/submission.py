@@ -3,6 +3,7 @@
 It loads `jobs/` only for mail that could be a job, because a notice must start fast.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,7 +40,8 @@ async def submit(session: Session, to: str | Sequence[str] | None, draft: Draft,
     submission = await forecast.prepare(session.host.home, to, draft, triage=options.triage)
     copies = await recipients.address(session, submission.to, submission.draft)
     forecasts = [submission.forecast(session, copy) for copy in copies]
-    sent = await _send(session, [one.copy for one in forecasts], options)
+    has_job = any(one.model for one in forecasts)
+    sent = await _send(session, [one.copy for one in forecasts], options, has_job)
     home = session.host.home
     reports = [await submission.report(home, one, receipt) for one, receipt in zip(forecasts, sent, strict=True)]
     return _as_one(to, reports)
@@ -68,11 +70,25 @@ async def check_successor(session: Session, delegation: Envelope) -> None:
         )
 
 
-async def _send(session: Session, copies: list[Outgoing], options: SendOptions) -> list[Sent]:
+async def _send_with_bases(session: Session, copies: list[Outgoing], options: SendOptions) -> list[Sent]:
+    from natsbus.runners.commits import bases
+
+    codes = [await asyncio.to_thread(bases.of_task, session, copy.to, copy.draft.code) for copy in copies]
+    copies = [Outgoing(to, draft._replace(code=code)) for (to, draft), code in zip(copies, codes, strict=True)]
+    sent = await sending.send(session, copies, after=options.after, gather=options.gather)
+    return [
+        one.model_copy(update={"warnings": [*one.warnings, *await bases.warnings(session, code, one)]})
+        for one, code in zip(sent, codes, strict=True)
+    ]
+
+
+async def _send(session: Session, copies: list[Outgoing], options: SendOptions, has_job: bool = False) -> list[Sent]:
     if options.pin and not all(copy.to.channel for copy in copies):
         raise Refused("Only a channel has a pin. Send to #channel, or leave out pin.")
     if any(copies[0].draft.code):
         await _check_code(session, copies)
+    if has_job or copies[0].draft.code.base_named:
+        return await _send_with_bases(session, copies, options)
     sent = await sending.send(session, copies, after=options.after, gather=options.gather)
     if not options.pin or sent[0].dry_run:
         return sent

@@ -98,7 +98,18 @@ class Effects:
         """Store a delegation that was held, with the results of the tasks that it came after."""
         results = [await self._quote_result(task, earlier) for earlier in earlier_tasks]
         summary = "\n\n".join([message.summary, *results])
+        if with_commits := [one for earlier in earlier_tasks for one in await self._with_commits(task, earlier)]:
+            message = message._replace(code={**(message.code or {}), "after": " ".join(dict.fromkeys(with_commits))})
         await self._mail.append(message._replace(summary=summary, ts=times.stamp(self._clock.now())))
+
+    async def _with_commits(self, task: Task, earlier: Earlier) -> list[str]:
+        """The id of an earlier task's result. One that has no commits passes on those that it started from."""
+        done = await self._tasks.find(task.answer_to._replace(slug=earlier.slug), earlier.task_id)
+        result = await self._mail.result_of(done) if done else None
+        if result and result.commit:
+            return [result.id]
+        delegation = await self._mail.find(done.message_id) if done else None
+        return delegation.options.after.split() if delegation else []
 
     async def _quote_result(self, task: Task, earlier: Earlier) -> str:
         done = await self._tasks.find(task.answer_to._replace(slug=earlier.slug), earlier.task_id)

@@ -46,7 +46,7 @@ class Judge:
     async def hear(self, message: Envelope, *, just_sent: bool = False) -> Task | None:
         """Let a stored message count for its task. Gives the task, if this host judges it. It is safe to repeat."""
         event = lifecycle.event_of(message, self._clock.now())
-        if event is None or not message.task_id:
+        if event is None or not message.task_id or await self._mail.in_transit(message):
             return None
         delegator = message.answer_to if message.delegation else message.to
         if self._judges(delegator) and not just_sent and (known := await self._having_heard(delegator, message)):

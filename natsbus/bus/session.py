@@ -232,7 +232,12 @@ class Session:
 
     async def find(self, typed: str) -> Envelope:
         """The message with this full id, or with this unique prefix in the caller's inbox."""
-        typed = typed.strip()
+        message = await self._find(typed.strip())
+        if await self.host.mail.in_transit(message):
+            raise Refused(f"The commits of that result are still on their way. Wait for its task, {message.task_id}.")
+        return message
+
+    async def _find(self, typed: str) -> Envelope:
         remembered = self.host.mail.remembered(typed.lower())
         if remembered and self.inbox.knows_as_open(remembered.seq):  # Retention cannot have removed it.
             return remembered

@@ -29,6 +29,7 @@ Test = Annotated[
 ]
 NoTest = Annotated[bool, typer.Option("--no-test", help="Leave out the project's test.")]
 Review = Annotated[str | None, typer.Option(metavar="MODEL", help="This model must approve the work.")]
+Base = Annotated[str | None, typer.Option(metavar="REF", help="The commit to start from; your HEAD by default.")]
 Onto = Annotated[str | None, typer.Option(metavar="BRANCH", help="Merge the finished work into this branch.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A full id, or the start of one in the inbox.")]

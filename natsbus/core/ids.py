@@ -15,6 +15,7 @@ _SEQ = 6
 """The lengths of the two parts that follow it."""
 _TASK_PREFIX = "t-"
 _ID = re.compile(rf"(?:[{_DIGITS}]{{{_OWN}}})?[{_DIGITS}{_UNSTAMPED}][{_DIGITS}]{{{_THREAD - 1}}}")
+_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LABEL = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -31,6 +32,11 @@ def digest(text: str, length: int) -> str:
 
 def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
+
+
+def is_commit(value: object) -> bool:
+    """Whether it is the whole name of a git commit, and so safe among git's arguments."""
+    return isinstance(value, str) and _COMMIT.fullmatch(value) is not None
 
 
 def is_common(text: str) -> bool:

@@ -39,6 +39,10 @@ class Mark(NamedTuple):
     """For a failure, whether a caller that waited for its task has been given it."""
     crossed: str = ""
     """The same for a result that has crossed an amendment."""
+    fetched: bool = False
+    """For a result from another host, whether its commits are in its delegator's clone or cannot come."""
+    fetch_note: str = ""
+    """What its reader is told of that, if anything."""
 
     status: str = ""
     note: str = ""
@@ -208,6 +212,7 @@ class Entry(NamedTuple):
     muted: bool = False
     """For a post: the session that looks at it has joined its channel with `mentions_only`."""
     amendment: bool = False
+    brings_commits: bool = False
 
     @classmethod
     def of(cls, message: Envelope, *, small: bool = False) -> "Entry":
@@ -229,6 +234,7 @@ class Entry(NamedTuple):
             small=small,
             from_person=message.from_person,
             amendment=message.amendment,
+            brings_commits=message.brings_commits,
         )
 
     def with_mark(self, mark: Mark) -> "Entry":
@@ -236,6 +242,11 @@ class Entry(NamedTuple):
         if mark.overruled:
             return self._replace(mark=mark, type="info", status=None, remark=True)
         return self._replace(mark=mark)
+
+    @property
+    def in_transit(self) -> bool:
+        """A result is neither shown nor judged before its commits have come."""
+        return self.brings_commits and not (self.mark.fetched or self.mark.outcome)
 
     @property
     def box(self) -> Address:
@@ -331,6 +342,10 @@ class Inbox:
         self.open: dict[int, Entry] = {}
         self.notable: dict[int, Entry] = {}
         """The open entries that are more than plain notices. Rules that concern only those need not scan the rest."""
+        self.in_transit: dict[int, Entry] = {}
+        """The open entries that no list shows yet."""
+        self.arrived: set[int] = set()
+        """Those that have just left transit. Whoever reads the inbox has them judged."""
         self.closing: set[int] = set()
         self.awaited: dict[str, Mark] = {}
         """The marks of messages that were lost and may come again, by their ids."""
@@ -355,13 +370,19 @@ class Inbox:
 
     def entries(self, plain_after: float = 0) -> list[Entry]:
         """The open entries, oldest first. Plain notices up to a sequence are left out, and cost nothing."""
-        if not plain_after:
-            return list(self.open.values())
-        newer = takewhile(lambda entry: entry.seq > plain_after, reversed(self.open.values()))
-        return sorted((self.notable | {entry.seq: entry for entry in newer}).values())
+        if plain_after:
+            newer = takewhile(lambda entry: entry.seq > plain_after, reversed(self.open.values()))
+            entries = sorted((self.notable | {entry.seq: entry for entry in newer}).values())
+        else:
+            entries = list(self.open.values())
+        return [entry for entry in entries if not entry.in_transit] if self.in_transit else entries
 
     def _put(self, entry: Entry) -> None:
         self.open[entry.seq] = entry
+        if entry.in_transit:
+            self.in_transit[entry.seq] = entry
+        elif self.in_transit.pop(entry.seq, None):
+            self.arrived.add(entry.seq)
         if entry.seq in self.notable or not entry.plain:
             self.notable[entry.seq] = entry
 
@@ -372,6 +393,7 @@ class Inbox:
         elif mark.outcome:
             self.open.pop(mark.seq, None)
             self.notable.pop(mark.seq, None)
+            self.in_transit.pop(mark.seq, None)
         elif entry := self.open.get(mark.seq):
             self._put(entry.with_mark(mark))
             if mark.closing:

@@ -88,6 +88,8 @@ class Envelope(NamedTuple):
     """For a delegation, its `options` as they are stored."""
     checked: bool = False
     """For a result, that its work has passed the steps which follow the executor's `done`."""
+    commit: str = ""
+    """For the result of a job or a worker that has commits, the last of them."""
     held_on: str | None = None
     """For a delegation that its executor's host has released, the host on which it was sent."""
     amendment: bool = False
@@ -122,6 +124,11 @@ class Envelope(NamedTuple):
     @property
     def delegation(self) -> bool:
         return self.kind == "delegation"
+
+    @property
+    def brings_commits(self) -> bool:
+        """Whether it is a result whose commits have to cross a link."""
+        return bool(self.commit) and self.sender.host != self.to.host
 
     @property
     def options(self) -> Code:

@@ -340,6 +340,7 @@ class Spawned(WorkerView):
     """A new worker. `id` is that of the message with its task."""
 
     id: str
+    warnings: list[str] = []
 
 
 class Dismissed(View):

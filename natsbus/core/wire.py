@@ -157,6 +157,7 @@ def decode(stored: Stored, site: Site) -> Envelope:
         choices=_choices(body) if message_type == "question" else (),
         code=_shaped(trusted, "code", dict),
         checked=trusted.get("checked") is True,
+        commit=trusted["commit"] if ids.is_commit(trusted.get("commit")) else "",
         held_on=held_on if trusted else None,
         amendment=trusted.get("amendment") is True,
         amendments=[one for one in _shaped(trusted, "amendments", list) or () if isinstance(one, str)] or (),

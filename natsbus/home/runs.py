@@ -40,6 +40,8 @@ class Worktree(NamedTuple):
     """Whether its branch was there before it, with earlier work of the same task."""
     repository_inode: int = 0
     """It tells the repository from another that has taken its place. Zero if it is not known."""
+    carried: str = ""
+    """The work of an earlier executor, at which the branch begins in place of `base`."""
 
     @property
     def folder(self) -> Path:

@@ -54,6 +54,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         gather: bool = False,
         files: list[str] | None = None,
         test: str | None = None,
+        base: str | None = None,
         review: str | None = None,
         onto: str | None = None,
         model: str | None = None,
@@ -68,7 +69,7 @@ def tools(served: ServerSession) -> list[TextTool]:
             chosen = "question"
         if to_channels and chosen == "request" and not kind:
             chosen = "chat"
-        kind_is_known = kind or expect_result is not None or after or gather or job or test or review or onto
+        kind_is_known = kind or expect_result is not None or after or gather or job or test or base or review or onto
         if chosen in ("request", "brief", "handoff") and not kind_is_known:
             raise Refused(_CHOOSE_KIND.format(chosen))
         bus = await served.bus()
@@ -90,6 +91,7 @@ def tools(served: ServerSession) -> list[TextTool]:
             response_by=response_by,
             job=job,
             test=test or None,
+            base=base or None,
             review=review or None,
             onto=onto or None,
             by_tool=True,

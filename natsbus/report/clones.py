@@ -46,7 +46,9 @@ class Clones:
     def candidates(self, task: Task) -> list[Path]:
         """The delegator's workspace comes first, and then the folders of the executor's project."""
         names = [task.delegator, task.box.agent, task.executor] if task.rounds else []
-        return [folder for name in names for folder in self._folders.get(name, ())]
+        is_here = task.code.clone and self._host.site.holds(task.answer_to)
+        sent_from = [Path(task.code.clone)] if is_here else []
+        return [*sent_from, *(folder for name in names for folder in self._folders.get(name, ()))]
 
     def find(self, one: Facts) -> Clone | None:
         """The first clone that has the task's branch."""

@@ -12,6 +12,7 @@ from natsbus.core.address import OWNER, Address, name
 from natsbus.core.code import Code
 from natsbus.core.errors import NotFound
 from natsbus.home.runs import Order
+from natsbus.runners.commits import courier, giving
 from natsbus.runners.finishing import options
 from natsbus.runners.jobs import admission, config, control
 from natsbus.runners.jobs.files import DispatchFiles
@@ -24,7 +25,17 @@ _POLL_SEC = 0.05
 
 
 async def serve(host: Host) -> None:
-    await calls.serve(host, {"spawn": _spawn, "may_dismiss": _may_dismiss, "dismiss": _dismiss, "log": _log})
+    await calls.serve(
+        host,
+        {
+            "spawn": _spawn,
+            "may_dismiss": _may_dismiss,
+            "dismiss": _dismiss,
+            "log": _log,
+            "commits": giving.offer,
+            "base": courier.fetch_base,
+        },
+    )
 
 
 async def _spawn(host: Host, by: Address, arguments: Fields) -> Fields:

@@ -15,7 +15,8 @@ from natsbus.core.wire import origin_filter
 from natsbus.store.store import FORMAT, Store
 from natsbus.store.stream import Stream, api
 
-_LOCAL = ["bus.>", "mail.>", "changed.>", "_INBOX.>", "$KV.>", "$SYS.>", "$JS.EVENT.>", "$JS.ACK.>", "$JS.S.>"]
+_LOCAL = ["bus.>", "mail.>", "changed.>", "_INBOX.>", "$SYS.>", "$JS.EVENT.>", "$JS.ACK.>", "$JS.S.>"]
+_LOCAL += ["$KV.>", "$O.>"]
 _STALLED_NS = 3_000_000_000
 _WATCH_SEC = 0.1
 _REST_SEC = 0.5

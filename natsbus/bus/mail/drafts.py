@@ -51,6 +51,7 @@ class Draft(NamedTuple):
     """Whether the work of this result has passed its test, its review and its landing, as far as it has them."""
     amendments: Sequence[str] | None = None
     """For a result that was kept back, those that its executor had read when it sent it."""
+    commit: str = ""
     after: tuple[Earlier, ...] = ()
     gathered: tuple[str, ...] = ()
     expects_listener: bool = True
@@ -104,6 +105,7 @@ async def compose(session: Session, to: Address, draft: Draft, key: str, parent:
         job=draft.job,
         code=records.dump(draft.code) if delegation and any(draft.code) else None,
         checked=draft.checked,
+        commit=draft.commit,
         from_person=session.person,
         keyed=key == label(draft.key, "key") and not draft.made_up_key,
         closes_as=draft.closes_as,

@@ -86,8 +86,7 @@ async def status_of(host: Host, message: Envelope, mark: Mark) -> str | None:
 
 
 def text_of(message: Envelope, mark: Mark) -> str:
-    preface = mark.overruled or mark.crossed
-    return f"{preface}\n\n{message.summary}" if preface else message.summary
+    return "\n\n".join(filter(None, [mark.overruled or mark.crossed, mark.fetch_note, message.summary]))
 
 
 def what_is(entry: Entry) -> str:

@@ -74,6 +74,11 @@ class InboxReader:
     def cursor(self) -> int:
         return self._inbox.cursor
 
+    @property
+    def in_transit(self) -> list[Entry]:
+        """The results whose commits have yet to come, as of the last look."""
+        return list(self._inbox.in_transit.values())
+
     def is_news(self, entry: Entry) -> bool:
         """Whether nothing is known of this message yet."""
         return entry.seq > self._inbox.cursor and entry.id not in self._inbox.awaited
@@ -83,7 +88,8 @@ class InboxReader:
         return (await self.catch_up()).entries(plain_after)
 
     async def on_task(self, task_id: str) -> list[Entry]:
-        return [entry for entry in (await self.catch_up()).notable.values() if entry.task_id == task_id]
+        notable = (await self.catch_up()).notable.values()
+        return [entry for entry in notable if entry.task_id == task_id and not entry.in_transit]
 
     def knows_as_open(self, seq: int) -> bool:
         """Whether a message is open, as far as can be told without asking the server."""
@@ -114,7 +120,7 @@ class InboxReader:
             self._listens = not self._store.connection.clustered
             changes = self._changes() if self._follows else _ALL
             # The reply that closes an entry is announced in another box.
-            if self._inbox.closing or self._snapshot_pays():
+            if self._inbox.closing or self._inbox.arrived or self._snapshot_pays():
                 changes = _ALL
             if any(changes):
                 await self._catch_up(changes, save=False)
@@ -175,6 +181,7 @@ class InboxReader:
         for seq in list(inbox.closing):
             settled = await self._mail.settle(inbox.open[seq])
             inbox.fold((), inbox.cursor, [settled], inbox.marks_cursor)
+        await self._admit_arrived(inbox)
         self._has_heard_all = self._listens
         if logs != _ALL:
             return
@@ -183,6 +190,14 @@ class InboxReader:
             self._count_from_here()
             with suppress(Refused):  # It is too large or there is no room, and it is only a shortcut.
                 await self._store.inboxes.put(key, inbox.dump())
+
+    async def _admit_arrived(self, inbox: Inbox) -> None:
+        for seq in sorted(inbox.arrived):
+            entry = inbox.open.get(seq)
+            if entry and (message := await self._mail.at(seq)):
+                admitted = await self._admit(entry, message)
+                inbox.fold((), inbox.cursor, [admitted.mark], inbox.marks_cursor)
+            inbox.arrived.remove(seq)
 
     def _forget_announcements(self, logs: _Logs) -> None:
         """Drop those that reading these logs is about to answer."""

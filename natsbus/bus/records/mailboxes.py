@@ -44,8 +44,13 @@ class Mailbox:
         return entry.visible_to(self.me)
 
     def subjects(self) -> list[str]:
-        """New mail, new posts and a change of channels are each announced on one of these."""
-        return [*map(wire.public_subject, (self.me, self.me.shared_box)), *self._channel_subjects()]
+        """New mail, the end of a transit, new posts and a change of channels are each announced on one of these."""
+        mail = map(wire.public_subject, (self.me, self.me.shared_box))
+        return [*mail, *self.transit_subjects(), *self._channel_subjects()]
+
+    def transit_subjects(self) -> list[str]:
+        store = self._store
+        return [store.marks.changed(store.shared_key(self.me, "*"))] if store.site.linked else []
 
     def _channel_subjects(self) -> list[str]:
         return [*map(wire.public_subject, self.memberships.channels), self._store.members.changed(self.memberships.key)]

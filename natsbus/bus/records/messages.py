@@ -162,6 +162,12 @@ class Mail:
         """The owner deals with their mail on any host. Each host writes a mark of its own, and the furthest counts."""
         return box.is_owners and self._store.site.linked
 
+    async def in_transit(self, message: Envelope) -> bool:
+        """As `Entry.in_transit`, on the host that the message is for."""
+        if not (message.brings_commits and self._store.site.holds(message.to)):
+            return False
+        return Entry.of(message).with_mark(await self.peek_mark(message.to, message.id)).in_transit
+
     async def mark_of(self, entry: Entry) -> Mark:
         if entry.post:
             return Mark()

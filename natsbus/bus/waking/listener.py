@@ -69,6 +69,7 @@ class Listener:
         """False while nothing but deliveries has happened since the last turn."""
         self._others_have_claims = False
         self._gathering = False
+        self._awaits_commits = False
         self._retry_at = math.inf
         self._wake_began = 0.0
         self._together_until = 0.0
@@ -126,6 +127,7 @@ class Listener:
         me = self._session.me
         self._hold_in_doubt |= subject == store.presence.changed(store.shared_key(me))
         concerns = self._others_have_claims or self._gathering or subject.endswith(f".{me.slug}")
+        concerns |= self._awaits_commits
         self._needs_whole_look |= concerns
         return concerns
 
@@ -139,6 +141,7 @@ class Listener:
             # A runner may leave a delegation in the shared box to the sessions, or stop.
             store.marks.changed(store.shared_key(me.shared_box, "*")),
             store.reports.changed(f"{store.site.host}.jobs"),
+            *self._session.mailbox.transit_subjects(),
         ]
 
     async def _turn(self, client_id: str) -> None:
@@ -169,7 +172,9 @@ class Listener:
             # Mail from before the binding is never delivered, and its announcement may not have come yet.
             session.mailbox.doubt()
         self._others_have_claims = True  # Set first, so that a claim which ends during the look is noticed.
+        self._awaits_commits = True
         entries = await session.glance(0 if self._everything else math.inf, just_asked=True)
+        self._awaits_commits = bool(session.inbox.in_transit)
         live_claims = await self._host.presences.live_claims(entries)
         self._others_have_claims = any(one.id in live_claims and one.holder != str(me) for one in entries)
         await self._wake(client_id, await self._without_gathered(entries), live_claims)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from natsbus.cli.common import As, Json, NoTest, Onto, Review, Test, Text, acting, looking, stoppable, text_of
+from natsbus.cli.common import As, Base, Json, NoTest, Onto, Review, Test, Text, acting, looking, stoppable, text_of
 from natsbus.cli.output import print_json, remark, say, table
 from natsbus.core.text import counted, listed
 from natsbus.core.views import Dismissed, Spawned, WorkerView
@@ -27,6 +27,7 @@ async def spawn(
     no_test: NoTest = False,
     review: Review = None,
     onto: Onto = None,
+    base: Base = None,
     host: Annotated[str | None, typer.Option(metavar="NAME", help="Start it on that host, if it allows you.")] = None,
     after: Annotated[
         list[str] | None, typer.Option(metavar="TASK", help="Start it when that task is done. Repeats.")
@@ -51,6 +52,7 @@ async def spawn(
                 no_test=no_test,
                 review=review,
                 onto=onto,
+                base=base,
                 host=host,
                 after=after or (),
                 model=model,
@@ -71,6 +73,8 @@ def _show_spawned(spawned: Spawned, *, is_elsewhere: bool) -> None:
         say("It has not started yet. `natsbus workers` shows its window when it has.")
     else:
         say(f"attach, on {spawned.host}: {spawned.attach}" if is_elsewhere else f"attach: {spawned.attach}")
+    for warning in spawned.warnings:
+        remark(f"warning: {warning}")
     remark(f"`natsbus wait {spawned.task_id}` waits for its result, and `natsbus dismiss {spawned.address}` ends it.")
 
 

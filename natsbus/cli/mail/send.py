@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from natsbus.cli import render
-from natsbus.cli.common import As, Choices, Json, NoTest, Onto, Review, Test, Text, sending, text_of
+from natsbus.cli.common import As, Base, Choices, Json, NoTest, Onto, Review, Test, Text, sending, text_of
 from natsbus.cli.mail.waits import wait_and_exit
 from natsbus.core.errors import Misused
 from natsbus.core.terms import JOB_TYPES, KINDS, PRIORITIES, TYPES
@@ -62,6 +62,7 @@ async def send(
     no_test: NoTest = False,
     review: Review = None,
     onto: Onto = None,
+    base: Base = None,
     no_dispatch: Annotated[bool, typer.Option("--no-dispatch", help="Never run it as a job.")] = False,
     no_triage: Annotated[bool, typer.Option("--no-triage", help="Do not rate a bug or request.")] = False,
     allow_unknown: Annotated[
@@ -108,6 +109,7 @@ async def send(
             no_test=no_test,
             review=review,
             onto=onto,
+            base=base,
         )
 
     if wait_sec is None or dry_run:

@@ -22,6 +22,7 @@ from natsbus.home.folder import Home
 from natsbus.home.pidfile import PidFile
 from natsbus.home.runs import LAND, WORKER, Run
 from natsbus.runners import checkout
+from natsbus.runners.commits import fetching
 from natsbus.runners.finishing import plans, results, sessions, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
@@ -67,9 +68,7 @@ async def _candidate(session: Session, home: Home, task: Task, onto: str | None)
         return Landing(task_id=task.task_id, note=f"it is {task.status}")
     delegation = await host.mail.find(task.message_id)
     result = await host.mail.find(task.result_id)
-    details = result.details if result and result.checked and result.details else {}
-    commit = details.get("commit")
-    if delegation is None or not details.get("commits") or not (isinstance(commit, str) and commit.isalnum()):
+    if delegation is None or result is None or not result.commit:
         return Landing(task_id=task.task_id, note="its result has no commits")
 
     project = task.box.agent
@@ -78,12 +77,16 @@ async def _candidate(session: Session, home: Home, task: Task, onto: str | None)
     is_callers_own = host.site.holds(task.answer_to) and lookup.speaks_for_delegator(session, task)
     if (test := plans.other_test(home, project, code)) and not (ran_here or is_callers_own):
         admission.check(config.load(home), host.site, project, task.answer_to, test)
-    folder, branch = await asyncio.to_thread(_place, home, task, commit, onto)
+    folder, branch = await asyncio.to_thread(_place, home, task, onto)
+    try:
+        await fetching.result(host, result, Git(home.caller, folder))
+    except Refused as error:
+        raise Refused(f"The repository of {folder} lacks the commits of {task.task_id}. {error}") from None
     plan = Plan(plans.test_for(home, project, code), onto=branch)
-    return _Candidate(task, delegation, commit, str(details.get("branch") or ""), folder, plan)
+    return _Candidate(task, delegation, result.commit, str((result.details or {}).get("branch") or ""), folder, plan)
 
 
-def _place(home: Home, task: Task, commit: str, onto: str | None) -> tuple[Path, str]:
+def _place(home: Home, task: Task, onto: str | None) -> tuple[Path, str]:
     """The repository is the caller's, or outside of any the project's."""
     project = task.box.agent
     root = checkouts.root_of(home.caller.folder) if home.caller.folder else None
@@ -97,10 +100,6 @@ def _place(home: Home, task: Task, commit: str, onto: str | None) -> tuple[Path,
     if root and checkouts.root_of(folder) != root:
         folder = root
     git = Git(home.caller, folder)
-    if not git.commit_of(commit):
-        raise Refused(
-            f"The repository of {folder} lacks the commits of {task.task_id}. Land it in the clone that has them."
-        )
     branch = onto or git.attempt("branch", "--show-current")
     if not branch:
         raise Refused(f"No branch is checked out in {folder}. Name one with --onto.")

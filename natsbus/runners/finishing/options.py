@@ -43,7 +43,9 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
     home = host.home
     code = draft.code
     if not draft.delegation or to.channel:
-        raise Refused("Only a task has a test, a review or a branch to land on. Send it as a request to an agent.")
+        raise Refused(
+            "Only a task has a base, a test, a review or a branch to land on. Send it as a request to an agent."
+        )
     if code.is_gate and (to.is_owners or to == EXTERNAL):
         raise Refused(f"{to} has no folder to test. Send the task to an agent, or leave the option out.")
     is_job = to.shared and TYPES.parse(draft.type) in JOB_TYPES and (draft.job or {}).get("dispatch") is not False

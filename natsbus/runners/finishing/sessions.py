@@ -25,6 +25,7 @@ from natsbus.home import runs, submissions
 from natsbus.home.folder import Home
 from natsbus.home.runs import FINISHING, WORKER, Run
 from natsbus.home.submissions import Slot, Submission
+from natsbus.runners.commits import homecoming
 from natsbus.runners.finishing import plans, results, review, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
@@ -227,7 +228,11 @@ class _Result:
             is_last = bool(self._run.finishing.landed) and not await has_other_tasks(self._host, me, self._run.name)
             settle = partial(results.settle_worker, self._home, self._run, self._delegation, is_last=is_last)
             self._run = await to_its_end(settle)
-        await sending.deliver(self._session, self._delegation.answer_to, self._draft(), self._delegation)
+        draft = self._draft()
+        if work := self._run.work:
+            remark = await homecoming.from_this_host(self._host, self._delegation, self._run.worktree, work)
+            draft = draft._replace(summary=_paragraphs(draft.summary, remark))
+        await sending.deliver(self._session, self._delegation.answer_to, draft, self._delegation)
         if is_last:
             await _end_of_turn(self._host, me)
             await dismiss(self._host, me)
@@ -253,6 +258,7 @@ class _Result:
             made_up_key=True,
             status=Status(state.status).value,
             checked=True,
+            commit=work.commit if work and work.commits else "",
             amendments=submission.amendments,
         )
 

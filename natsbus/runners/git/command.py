@@ -34,14 +34,14 @@ class Git(NamedTuple):
 
     def run(self, *arguments: str, stdin: str = "") -> str:
         """What a command prints. A failure is a refusal in git's own words."""
-        done = self._finish(arguments, stdin)
+        done = self.finish(*arguments, stdin=stdin)
         if done.code != 0:
             raise Refused(f"`git {arguments[0]}` failed in {self.folder}: {done.complaint or 'it gave no reason.'}")
         return done.output
 
     def attempt(self, *arguments: str, stdin: str = "") -> str | None:
         """What a command prints, or None if it fails."""
-        done = self._finish(arguments, stdin)
+        done = self.finish(*arguments, stdin=stdin)
         if done.code != 0:
             return None
         return done.output
@@ -53,7 +53,14 @@ class Git(NamedTuple):
     def commit_of(self, revision: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
-    def _finish(self, arguments: tuple[str, ...], stdin: str) -> programs.Finished:
+    def commit_tree(self, tree: str, parents: list[str], message: str) -> str:
+        """A commit on no branch. It has its first parent's date, so that a repeat gives the same one."""
+        date = self.run("log", "--max-count=1", "--no-show-signature", "--format=%cI", parents[0], "--")
+        variables = {**self.caller.variables, "GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
+        git = self.unattended()._replace(caller=self.caller._replace(variables=variables))
+        return git.run("commit-tree", *(f"-p{parent}" for parent in parents), "-m", message, tree)
+
+    def finish(self, *arguments: str, stdin: str = "") -> programs.Finished:
         variables = {name: value for name, value in self.caller.variables.items() if name not in _REDIRECTS}
         if self.is_git_folder:
             variables["GIT_DIR"] = str(self.folder)

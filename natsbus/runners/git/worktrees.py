@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from natsbus.core import ids
@@ -19,6 +20,7 @@ from natsbus.runners.git import branches, provisions, submodules
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.contents import Contents, some
 from natsbus.runners.git.provisions import Provisions
+from natsbus.runners.git.start import AT_HEAD, Start
 
 _PATHS_ON_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
 
@@ -32,24 +34,24 @@ class Removal(NamedTuple):
     """Whether it was kept only for files that git ignores."""
 
 
-def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "", *, goes_on: bool = False) -> Worktree:
+def plan(
+    caller: Caller, source: Path, root: Path, branch: str, start: Start = AT_HEAD, *, goes_on: bool = False
+) -> Worktree:
     """Check that a worktree of `source` could be made at `root`, and change nothing.
 
-    Work that is to land `onto` a branch starts from its tip. Work that `goes_on` keeps its branch, if that is there.
+    Work that `goes_on` keeps its branch, if that is there.
     """
     git = Git(caller, source)
     found = git.attempt("rev-parse", "--git-common-dir")
     if found is None:
         raise Refused(f"{source} is in no git repository that git will use. Run `git init` there, or use no worktree.")
-    base = (onto and branches.tip(git, onto)) or git.commit_of("HEAD")
-    if base is None:
-        raise Refused(f"The repository of {source} has no commit yet, and a worktree starts from one. Commit first.")
     earlier_work = branches.tip(git, branch) if goes_on else ""
+    base, first = start._replace(work=earlier_work or start.work).commits(git)
     if earlier_work:
         base = git.attempt("merge-base", base, earlier_work) or earlier_work
     else:
         _check_branch(git, branch)
-    if branch == onto:
+    if branch == start.onto:
         raise Refused(f"Work cannot land on its own branch {quoted(branch)}. Choose another name for one of them.")
     if os.path.lexists(root):
         raise Refused(f"{root} exists already. Remove it, or choose another name.")
@@ -57,6 +59,7 @@ def plan(caller: Caller, source: Path, root: Path, branch: str, onto: str = "", 
     checkout = os.path.realpath(source / git.run("rev-parse", "--show-cdup"))
     repository = Path(os.path.realpath(source / found))
     planned = Worktree(str(repository), os.path.realpath(root), branch, base, inside, checkout)
+    planned = planned._replace(carried="" if earlier_work or first == base else first)
     return planned._replace(repository_inode=repository.stat().st_ino, continues=bool(earlier_work))
 
 
@@ -77,7 +80,7 @@ def make(caller: Caller, worktree: Worktree) -> None:
         raise Refused(f"Cannot make the worktree {worktree.root}: {error.strerror}.") from None
     try:
         if not worktree.continues:
-            git.run("branch", "--no-track", worktree.branch, worktree.base)
+            git.run("branch", "--no-track", worktree.branch, worktree.carried or worktree.base)
     except BaseException:
         Path(worktree.root).rmdir()
         raise
@@ -110,7 +113,7 @@ def discard(caller: Caller, worktree: Worktree) -> None:
     # git locks a worktree while it makes it, and the second --force overrides that.
     with _alone_in(worktree.repository):
         git.attempt("worktree", "remove", "--force", "--force", worktree.root)
-        _drop_unused_branch(git, worktree)
+        _drop_unused_branch(git, worktree._replace(base=worktree.carried or worktree.base))
 
 
 def present_branch(caller: Caller, worktree: Worktree) -> str | None:
@@ -168,6 +171,25 @@ def _stage(git: Git, contents: Contents, parent: str) -> None:
     git.attempt("add", "--all", *_PATHS_ON_INPUT, stdin=f".\0{left_out}")
     if no_work:
         git.run("reset", "--quiet", parent, *_PATHS_ON_INPUT, stdin="".join(f":(literal){path}\0" for path in no_work))
+
+
+def snapshot(caller: Caller, worktree: Worktree) -> str:
+    """A commit with all the work so far, which changes nothing in the worktree. It is empty if there is no work."""
+    with _alone_in(worktree.repository), TemporaryDirectory() as scratch:
+        if not _is_checked_out(worktree) or _is_half_made(worktree):
+            commit = branches.tip(shared_git(caller, worktree), worktree.branch)
+            return "" if commit == worktree.base else commit
+        git = Git(caller, worktree.root)
+        head = provisions.before_any_copy(git, worktree.base, git.run("rev-parse", "HEAD"), worktree.branch)
+        contents = _contents(caller, worktree)
+        if not contents.unfinished:  # The files of a merge may have markers, and the work before it is committed.
+            git = git._replace(index_file=Path(scratch, "index"))
+            shutil.copy2(checkouts.git_folder(Path(worktree.root)) / "index", Path(scratch, "index"))
+            _stage(git, contents, head)
+            tree = git.run("write-tree")
+            if tree != git.run("rev-parse", f"{head}^{{tree}}"):
+                return git.commit_tree(tree, [head], "Unfinished work")
+        return "" if head == worktree.base else head
 
 
 def uncommitted(caller: Caller, worktree: Worktree) -> str:

@@ -14,16 +14,17 @@ from natsbus.runners import checkout
 from natsbus.runners.finishing import results, review
 from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.start import Start
 from natsbus.runners.jobs.files import DispatchFiles
 
 log = logging.getLogger(__name__)
 
 
-def plan(home: Home, job_id: str, project_folder: Path, code: Code = Code()) -> Worktree:  # noqa: B008
+def plan(home: Home, job_id: str, project_folder: Path, code: Code, start: Start) -> Worktree:
     root = DispatchFiles(home).worktrees / job_id
     goes_on = code.branch.startswith("natsbus/job-")  # No message names another branch for a job to write to.
     branch = code.branch if goes_on else f"natsbus/{ids.job_slug(job_id)}"
-    return worktrees.plan(home.caller, project_folder, root, branch, code.onto, goes_on=goes_on)
+    return worktrees.plan(home.caller, project_folder, root, branch, start, goes_on=goes_on)
 
 
 def is_begun(home: Home, job_id: str) -> bool:
@@ -31,7 +32,7 @@ def is_begun(home: Home, job_id: str) -> bool:
     return bool(run and run.worktree)
 
 
-def begin(home: Home, run: Run, project_folder: Path, code: Code) -> Run:
+def begin(home: Home, run: Run, project_folder: Path, code: Code, start: Start) -> Run:
     """Give the job a worktree, unless it has the one in which it was interrupted."""
     if run.worktree and run.checked_out:
         if not run.worktree.folder.is_dir():
@@ -39,7 +40,7 @@ def begin(home: Home, run: Run, project_folder: Path, code: Code) -> Run:
         return run
     if run.worktree:
         worktrees.discard(home.caller, run.worktree)
-    planned = plan(home, run.name, project_folder, code)
+    planned = plan(home, run.name, project_folder, code, start)
     if planned.continues:
         run = run._replace(before=_take_over(home, planned))
     return checkout.check_out(home, run, planned)

@@ -238,11 +238,12 @@ class Dispatcher:
         settings = intake.settings(self._host.home)
         started = []
         for job, message in self._backlog.ready():
-            if len(self._running) >= settings.max_jobs or self._renew:
+            busy = [run for run in self._running if run.takes_a_place]
+            if len(busy) >= settings.max_jobs or self._renew:
                 break
             wants_worktree = settings.wants_worktree(job.project) or message.options.needs_worktree
             in_worktree = wants_worktree or branches.is_begun(self._host.home, job.id)
-            folder_is_busy = any(run.job.project == job.project and not run.in_worktree for run in self._running)
+            folder_is_busy = any(run.job.project == job.project and not run.in_worktree for run in busy)
             if folder_is_busy and not in_worktree:
                 continue
             try:

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from natsbus.core.code import Code
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.text import quoted
 from natsbus.home.folder import Home
 from natsbus.home.identity import real_folder
 from natsbus.outbound import webhooks
 from natsbus.outbound.settings import Webhook
+from natsbus.runners.git.start import AT_HEAD
 from natsbus.runners.jobs import branches, config, limits
 from natsbus.runners.jobs.config import Allowance, Config
 
@@ -26,7 +28,7 @@ def allow(
         source = config.project_folder(home, project, chosen)  # refuses a project whose jobs would have nowhere to run
         in_worktrees = old.worktree if worktree is None else worktree
         if in_worktrees:
-            branches.plan(home, "0" * 10, source)  # refuses a folder of which no worktree can be made
+            branches.plan(home, "0" * 10, source, Code(), AT_HEAD)  # refuses a folder of which no worktree can be made
         if not old.senders and not senders:
             raise Refused(f"Name who may start jobs in {project}, with --from AGENT.")
         changes = {

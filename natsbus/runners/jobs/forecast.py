@@ -49,7 +49,7 @@ class Submission(NamedTuple):
         site = session.host.site
         to = copy.to
         code = self.draft.code
-        is_explicit = options.explicit or code.is_gate
+        is_explicit = options.explicit or code.is_explicit
         warnings = []
         delegated = TYPES.parse(self.draft.type) in JOB_TYPES and self.draft.delegation
         model = None

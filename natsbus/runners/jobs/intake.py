@@ -65,7 +65,7 @@ async def consider(host: Host, settings: config.Config, message: Envelope, *, lo
     try:
         options = JobOptions.parse(message.job)
         meant_as_job = (
-            options.explicit or message.options.is_gate or message.type == "bug" or job.project in settings.allow
+            options.explicit or message.options.is_explicit or message.type == "bug" or job.project in settings.allow
         )
         if not options.dispatch or not meant_as_job:
             return None
@@ -149,7 +149,7 @@ async def _tell(host: Host, message: Envelope, topic: str, text: str, priority: 
 def _counted_on_a_job(host: Host, job: Job, message: Envelope) -> bool:
     """Whether the refusal is worth waking the sender. That of a plain bug to a project without jobs is not."""
     try:
-        is_explicit = JobOptions.parse(message.job).explicit or message.options.is_gate
+        is_explicit = JobOptions.parse(message.job).explicit or message.options.is_explicit
         return is_explicit or job.project in config.load(host.home).allow
     except Refused:
         return True

@@ -7,6 +7,8 @@ import asyncio
 import json
 import logging
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
@@ -22,6 +24,7 @@ from natsbus.core.task import Status
 from natsbus.home import runs
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.runs import WORKER, Order, Run
+from natsbus.runners.commits import starts
 from natsbus.runners.finishing import plans
 from natsbus.runners.jobs import admission, config, control
 from natsbus.runners.workers import places, roll
@@ -123,13 +126,17 @@ async def _start(host: Host, worker: Run, delegation: Envelope) -> None:
     order = worker.order or Order()
     home = _with_its_variables(host.home, worker)
     wish = Wish(worker.client, worker.model, worker.session.slug, order.worktree, order.branch, order.project)
+    find_start = partial(starts.of, host, delegation, Path(order.project), in_worktree=order.worktree)
+    with suppress(Refused):  # Without the lock, it can be dismissed while it waits for commits.
+        await find_start()
     with await asyncio.to_thread(places.enter, home, worker):
         starting = Starting(home, worker)
         try:
             await to_its_end(starting.undo)
             if not host.site.holds(delegation.sender):  # The owner may have changed the settings since.
                 admitted(host, delegation.sender, worker.session.agent, wish, delegation.options)
-            request = await asyncio.to_thread(request_for, home, worker.session.agent, wish, delegation.options)
+            start = await find_start()
+            request = await asyncio.to_thread(request_for, home, worker.session.agent, wish, delegation.options, start)
             await to_its_end(starting.plan, request)
             await starting.prepare(request)
         except (Unreadable, StoreFull):

@@ -19,6 +19,7 @@ from natsbus.home.folder import Home, write_file
 from natsbus.home.runs import WORKER, Order, Run, Worktree
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.start import Start
 from natsbus.runners.workers.wishes import Wish
 
 _WORKTREES = ".natsbus/worktrees"
@@ -37,6 +38,7 @@ class Request(NamedTuple):
     project: Path
     program: Path
     code: Code
+    start: Start
 
 
 class Names(NamedTuple):
@@ -219,7 +221,7 @@ def _root_of(project: Path, slug: str) -> Path:
 
 def _plan_worktree(home: Home, request: Request, slug: str, others: list[Run]) -> Worktree:
     branch = request.wish.branch or _branch_of(slug)
-    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.code.onto)
+    planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.start)
     for other in others:  # Its spawn may not have made them yet.
         theirs = other.worktree
         if theirs and (theirs.repository, theirs.branch) == (planned.repository, branch):

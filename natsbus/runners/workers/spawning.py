@@ -8,6 +8,7 @@ is only ordered here.
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from natsbus.bus import calls
@@ -26,6 +27,7 @@ from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.identity import first_identity
 from natsbus.home.runs import Order
+from natsbus.runners.commits import bases
 from natsbus.runners.finishing import options
 from natsbus.runners.workers import dismissing, orders, places, roll
 from natsbus.runners.workers.starting import Starting, request_for, slugs_in_use
@@ -43,18 +45,22 @@ async def spawn(session: Session, wish: Wish, draft: Draft, to: str | None, afte
     wish = wish.checked()
     if host.site.holds(box):
         wish = wish._replace(project=wish.project or str(project_folder(home)))
-    code = options.parse(draft.code)
+    code = options.parse(draft.code)._replace(own_branch=wish.branch)
+    if wish.worktree or code.needs_worktree or not host.site.holds(box):
+        project = Path(wish.project) if host.site.holds(box) else None
+        code = await asyncio.to_thread(bases.settle, session, code, project, is_own=True)
     await delegating.require_one_host(host, box, code.onto)
     # With these, the task's id follows before the worker has a name.
     draft = draft._replace(key=draft.key or session.attempt.new_key(), made_up_key=True, named=box)
     draft = draft._replace(code=code, job={"worker": records.dump(wish._replace(slug="", branch=""))})
     trial = await _send(session, box, draft._replace(dry_run=True), after)
 
-    if after or not host.site.holds(box):
+    if after or draft.in_reply_to or not host.site.holds(box):  # The node gathers what it starts from.
         task = Order(str(trial.task_id), trial.id, is_held=bool(after))
         worker = await _order(session, home, box, wish, task, draft)
         sent = await _send(session, Address.exact(worker.address), draft, after)
-        return await _once_started(session, worker, sent)
+        warnings = await bases.warnings(session, code, sent)
+        return (await _once_started(session, worker, sent)).model_copy(update={"warnings": warnings})
 
     request = await asyncio.to_thread(request_for, home, box.agent, wish, code)
     await dismissing.clear_abandoned(session)
@@ -149,7 +155,9 @@ class _Spawning:
             ) from None
         await to_its_end(starting.launch)
         listed = await asyncio.to_thread(roll.view, host, starting.worker)
-        return Spawned(**listed.model_dump(), id=sent.id)
+        return Spawned(
+            **listed.model_dump(), id=sent.id, warnings=await bases.warnings(self._session, draft.code, sent)
+        )
 
     def undo(self) -> None:
         """If a task may be stored, the record stays. The task then stalls, and the next spawn cancels it."""

@@ -14,18 +14,20 @@ from natsbus.runners import checkout, environment
 from natsbus.runners.finishing import plans, workplace
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.start import Start
 from natsbus.runners.workers import leftovers, places, starts, tmux
 from natsbus.runners.workers.wishes import Wish
 
 
-def request_for(home: Home, agent: str, wish: Wish, code: Code) -> places.Request:
+def request_for(home: Home, agent: str, wish: Wish, code: Code, start: Start | None = None) -> places.Request:
     """Refuse a worker that this host could not start."""
     program = starts.program_of(CLIENTS[wish.client], home.caller)
     tmux.require(home.caller)
     project = Path(wish.project)
     plans.require_possible(home, code, project)
-    worktree = wish.worktree or code.needs_worktree
-    return places.Request(agent, wish._replace(worktree=worktree), project, program, code)
+    start = start or Start.of(code)
+    worktree = wish.worktree or code.needs_worktree or start.has_earlier_work
+    return places.Request(agent, wish._replace(worktree=worktree), project, program, code, start)
 
 
 async def slugs_in_use(host: Host, agent: str) -> places.Names:

@@ -18,11 +18,13 @@ from natsbus.core.usage import by_model
 from natsbus.home import runs
 from natsbus.home.runs import JOB, Conclusion
 from natsbus.runners import checkout, environment
+from natsbus.runners.commits import starts
 from natsbus.runners.finishing import plans, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Command, Workplace
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.start import Start
 from natsbus.runners.jobs import branches, config, intake, limits
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
@@ -37,6 +39,10 @@ _RECALL_SEC = 15
 _MEMORY_COMMAND_SEC = 30
 
 
+class Requeued(Exception):
+    """The job has all that it waited for, and now waits for its turn."""
+
+
 class Attempts:
     def __init__(self, host: Host, progress: Progress, launched: asyncio.Event, inherited: Program | None) -> None:
         """`launched` is set once the agent runs. `inherited` is the agent or test that ran through an upgrade."""
@@ -45,6 +51,7 @@ class Attempts:
         self.awaited: Program | None = None
         """The program whose exit is all that is waited for."""
         self.is_held = False
+        self.awaits_commits = False
         self._host = host
         self._progress = progress
         self._launched = launched
@@ -109,8 +116,11 @@ class Attempts:
         is_new = not self.run.folder
         if is_new:
             await asyncio.to_thread(plans.require_possible, home, code, project)
+        start = await self._start(project, in_worktree) if is_new or in_worktree else Start()
+        in_worktree = in_worktree or start.has_earlier_work
+        self._resumed |= bool(start.work) and not code.rework
         if in_worktree:
-            self.run = await to_its_end(branches.begin, home, self.run, project, code)
+            self.run = await to_its_end(branches.begin, home, self.run, project, code, start)
         folder = str(project)
         if self.run.worktree:
             folder = str(self.run.worktree.folder)
@@ -127,6 +137,21 @@ class Attempts:
         if self._job.test and self.run.agents_note is None and not self.run.finishing.returns:
             workplace.require_program(self._job.test, self._folder, self._variables)
         return project
+
+    async def _start(self, project: Path, in_worktree: bool) -> Start:
+        """While commits are on their way, the job leaves its place to others. It then queues again."""
+        message = self._progress.message
+        if self.run.checked_out:
+            return Start()
+        try:
+            return await starts.Gathering(self._host, project, asks=False).start(message, in_worktree=in_worktree)
+        except starts.Elsewhere as source:
+            self.awaits_commits = self.is_held = True
+            self._launched.set()
+            await self._progress.move("pending", f"waiting for commits from {source}")
+        await starts.of(self._host, message, project, in_worktree=in_worktree)
+        self._progress.job = self._job.changed(note="", updated=0)
+        raise Requeued
 
     async def _attempt(self, project: Path) -> Conclusion | None:
         """Gives None if another attempt is to follow."""

@@ -109,6 +109,7 @@ class Progress:
         job = self.job
         details = {"status": status, "attempts": job.attempt, "model": job.model, **more_details}
         draft = Draft(f"{status}: {note}", "response", details=details, status=status, checked=True)
+        draft = draft._replace(commit=more_details["commit"] if more_details.get("commits") else "")
         if job.usage:  # Whoever sees the result can ask for its tokens.
             await self._persist(lambda: jobs.save(self._host, job, self.message))
         await self._persist(lambda: answering.send_closing_result(self.session, self.message, draft))

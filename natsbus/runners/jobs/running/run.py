@@ -10,11 +10,12 @@ from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.core.message import Envelope
 from natsbus.home.runs import Conclusion
+from natsbus.runners.commits import homecoming
 from natsbus.runners.finishing import results
 from natsbus.runners.jobs import branches, limits
 from natsbus.runners.jobs.files import DispatchFiles
 from natsbus.runners.jobs.job import Job
-from natsbus.runners.jobs.running.attempts import Attempts
+from natsbus.runners.jobs.running.attempts import Attempts, Requeued
 from natsbus.runners.jobs.running.program import Program, State
 from natsbus.runners.jobs.running.progress import Progress
 
@@ -32,6 +33,7 @@ class RunningJob:
         """True once the result and the last record are stored."""
         self.launched = asyncio.Event()
         """Set once the agent runs, or it is clear that it will not."""
+        self._host = host
         self._home = host.home
         self._files = DispatchFiles(self._home)
         self._log = self._files.job_log(progress.job.id)
@@ -47,6 +49,10 @@ class RunningJob:
         return self._progress.message
 
     @property
+    def takes_a_place(self) -> bool:
+        return not self._attempts.awaits_commits
+
+    @property
     def only_waits(self) -> bool:
         """Whether it is between two steps, where an upgrade may replace the dispatcher's code."""
         awaited = self._attempts.awaited
@@ -59,7 +65,7 @@ class RunningJob:
     async def perform(self) -> None:
         """Claim the job, do it and send its result. Unless it has `concluded`, it belongs in the queue again."""
         try:
-            with suppress(Held, AlreadyEnded, Unreachable, Unreadable, limits.Limited):
+            with suppress(Held, AlreadyEnded, Unreachable, Unreadable, limits.Limited, Requeued):
                 async with self._progress.session.attached("job"):
                     await self._progress.follow_its_task()
                     ending = self._earlier_ending() or await self._claim_and_work()
@@ -127,6 +133,8 @@ class RunningJob:
             self._progress.job = self.job.changed(branch=work.branch)
             headline = f"{headline} {results.described(work)}"
             details |= results.details(work)
+            remark = await homecoming.from_this_host(self._host, self.message, self._attempts.run.worktree, work)
+            headline = f"{headline} {remark}".strip()
         await self._progress.conclude(ending.status, f"{headline}\n\n{ending.report}".strip(), details)
         self.concluded = True
         branches.forget(self._home, self.job.id)
