@@ -3,7 +3,6 @@
 It loads `jobs/` only for mail that could be a job, because a notice must start fast.
 """
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,7 +72,7 @@ async def check_successor(session: Session, delegation: Envelope) -> None:
 async def _send_with_bases(session: Session, copies: list[Outgoing], options: SendOptions) -> list[Sent]:
     from natsbus.runners.commits import bases
 
-    codes = [await asyncio.to_thread(bases.of_task, session, copy.to, copy.draft.code) for copy in copies]
+    codes = [await bases.of_task(session, copy.to, copy.draft.code) for copy in copies]
     copies = [Outgoing(to, draft._replace(code=code)) for (to, draft), code in zip(copies, codes, strict=True)]
     sent = await sending.send(session, copies, after=options.after, gather=options.gather)
     return [

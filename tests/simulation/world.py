@@ -41,7 +41,7 @@ def _folder():
 
 @cache
 def _home(name):
-    home = Home(this_process()._replace(variables={}), _folder().name)
+    home = Home(this_process()._replace(folder=None, variables={}), _folder().name)
     roster = home.roster()
     home.roster = lambda: roster
     return home

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from natsbus.bus import calls
 from natsbus.bus.session import Session
-from natsbus.core.address import Address
+from natsbus.core.address import Address, fold
 from natsbus.core.code import Code
 from natsbus.core.errors import BusError, Refused, Unreachable
 from natsbus.core.text import quoted
@@ -64,18 +64,18 @@ def settle(session: Session, code: Code, project: Path | None, *, is_own: bool =
     return code._replace(base=commit, clone=str(clone) if str(clone).isprintable() else "")
 
 
-def of_task(session: Session, to: Address, code: Code) -> Code:
+async def of_task(session: Session, to: Address, code: Code) -> Code:
     """`settle`, for a task that is sent to a project or a session."""
     home = session.host.home
-    if not (to.shared or code.base_named):
+    if not (code.base_named or (to.shared and _repository(session))):
         return code
     if not session.host.site.holds(to):
-        return settle(session, code, None)
+        return await asyncio.to_thread(settle, session, code, None)
     with suppress(Refused):  # The send warns of settings with which no job runs.
         if not (code.needs_worktree or config.load(home).wants_worktree(to.agent)):
             return code
     folders = clones.of_task(home, session.host.site, None, to)
-    return settle(session, code, folders[0] if folders else None)
+    return await asyncio.to_thread(settle, session, code, folders[0] if folders else None)
 
 
 async def warnings(session: Session, code: Code, sent: Sent) -> list[str]:
@@ -84,27 +84,27 @@ async def warnings(session: Session, code: Code, sent: Sent) -> list[str]:
     to = Address.exact(sent.to)
     if not code.base or sent.duplicate:
         return []
-    found = []
+    if host.site.holds(to):
+        return await asyncio.to_thread(_left_behind, session, code.base)
     name = host.site.host_of(to)
-    takes_jobs = host.site.holds(to) or code.needs_worktree or to.agent in await host.peers.job_projects(name)
-    if not takes_jobs and to.shared:
+    if to.shared and not code.needs_worktree and to.agent not in await host.peers.job_projects(name):
         return []
-    if not (host.site.holds(to) or sent.dry_run):
-        try:
+    seems_a_clone = to.agent in (session.me.agent, fold(Path(code.clone).name))
+    answer: calls.Fields = {"used": seems_a_clone or code.needs_worktree}
+    late = []
+    try:
+        if not sent.dry_run:
             async with asyncio.timeout(_ARRIVAL_SEC):
                 answer = await calls.call(host, session.me, name, "base", {"task_id": sent.task_id})
-        except (TimeoutError, Unreachable):
-            found.append(
-                f"Its commits have not reached {name} yet. The task starts once both hosts are awake for that."
-            )
-        except BusError as error:
-            return [f"The task will fail, since its commits cannot get there. {error}"]
-        else:
-            if answer.get("unrelated") and to.agent in (session.me.agent, Path(code.clone).name.lower()):
-                return [f"It starts from the HEAD of {to.owner}, and not from yours. {bundles.Unrelated()}"]
-            if not answer.get("used"):
-                return []
-    return [*await asyncio.to_thread(_left_behind, session, code.base), *found]
+    except (TimeoutError, Unreachable):
+        late = [f"Its base may not have reached {name} yet. Keep this host awake until the task has started."]
+    except BusError as error:
+        return [f"The task will fail, since its base cannot get there. {error}"]
+    if answer.get("unrelated") and seems_a_clone:
+        return [f"It starts from the HEAD of {to.owner}, and not from yours. {bundles.Unrelated()}"]
+    if not answer.get("used"):
+        return []
+    return [*await asyncio.to_thread(_left_behind, session, code.base), *late]
 
 
 def _left_behind(session: Session, base: str) -> list[str]:
