@@ -1,5 +1,6 @@
 """What the README shows really runs."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -117,3 +118,21 @@ async def test_the_team_story_wakes_its_lead_only_to_decide(cold):
     assert wakes[2:] in (["done, done, done", "done"], ["done, done, done, done"])
     assert "worker/db dies" in story and "worker@mini/ui hands its task to worker@mini/spare" in story
     assert story.endswith("worker@mini/spare: Released, on 3 results.\nEvery task has ended.\n")
+
+
+async def test_the_night_ends_with_one_tested_branch_on_the_laptop(cold, tmp_path):
+    """The demo checks the branch and the checkouts itself."""
+    (scratch := tmp_path / "tmp").mkdir()
+    story = (await cold.cli("demo", "--night", env={"TMPDIR": str(scratch)})).stdout
+    assert "9 landed, 1 failed" in story and "it changed nothing" in story
+    assert story.index("node is killed") < story.index("tax has landed") < story.index("invoice has landed")
+    assert not list(scratch.iterdir())
+
+
+async def test_the_nights_script_sends_each_line_as_a_task(rig, kai, alita):
+    backlog = rig.cwd / "backlog.txt"
+    backlog.write_bytes(b"# Tonight\r\n--help is $(wrong)\r\n\r\nthen Say so\r\nLast")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    await rig.cli(kai.address, backlog, "--as", alita.address, program=[EXAMPLES / "night.sh"], env={"PATH": path})
+    waits = [(wait.description, wait.status) for wait in (await alita.waits()).waits]
+    assert waits == [("--help is $(wrong)", "sent"), ("Say so", "held"), ("Last", "sent")]

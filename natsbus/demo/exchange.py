@@ -35,7 +35,7 @@ async def on_two_hosts(stage: Stage) -> None:
     async with AsyncExitStack() as stack:
         hub = await stack.enter_async_context(stage.throwaway("laptop"))
         leaf = await stack.enter_async_context(stage.throwaway("mini"))
-        relay = await stack.enter_async_context(_link_through_relay(stage, hub, leaf))
+        relay = await stack.enter_async_context(link_through_relay(stage, hub, leaf))
         alita = await stack.enter_async_context(connect(hub, _ALITA))
         kai = await stack.enter_async_context(connect(leaf, _KAI))
 
@@ -62,7 +62,7 @@ async def on_two_hosts(stage: Stage) -> None:
 
 
 @asynccontextmanager
-async def _link_through_relay(stage: Stage, hub: Home, leaf: Home) -> AsyncIterator[Relay]:
+async def link_through_relay(stage: Stage, hub: Home, leaf: Home) -> AsyncIterator[Relay]:
     """Link two hosts through a relay, which stands for a network that can fail."""
     from natsbus.links import pairing
 

@@ -55,8 +55,8 @@ async def connect(home: Home, address: str) -> AsyncIterator[Bus]:
             yield Bus(session)
 
 
-async def eventually(condition: Callable[[], Awaitable[bool]], fault: str) -> None:
-    give_up = time.monotonic() + STEP_SEC
+async def eventually(condition: Callable[[], Awaitable[bool]], fault: str, seconds: float = STEP_SEC) -> None:
+    give_up = time.monotonic() + seconds
     while not await condition():
         require(time.monotonic() < give_up, fault)
         await asyncio.sleep(0.05)
