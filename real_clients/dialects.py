@@ -25,6 +25,8 @@ class Refusal(NamedTuple):
     status: int
     resets_at: int = 0
     """For a limit, in Unix seconds."""
+    pause: int = 0
+    """The seconds for which the client is asked not to try again."""
 
 
 class Tokens(NamedTuple):
@@ -87,6 +89,8 @@ class Messages:
         """The headers and the body."""
         kind = {LIMIT: "rate_limit_error", NO_LOG_IN: "authentication_error"}.get(refusal.status, "api_error")
         headers = {"x-should-retry": "false"}
+        if refusal.pause:
+            headers["retry-after"] = refusal.pause
         if refusal.status == SERVER_ERROR:
             headers["retry-after-ms"] = 10  # OpenCode would otherwise spend a minute on its own tries.
         if refusal.resets_at:

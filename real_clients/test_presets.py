@@ -115,8 +115,8 @@ async def test_a_preset_still_works_in_a_project_that_is_set_up_for_http(desk, a
     await agent.finishes()
 
 
-@pytest.mark.parametrize("preset", ONE_OF_EACH_CLIENT)
-async def test_a_preset_falls_back_to_the_next_model_at_a_limit(desk, alita, preset):
+@pytest.mark.parametrize(("preset", "pause"), [*((preset, 0) for preset in ONE_OF_EACH_CLIENT), ("opencode", 7200)])
+async def test_a_preset_falls_back_to_the_next_model_at_a_limit(desk, alita, preset, pause):
     (agent,) = await agents_of(desk, alita, [preset])
     await desk.natsbus("dispatch", "model", "spare", "--", "cat", f"{preset}.txt")
     job = await alita.send("shop", "Work", type="request", job={"model": f"{preset},spare"})
@@ -126,7 +126,7 @@ async def test_a_preset_falls_back_to_the_next_model_at_a_limit(desk, alita, pre
 
     async def refuse_every_try():
         while True:
-            (await agent.model.requests.get()).step.set_result(Refusal(LIMIT, reset))
+            (await agent.model.requests.get()).step.set_result(Refusal(LIMIT, reset, pause))
 
     refusing = asyncio.create_task(refuse_every_try())
     (row,) = await alita.watch(3 * PATIENCE)  # OpenCode tries again for a minute.
@@ -135,7 +135,7 @@ async def test_a_preset_falls_back_to_the_next_model_at_a_limit(desk, alita, pre
     print(await desk.natsbus("dispatch", "log", job.id))
     assert (result.status, result.details["model"], result.details["attempts"]) == ("done", "spare", 1)
     assert result.summary.endswith("new")
-    if preset == "codex":
+    if preset == "codex" or pause:
         assert 0 <= limits.last_of(desk.rig.home, preset).resumes_at - reset <= 60
 
 

@@ -172,3 +172,25 @@ async def test_a_worker_at_the_dialog_of_trust_stalls_its_task_until_that_is_ans
 
     await until(has_stalled_again)
     assert (await lead.dismiss(spawned["address"])).worktree_removed
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("claude", "haiku"), ("codex", "gpt-5.4"), ("gemini", "gemini-2.5-flash"), ("opencode", "")]
+)
+async def test_the_node_starts_a_worker_with_its_model_when_the_earlier_task_is_done(desk, alita, name, model):
+    lead = await desk.rig.bus(SHOP)
+    first = await lead.send(alita.address, "Begin", type="request")
+    worker, variables = await desk.expect_worker(name)
+    words = ["spawn", name, "Port the export", "--after", first.task_id, "--model", model or "scripted/model"]
+    await desk.rig.json(*words, program=[SCRIPT], cwd=desk.folder, env=variables | desk.spawning_variables())
+    await alita.reply(first.id, "The columns are fixed.")
+
+    async def started():
+        return next((one for one in await lead.workers() if one.running), None)
+
+    worker.follow((await until(started)).model_dump())
+    if name == "codex":
+        await worker.accept_dialogs()
+    await worker.hears()
+    assert "The columns are fixed." in worker.request.text
+    assert model in worker.request.body.get("model", model) and (name != "gemini" or model in await worker.screen())

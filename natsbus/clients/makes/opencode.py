@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _RUN_PLUGIN = "natsbus-worker.js"
 """Its name differs from that of the plugin which `setup` writes, so that OpenCode never takes them for one."""
+_JOB_PLUGIN = Path(__file__).with_name("opencode-job.js")
 
 
 class OpenCode(Client):
@@ -99,9 +100,9 @@ class OpenCode(Client):
             config.set_server(self, run.server)
             if run.rule:
                 config.add_rule(run.rule)
-            if run.plugin:
+            if source := _JOB_PLUGIN.read_text() if run.is_job else run.plugin:
                 plugin = run.scratch / _RUN_PLUGIN
-                write_file(plugin, run.plugin)
+                write_file(plugin, source)
                 others = [one for one in config.value("plugin") or () if not str(one).endswith(_RUN_PLUGIN)]
                 config.put("plugin", [*others, plugin.as_uri()])
             return RunConfig([], {variable: config.text()})

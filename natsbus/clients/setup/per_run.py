@@ -23,6 +23,7 @@ class Run:
         self.folder = options.project
         self.scratch = scratch
         self.trusted_like = trusted_like
+        self.is_job = not options.address
         self.server = entries.server(client, options)
         self.rule = client.rule if options.allow else None
         # Hooks find their session in the variables. So no name reaches their shell, and Codex reviews them only once.
