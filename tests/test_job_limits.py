@@ -14,6 +14,7 @@ from natsbus.core.errors import Refused
 from natsbus.core.setback import Cause, Setback
 from natsbus.runners.jobs import limits
 from natsbus.runners.jobs.admission import JobOptions
+from tests.landing import Shop
 from tests.repositories import commit, git
 from tests.rig import until
 
@@ -132,3 +133,15 @@ async def test_jobs_with_no_model_left_stall_as_limited_and_go_on_at_the_reset(y
     await yard.start()
     for job in sent:
         assert await yard.tally(job) == ("done", 0, 1)
+
+
+async def test_a_job_waits_for_its_reviewer_and_does_not_run_its_agent_again(yard):
+    shop = Shop(yard)
+    limits.take_out(yard.rig.home, "critic", Setback(Cause.LIMIT, "No credit", time.time() + 3600))
+    await yard.start()
+    sent = await shop.send("echo more >> a.txt", review="critic", onto="night")
+    assert "critic: No credit" in (await yard.wake()).summary
+    limits.put_back(yard.rig.home, "critic")
+    await yard.send(script="true")  # Any mail makes the dispatcher look again.
+    await yard.tally(sent.id)
+    assert git(shop.root, "show", "night:a.txt") == "more"

@@ -1,16 +1,19 @@
 """Workers that the node starts: on another host, or after other tasks."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from natsbus import Bus, NotFound, Refused, Unreachable
 from natsbus.home import projects
-from natsbus.runners.jobs import config
+from natsbus.runners.jobs import config, limits
 from natsbus.runners.jobs.files import DispatchFiles
+from tests.landing import Shop, result_of
 from tests.repositories import branches, worktree_count
-from tests.rig import until
+from tests.rig import PATIENCE, until
 from tests.spawning import Workshop
 
 pytestmark = pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
@@ -44,6 +47,10 @@ async def test_a_worker_is_spawned_listed_and_dismissed_from_another_host_that_i
         await lead.spawn("claude", "Work", host="mini", test="git status")
     with pytest.raises(Refused, match="exists already"):
         await lead.spawn("claude", "Work", host="mini", name="twin", worktree="main")
+    broken = await lead.spawn("claude", "Work", host="mini", name="broken")
+    (event,) = (await lead.wait([broken.task_id], timeout=PATIENCE)).messages
+    assert "never started" in event.summary and f"{broken.attach} (on mini)" in event.summary
+    await lead.dismiss(broken.address)
     mini.configure(max_spawned=1)
     worker = await lead.spawn("claude", "Work", host="mini", model="opus", worktree=True)
     assert (worker.address, worker.running, worker.branch) == ("shop@mini/claude-1", True, "natsbus/claude-1")
@@ -93,3 +100,28 @@ async def test_a_worker_starts_when_the_earlier_task_is_done_and_a_retry_spawns_
     assert started["folder"] != str(shop.project) and worktree_count(shop.project) == 1
     async with Bus.connect(second["to"], home=rig.home.path) as worker:
         assert "Begun" in (await worker.read(second["id"])).summary
+
+
+async def test_a_workers_review_waits_out_the_limits_of_its_reviewers(yard, rig, alita):
+    shop = Shop(yard)
+    workshop = Workshop(rig, "unused")
+    yard.set("models", "spent", to=["sh", "-c", "exit 75"])
+    yard.set("models", "late", to=["sh", "-c", f"test -e {rig.cwd}/paid || exit 75; echo APPROVE"])
+    variables = workshop.variables | {"PATH": f"{workshop.programs}:{os.defpath}"}
+    spawn = ("spawn", "codex", "Write a", "--as", alita.address, "--review", "spent,late")
+    spawned = await rig.json(*spawn, cwd=shop.root, env=variables)
+    Path(spawned["worktree"], "a.txt").write_text("a\n")
+    async with Bus.connect(spawned["address"], home=rig.home.path) as worker:
+        await worker.reply(spawned["id"], "Written")
+    (stalled,) = (await alita.wait([spawned["task_id"]], timeout=PATIENCE)).waits
+    assert (stalled.status, stalled.reason) == ("stalled", "limited")
+
+    (rig.cwd / "paid").touch()
+    assert list((await rig.json("dispatch", "model", "late", "--reset"))["limited"]) == []
+    assert limits.standing(rig.home, ["spent"])
+
+    async def has_gone_on():
+        return (await alita.waits()).waits[0].status != "stalled"
+
+    await until(has_gone_on)
+    assert (await result_of(alita, stalled)).status == "done"

@@ -64,7 +64,7 @@ def suspicions(task: Task, mark: Mark, place: Whereabouts, timeouts: Timeouts) -
     found: dict[Reason, float] = {}
     if not place.reachable:
         found[Reason.UNREACHABLE] = timeouts.stall_sec
-    if place.setback and not (mark.outcome or mark.finishing or task.questions or (task.lapsed and not place.queued)):
+    if place.setback and not (mark.outcome or task.questions or (task.lapsed and not place.queued)):
         found |= _after_setback(task, place.setback, timeouts)
     if place.queued or mark.finishing:
         return found

@@ -1,6 +1,7 @@
 """What this host knows of the executors of its tasks: who is there, on which host, and in what state."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.core.address import Address
@@ -12,6 +13,12 @@ from natsbus.core.task import Task
 from natsbus.home import runs
 
 
+class _Worker(NamedTuple):
+    task_id: str
+    attach: str
+    is_running: bool
+
+
 class Executors:
     def __init__(self, host: Host) -> None:
         self.reachable: set[str] = set()
@@ -20,8 +27,8 @@ class Executors:
         self._last_heard: dict[str, float] = {}
         self._live_in: dict[Address, set[Address]] = {}
         self._dispatching: dict[str, bool] = {}
-        self._workers: dict[Address, runs.Run] = {}
-        """This host's spawned clients."""
+        self._workers: dict[str, _Worker] = {}
+        """The spawned clients of all hosts, by address."""
         self._running: list[runs.Run] = []
 
     async def refresh(self) -> None:
@@ -37,8 +44,18 @@ class Executors:
             if host.presences.live(presence) and presence.app != "job":
                 self._live_in[session.shared_box].add(session)
         spawned = [one for one in runs.recorded(host.home, runs.WORKER) if not one.order]
-        self._workers = {host.site.here(one.session): one for one in spawned}
         self._running = [one for one in spawned if runs.lives(host.home, one)]
+        self._workers = {
+            str(one.get("address")): _Worker(
+                str(one.get("task_id")), f"{one.get('attach')} (on {name})", bool(one.get("running"))
+            )
+            for name in contacts
+            for one in await host.peers.workers(name)
+            if not one.get("waiting")
+        }
+        for one in spawned:
+            attach = one.window.attach if one.window else ""
+            self._workers[str(host.site.here(one.session))] = _Worker(one.task_id, attach, one in self._running)
 
     def one_has_died(self) -> bool:
         """Nothing announces that a process was killed, and a worker that has not started is in no presence."""
@@ -57,7 +74,7 @@ class Executors:
     def whereabouts(self, task: Task, mark: Mark) -> Whereabouts:
         name = self._host.site.host_of(task.box)
         place = self._on_host(name, task, mark)
-        if mark.setback and (place.queued or mark.step):  # A job waits for a model, or any work for its reviewer.
+        if place.queued or mark.finishing:  # Only a limit of the job's model or the reviewer holds it up.
             place = place._replace(setback=mark.setback)
         return place._replace(host=name, last_heard=self._last_heard.get(name, 0))
 
@@ -69,23 +86,23 @@ class Executors:
             queued = bool(mark.run) and not (mark.refused or mark.outcome) and self._dispatching.get(name, False)
             return Whereabouts(reachable, gone=task.lapsed and nobody_left, queued=queued)
         presence = self.presences.get(box._replace(slug=mark.claimed_by) if box.shared else box)
-        if box in self._workers:
-            return self._of_worker(task, mark, presence or Presence())
+        if str(box) in self._workers:
+            return self._of_worker(task, mark, presence or Presence())._replace(reachable=reachable)
         if presence is None:
             return Whereabouts(reachable)
         return _of_session(presence)._replace(reachable=reachable, gone=not self._host.presences.live(presence))
 
     def _of_worker(self, task: Task, mark: Mark, presence: Presence) -> Whereabouts:
         """A worker's process tells what its presence cannot, before its hooks have run or if they never do."""
-        worker = self._workers[task.box]
+        worker = self._workers[str(task.box)]
         live = self._host.presences.live(presence)
         # The user may have opened another client in its place.
-        ended = worker not in self._running and not (live and presence.clients)
+        ended = not worker.is_running and not (live and presence.clients)
         in_a_turn = live and not ended and presence.in_turn
         was_refused = presence.setback is not None and presence.setback.is_refusal
         has_started = in_a_turn or was_refused or task.begun or mark.idle or mark.outcome
-        if worker.window and task.task_id == worker.task_id and not has_started:
-            return Whereabouts(gone=ended, unstarted=worker.window.attach)
+        if worker.attach and task.task_id == worker.task_id and not has_started:
+            return Whereabouts(gone=ended, unstarted=worker.attach)
         has_left = bool(presence.seen) and not live
         return _of_session(presence)._replace(gone=ended or has_left)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from natsbus.bus.records.messages import Mail
 from natsbus.core import records, times, wire
@@ -74,6 +75,15 @@ class Peers:
 
     async def save_job_projects(self, projects: tuple[str, ...]) -> None:
         await self._store.reports.put(f"{self._store.site.host}.jobs", Report(projects=projects))
+
+    async def workers(self, host: str) -> list[dict[str, Any]]:
+        """The clients that were spawned on that host, each with the fields of a `WorkerView`."""
+        listed = (await self._store.host_reports.get(f"{host}.workers") or {}).get("workers")
+        return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+
+    async def save_workers(self, workers: list[dict[str, Any]]) -> None:
+        key = f"{self._store.site.host}.workers"
+        await self._store.host_reports.update(key, lambda _: {"workers": workers}, {"workers": []})
 
     async def delivered(self, host: str, origin: str) -> int:
         """That host has the origin's mail up to this sequence of our stream."""

@@ -42,7 +42,7 @@ _TASK_COMES_WITHIN_SEC = 600
 async def place(host: Host, home: Home, by: Address, agent: str, wish: Wish, task: Order, code: Code) -> Run:
     """Take a worker's name. `home` has the variables that its client is to get. It is safe to repeat."""
     for worker in runs.recorded(home, WORKER):
-        if worker.order and (worker.order.delegator, worker.task_id) == (str(by), task.task_id):
+        if worker.order and (worker.order.delegator, worker.order.message_id) == (str(by), task.message_id):
             return worker
     request = await asyncio.to_thread(request_for, home, agent, wish, code)
     order = task._replace(delegator=str(by), at=host.clock.now(), branch=wish.branch)
@@ -50,7 +50,7 @@ async def place(host: Host, home: Home, by: Address, agent: str, wish: Wish, tas
     worker, lock = await to_its_end(places.take, home, request, await slugs_in_use(host, agent), order)
     with lock:
         if host.site.holds(by):  # There may be keys among them.
-            write_file(runs.worker_folder(home, worker) / "variables.json", json.dumps(home.caller.child_variables()))
+            write_file(_variables_file(home, worker), json.dumps(home.caller.child_variables()))
     return worker
 
 
@@ -96,9 +96,9 @@ async def _tend(host: Host, worker: Run) -> None:
 
 async def _delegation_of(host: Host, worker: Run) -> Envelope | None:
     box = host.site.here(worker.session)
+    order = worker.order or Order()
     for entry in await host.inboxes.entries():
-        is_its_task = entry.box == box and entry.delegation and entry.task_id == worker.task_id
-        if is_its_task and worker.order and str(entry.answer_to) == worker.order.delegator:
+        if entry.delegation and (entry.id, entry.box, str(entry.sender)) == (order.message_id, box, order.delegator):
             return await host.mail.find(entry.id)
     return None
 
@@ -148,11 +148,16 @@ async def _start(host: Host, worker: Run, delegation: Envelope) -> None:
         else:
             if not (await host.mail.peek_mark(delegation.to, delegation.id)).has_ended:
                 await to_its_end(starting.launch)
+                _variables_file(home, worker).unlink(missing_ok=True)
+
+
+def _variables_file(home: Home, worker: Run) -> Path:
+    return runs.worker_folder(home, worker) / "variables.json"
 
 
 def _with_its_variables(home: Home, worker: Run) -> Home:
     """Those of its `spawn`, if that ran on this host."""
-    saved = read_text(runs.worker_folder(home, worker) / "variables.json")
+    saved = read_text(_variables_file(home, worker))
     return Home(home.caller._replace(variables=json.loads(saved)), home.path) if saved else control.for_agents(home)
 
 

@@ -44,9 +44,8 @@ async def elsewhere(host: Host) -> list[WorkerView]:
     """The other hosts' workers, as those last reported them."""
     found = []
     for name in sorted(await host.peers.contacts()):
-        report = await host.store.host_reports.get(f"{name}.workers") or {}
-        with suppress(ValidationError, TypeError):  # A linked host may have written anything.
-            found += [WorkerView.model_validate({**fields, "host": name}) for fields in report.get("workers", ())]
+        with suppress(ValidationError):  # A linked host may have written anything.
+            found += [WorkerView.model_validate(fields | {"host": name}) for fields in await host.peers.workers(name)]
     return found
 
 
@@ -55,8 +54,7 @@ async def listing(host: Host) -> list[WorkerView]:
 
 
 async def announce(host: Host) -> None:
-    report = {"workers": [worker.compact() for worker in await _here(host)]}
-    await host.store.host_reports.update(f"{host.site.host}.workers", lambda _: report, {"workers": []})
+    await host.peers.save_workers([worker.compact() for worker in await _here(host)])
 
 
 class Announcer:
