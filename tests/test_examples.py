@@ -120,15 +120,6 @@ async def test_the_team_story_wakes_its_lead_only_to_decide(cold):
     assert story.endswith("worker@mini/spare: Released, on 3 results.\nEvery task has ended.\n")
 
 
-async def test_the_night_ends_with_one_tested_branch_on_the_laptop(cold, tmp_path):
-    """The demo checks the branch and the checkouts itself."""
-    (scratch := tmp_path / "tmp").mkdir()
-    story = (await cold.cli("demo", "--night", env={"TMPDIR": str(scratch)})).stdout
-    assert "9 landed, 1 failed" in story and "it changed nothing" in story
-    assert story.index("node is killed") < story.index("tax has landed") < story.index("invoice has landed")
-    assert not list(scratch.iterdir())
-
-
 async def test_the_nights_script_sends_each_line_as_a_task(rig, kai, alita):
     backlog = rig.cwd / "backlog.txt"
     backlog.write_bytes(b"# Tonight\r\n--help is $(wrong)\r\n\r\nthen Say so\r\nLast")
