@@ -157,6 +157,8 @@ async def test_a_result_that_is_sent_back_goes_on_as_the_same_task_on_the_same_b
     third = await result_of(alita, sent)
     assert third.summary.startswith("failed: it changed nothing") and third.details["branch"] in branches(shop.root)
     assert [row.id for row in (await alita.inbox()).messages] == [third.id]
+    await alita.retry([sent.task_id])
+    assert (await result_of(alita, sent)).details["commit"] == second.details["commit"]
 
 
 async def test_land_moves_a_checked_out_branch_only_past_the_test_and_over_nobodys_edits(shop, alita, rig):

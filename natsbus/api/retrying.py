@@ -138,7 +138,7 @@ def _draft(task: Task, delegation: Envelope, model: str | None, now: float) -> D
         task_id=task.task_id,
         response_by=deadline if deadline and times.unstamp(deadline) > now else None,
         job=(job | {"model": model} if model else job) or None,
-        code=delegation.options,
+        code=delegation.options._replace(rework=False),  # The work so far may be all that it needs.
         key=f"retry {delegation.id}",  # Two retries at once store one delegation.
         made_up_key=True,
     )

@@ -103,7 +103,8 @@ class Workplace:
         except Refused as error:
             flaw = str(error).rstrip(".")
         commit = git.commit_of("HEAD") or ""
-        changed = git.attempt("diff-tree", "--quiet", before or worktree.base, commit) is None
+        sent_back = worktree.carried if self._delegation.options.rework else ""
+        changed = git.attempt("diff-tree", "--quiet", before or sent_back or worktree.base, commit) is None
         return Committed("", True, flaw) if flaw else Committed(commit, changed)
 
     async def head(self) -> str:

@@ -42,7 +42,8 @@ def begin(home: Home, run: Run, project_folder: Path, code: Code, start: Start) 
         worktrees.discard(home.caller, run.worktree)
     planned = plan(home, run.name, project_folder, code, start)
     if planned.continues:
-        run = run._replace(before=_take_over(home, planned))
+        earlier_work = _take_over(home, planned)
+        run = run._replace(before=earlier_work if code.rework else "")
     return checkout.check_out(home, run, planned)
 
 
