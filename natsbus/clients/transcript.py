@@ -30,37 +30,43 @@ class Transcript:
         A file that is missing or of another shape shows none.
         """
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            if lines := self._new_lines():
-                return self._client.failure_in(self._telling(lines), now)
+            return self._client.failure_in(_parsed(self._new_lines_with(self._client.failure_words)), now)
         return None
 
     def has_dropped_input(self) -> bool:
         """Whether the client has taken an input out of the conversation since the session's last hook."""
-        words = self._client.dropping_words
         with suppress(OSError, ValueError):
-            return bool(words) and any(word in line for line in self._new_lines() for word in words)
+            words = self._client.dropping_words
+            return bool(words and self._new_lines_with(words))
         return False
 
-    def _new_lines(self) -> list[bytes]:
+    def _new_lines_with(self, words: tuple[bytes, ...]) -> list[bytes]:
+        """Most lines are long and tell nothing, so only those with one of the words are looked at."""
+        start, text = self._read()
+        if not any(word in text for word in words) or (known := self._known_length()) is None:
+            return []
+        lines = text[max(known - start, 0) :].splitlines()
+        return [line for line in lines if any(word in line for word in words)]
+
+    def _read(self) -> tuple[int, bytes]:
+        """The whole lines that are new, and where they start."""
         facts = self._path.stat()
-        if not stat.S_ISREG(facts.st_mode):
-            return []
-        self.changed_at = facts.st_mtime
-        if facts.st_size == self._size or (known := self._known_length()) is None:
-            return []
+        if not stat.S_ISREG(facts.st_mode) or facts.st_size == self._size:
+            return 0, b""
         if facts.st_size < self._size:  # It has been written anew.
             self._read_to = 0
+        self.changed_at = facts.st_mtime
         self._size = facts.st_size
-        start = min(max(self._read_to, known, self._size - _MOST_BYTES), self._size)
+        start = max(self._read_to, self._size - _MOST_BYTES)
         with self._path.open("rb") as file:
             file.seek(start)
-            *lines, unfinished = file.read(self._size - start).split(b"\n")
-        self._read_to = self._size - len(unfinished)
-        return lines
+            text = file.read(self._size - start)
+        text = text[: text.rfind(b"\n") + 1]
+        self._read_to = start + len(text)
+        return start, text
 
-    def _telling(self, lines: list[bytes]) -> Iterator[dict[str, Any]]:
-        """Most lines are long and tell of no failure, so they are not parsed."""
-        for line in lines:
-            if any(word in line for word in self._client.failure_words):
-                with suppress(ValueError):
-                    yield json.loads(line)
+
+def _parsed(lines: list[bytes]) -> Iterator[dict[str, Any]]:
+    for line in lines:
+        with suppress(ValueError):  # The first may have been cut.
+            yield json.loads(line)

@@ -15,7 +15,7 @@ from natsbus.core.presence import Presence
 from natsbus.core.setback import Cause, Setback
 from natsbus.home import bookmarks, client_registry
 
-_LOOK_SEC = 0.5
+_LOOK_SEC = 1
 
 
 async def watch_turns(host: Host) -> None:
