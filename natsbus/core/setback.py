@@ -11,6 +11,8 @@ TRIES = 3
 QUOTE = 300
 """How many characters of the client's own words are kept."""
 _LONGEST_LIMIT_SEC = 40 * 86400
+_LATE_SEC = 60
+"""A reset may have passed by the time that it is read."""
 
 
 class Cause(StrEnum):
@@ -49,7 +51,7 @@ class Setback(NamedTuple):
     @classmethod
     def quoting(cls, cause: Cause, words: object, at: float, resumes_at: object = 0) -> "Setback":
         """A failure as a client tells it. Its values may have any shape."""
-        is_plausible = isinstance(resumes_at, int | float) and at < resumes_at < at + _LONGEST_LIMIT_SEC
+        is_plausible = isinstance(resumes_at, int | float) and -_LATE_SEC < resumes_at - at < _LONGEST_LIMIT_SEC
         reset = cast(float, resumes_at) if is_plausible and cause == Cause.LIMIT else 0
         return cls(cause, one_line(cut(str(words or ""), QUOTE)), reset, at)
 
