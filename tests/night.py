@@ -42,6 +42,8 @@ async def night(rig, delegator, executor):
     )
     await executor.reply(sent["done"].id, "Nothing to change.")
     for name in ("failed", "failed too"):
-        await executor.reply(sent[name].id, f"`pytest` still fails. Its branch is {name}.", status="failed")
+        await executor.reply(
+            sent[name].id, f"`pytest` still fails. Its branch is {name}.\n\n1 of 2 failed", status="failed"
+        )
     await reaches(delegator, sent["after"], "cancelled")
     return clone, sent

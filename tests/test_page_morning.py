@@ -14,6 +14,11 @@ from tests.tasks import delegate
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 
+ABLE = """
+if grep -q 'Say more'; then echo more; else echo some; fi > new.txt
+echo 'natsbus-tokens: {"model": "able", "input": 30, "output": 7}' >&2
+"""
+
 
 async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, kai):
     _, sent = await night(rig, alita, kai)
@@ -124,7 +129,7 @@ async def a_chat_to_the_owner_can_be_answered_without_a_warning(page, kai):
 async def test_the_owner_retries_a_job_with_another_model_sends_it_back_and_lands_it(yard):
     shop = Shop(yard)
     yard.set("allow", "shop", to={"from": ["alita"], "test": ["sh"], "worktree": True})
-    yard.set("models", "able", to=["sh", "-c", "if grep -q 'Say more'; then echo more; else echo some; fi > new.txt"])
+    yard.set("models", "able", to=["sh", "-c", ABLE])
     await yard.start()
     sent = await shop.send("exit 3", text="Write the news")
     async with browser() as chromium, watched_page(chromium, "desktop") as page:
@@ -141,5 +146,6 @@ async def test_the_owner_retries_a_job_with_another_model_sends_it_back_and_land
 
         await press(page.locator("#panel"), "Land")
         await confirm(page, "Land it", "Landed on main: sh check.sh passed")
-        await expect(page.locator(".account h2")).to_have_text("Landed on main")
+        await expect(page.locator(".account h2")).to_contain_text(["Landed on main"])
+        await expect(page.locator(".task .facts")).to_contain_text("able: 60 in, 0 cached, 14 out")
     assert (shop.root / "new.txt").read_text() == "more\n"

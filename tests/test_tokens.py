@@ -49,6 +49,12 @@ def test_a_headless_clients_output_gives_its_tokens_and_money_only_if_it_has_tha
     assert (used.cost_usd is not None) == (client == "claude")
 
 
+def test_the_owners_own_command_may_tell_its_tokens():
+    line = 'natsbus-tokens: {"model": "m", "input": 30, "output": 7}'
+    assert formats.in_own_output(f"{line.replace('30', '1')}\n{line}\nbye") == [Usage("m", 30, 0, 7)]
+    assert [formats.in_own_output(text) for text in ("", line[:-1], f"see {line}", line[16:])] == [[]] * 4
+
+
 def test_a_call_counts_once_whatever_lines_it_has_and_so_does_a_subagents(tmp_path):
     transcript = tmp_path / "talk.jsonl"
     calls = Calls(ClientRecord("kai/x", "kai/x", "", Process(1, 1), 0, "claude", transcript=str(transcript)))

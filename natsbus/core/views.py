@@ -520,7 +520,7 @@ class ReportItem(View):
     progress: str | None = None
     at: str
     note: str | None = None
-    """The start of its result, or what was last said of it."""
+    """The start of its result, or what was last said of it. For a failure it is the end of what follows the cause."""
     cause: str | None = None
     """Why it has failed, in words that tasks with the same cause have in common."""
     base: str | None = None

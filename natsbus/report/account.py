@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.core import times
-from natsbus.core.address import SYSTEM
+from natsbus.core.address import SYSTEM, Address
 from natsbus.core.errors import Refused
-from natsbus.core.task import DESCRIPTION, Status
-from natsbus.core.text import cut, quoted
+from natsbus.core.task import DESCRIPTION, Status, Task
+from natsbus.core.text import as_on_screen, cut, quoted
 from natsbus.core.usage import Usage, by_model
 from natsbus.core.views import Missing, ModelTokens, Report, ReportItem, Tokens
 from natsbus.node import needs
@@ -50,8 +50,7 @@ async def gather(host: Host, since: float) -> list[Facts]:
 async def report(host: Host, typed_since: str = DEFAULT_SINCE) -> Report:
     since = start(typed_since, host.clock.now())
     found = await gather(host, since)
-    clones = await Clones.of(host)
-    lists = await asyncio.to_thread(_lists, found, clones)  # It runs git.
+    lists = await asyncio.to_thread(_lists, found, Clones(host))  # It runs git.
     away = [contact for contact in (await host.peers.contacts()).values() if not contact.reachable]
     return Report(
         since=times.stamp(since),
@@ -87,7 +86,7 @@ def item(one: Facts, clones: Clones) -> ReportItem:
     return ReportItem(
         task_id=task.task_id,
         description=task.description,
-        executor=task.executor,
+        executor=_executor(task),
         tokens=Tokens.model_validate(total._asdict()) if one.usage else None,
         cost_usd=total.cost_usd,
         shared_with=list(total.shared_with),
@@ -97,7 +96,7 @@ def item(one: Facts, clones: Clones) -> ReportItem:
         resumes_at=times.stamp(task.resumes_at) if task.resumes_at and task.reason else None,
         progress=None if task.ending else task.progress or None,
         at=times.stamp(one.at),
-        note=cut(one.said, DESCRIPTION) or None,
+        note=(_last_words(one.said) if one.group == "failed" else cut(one.said, DESCRIPTION)) or None,
         cause=_cause(one) if one.group == "failed" else None,
         base=code.base or None,
         commit=code.commit or None,
@@ -108,6 +107,18 @@ def item(one: Facts, clones: Clones) -> ReportItem:
         merge=commands.merge,
         retry=retry_command([task.task_id]) if one.group == "failed" and task.rounds else None,
     )
+
+
+def _executor(task: Task) -> str:
+    """The record of a quick task may never have learnt who claimed it."""
+    by = Address.exact(task.ending.by) if task.ending else None
+    return str(by) if by and task.rounds and task.rounds[-1].is_for(by) else task.executor
+
+
+def _last_words(result: str) -> str:
+    """What follows a failure's first line is its agent's note or its test's output. Their ends say most."""
+    words = " ".join(as_on_screen(result).strip().partition("\n")[2].split())
+    return words if len(words) <= DESCRIPTION else "…" + words[1 - DESCRIPTION :]
 
 
 def _cause(one: Facts) -> str:

@@ -1,17 +1,19 @@
-"""Where on this host a task's commits are, and the commands that show and merge them."""
+"""Where on this host a task's commits are, and the commands that show and merge them. These calls block."""
 
 import shlex
-from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.core.errors import Refused
 from natsbus.core.task import Task
-from natsbus.home import workspaces
-from natsbus.home.identity import real_folder
 from natsbus.report.facts import Facts
+from natsbus.runners.commits import clones
 from natsbus.runners.git.command import Git
+
+_HASH = 12
+_COMMITS_SEARCHED = 5000
 
 
 class Commands(NamedTuple):
@@ -19,76 +21,58 @@ class Commands(NamedTuple):
     merge: str | None = None
 
 
-class Clone(NamedTuple):
-    git: Git
-    branch: str
-    """The name that the task's branch has there."""
-
-
 class Clones:
-    """It asks git once about each folder, so it is made anew for each look. Its methods block."""
+    """It asks git about each branch once, and not for each task. So it is made anew for each look."""
 
-    def __init__(self, host: Host, folders: dict[str, list[Path]]) -> None:
+    def __init__(self, host: Host) -> None:
         self._host = host
-        self._folders = folders
-        self._branches: dict[Path, set[str]] = {}
+        self._folders: dict[tuple[str, str, str], list[Path]] = {}
+        self._lines = cache(self._ask_git)
 
-    @classmethod
-    async def of(cls, host: Host) -> "Clones":
-        home = host.home
-        folders = defaultdict(list)
-        for rule in home.roster().rules:
-            folders[rule.agent].append(real_folder(home.caller, rule.pattern))
-        for workspace in workspaces.recorded(home):
-            folders[str(host.site.here(workspace.address))].append(workspace.folder)
-        return cls(host, folders)
+    def _ask_git(self, folder: Path, *arguments: str) -> set[str]:
+        try:
+            return set((Git(self._host.home.caller, folder).attempt(*arguments) or "").splitlines())
+        except Refused:  # git is not installed.
+            return set()
 
-    def candidates(self, task: Task) -> list[Path]:
-        """The delegator's workspace comes first, and then the folders of the executor's project."""
-        names = [task.delegator, task.box.agent, task.executor] if task.rounds else []
-        is_here = task.code.clone and self._host.site.holds(task.answer_to)
-        sent_from = [Path(task.code.clone)] if is_here else []
-        return [*sent_from, *(folder for name in names for folder in self._folders.get(name, ()))]
-
-    def find(self, one: Facts) -> Clone | None:
-        """The first clone that has the task's branch."""
-        code = one.code
-        names = [code.landed or code.branch]
-        if code.landed and one.task.rounds:  # It has this name where the plain one was taken.
-            names.insert(0, f"natsbus/{self._host.site.host_of(one.task.box)}/{code.landed}")
-        for folder in self.candidates(one.task) if names[-1] else ():
-            for name in names:
-                if name in self._branches_in(folder):
-                    return Clone(Git(self._host.home.caller, folder), name)
-        return None
+    def _candidates(self, task: Task) -> list[Path]:
+        key = (task.delegator, task.code.clone, task.delegated_to)
+        if key not in self._folders:
+            self._folders[key] = clones.of_task(self._host.home, self._host.site, task, task.box) if task.rounds else []
+        return self._folders[key]
 
     def with_commits(self, one: Facts) -> Git | None:
         """The first clone that has the task's commits, on whatever branch."""
-        for folder in self.candidates(one.task):
+        for folder in self._candidates(one.task) if one.code.base and one.code.commit else ():
             git = Git(self._host.home.caller, folder)
-            if self._branches_in(folder) and git.commit_of(one.code.base) and git.commit_of(one.code.commit):
+            if git.commit_of(one.code.base) and git.commit_of(one.code.commit):
                 return git
         return None
 
-    def _branches_in(self, folder: Path) -> set[str]:
-        if folder not in self._branches:
-            try:
-                names = Git(self._host.home.caller, folder).attempt("branch", "--format=%(refname:lstrip=2)")
-            except Refused:  # git is not installed.
-                names = None
-            self._branches[folder] = set((names or "").splitlines())
-        return self._branches[folder]
+    def _place(self, one: Facts) -> tuple[Path, str] | None:
+        """The first clone that has the task's branch, and the name that it has there."""
+        code = one.code
+        branch = code.landed or code.branch
+        for folder in self._candidates(one.task) if branch else ():
+            local = self._lines(folder, "branch", "--format=%(refname:lstrip=2)")
+            for name in (branch, f"natsbus/{self._host.site.host_of(one.task.box)}/{branch}"):
+                if name in local and (not code.landed or self._has(folder, name, code.commit)):
+                    return folder, name
+        return None
+
+    def _has(self, folder: Path, branch: str, commit: str) -> bool:
+        return commit in self._lines(folder, "rev-list", f"--max-count={_COMMITS_SEARCHED}", f"refs/heads/{branch}")
 
     def commands(self, one: Facts) -> Commands:
-        """With no clone here, they are for any clone that has the commits."""
+        """With no such branch here, they are for any clone that has it."""
         code = one.code
-        clone = self.find(one)
-        git = ["git", "-C", str(clone.git.folder)] if clone else ["git"]
+        folder, branch = self._place(one) or (None, code.landed)
+        git = ["git", "-C", str(folder)] if folder else ["git"]
         diff = merge = None
         if code.base and code.commit and code.base != code.commit:
-            diff = shlex.join([*git, "diff", code.base, code.commit])
+            diff = shlex.join([*git, "diff", code.base[:_HASH], code.commit[:_HASH]])
         if one.group == "landed":
-            merge = shlex.join([*git, "merge", clone.branch if clone else code.landed])
+            merge = shlex.join([*git, "merge", branch])
         if one.group == "ready":
             merge = shlex.join(["natsbus", "land", one.task.task_id])
         return Commands(diff, merge)

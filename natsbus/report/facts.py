@@ -8,12 +8,13 @@ from natsbus.bus.host import Host
 from natsbus.core import ids, times
 from natsbus.core.inbox import Entry, Mark
 from natsbus.core.message import Envelope
-from natsbus.core.task import NOTE, Status, Task
+from natsbus.core.task import Status, Task
 from natsbus.core.usage import Usage, by_model
 
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _BRANCH = re.compile(r"[^\s\x00-\x1f\x7f-][^\s\x00-\x1f\x7f]{0,250}")
 _FILES = 200
+_SAID = 8000
 
 
 class Commits(NamedTuple):
@@ -79,7 +80,7 @@ async def of(host: Host, task: Task, at: float) -> Facts:
     return Facts(
         task=task,
         marks=tuple(marks),
-        said=result.summary[:NOTE] if result else task.latest_note or task.note,
+        said=result.summary[:_SAID] if result else task.latest_note or task.note,
         at=at,
         code=code._replace(landed=landed if _BRANCH.fullmatch(landed) else code.landed),
         usage=by_model(usage for mark in marks for usage in mark.usage),

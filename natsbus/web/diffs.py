@@ -19,8 +19,7 @@ _LINE_LENGTH = 2000
 
 
 async def clone(host: Host, one: Facts) -> Git:
-    clones = await Clones.of(host)
-    git = await asyncio.to_thread(clones.with_commits, one) if one.code.base and one.code.commit else None
+    git = await asyncio.to_thread(Clones(host).with_commits, one)
     if git is None:
         raise NotFound(f"No clone on {host.site.host} has these commits. Open the page on the host of its executor.")
     return git

@@ -56,7 +56,7 @@ async def report(host: Host, found: Found) -> TaskReport:
         note=quote(task.latest_note),
         after=await each(partial(_earlier_task, host, task), task.after),
         history=await _history(host, task, delegation),
-        account=await asyncio.to_thread(account.item, one, await Clones.of(host)),
+        account=await asyncio.to_thread(account.item, one, Clones(host)),
         group=one.group,
         steps=_steps(one),
         tokens=account.model_tokens(one.usage),

@@ -115,6 +115,8 @@ def _show_item(item: ReportItem) -> None:
     shared = item.shared_with and f"shared with {listed(item.shared_with, 3)}"
     facts = [item.executor, _standing(item), size, tokens, shared]
     say(one_line("; ".join(str(fact) for fact in facts if fact)), indent="    ")
+    if item.cause and item.note:
+        say(one_line(item.note), indent="    ")
     _show_command("diff", item.diff, "    ")
 
 
@@ -138,11 +140,10 @@ def _tokens(tokens: Tokens, cost_usd: float | None) -> str:
 
 
 def _show_tokens(found: Report) -> None:
-    if not found.tokens:
-        return
-    say("Tokens:")
+    unknown = found.count_unknown()
+    if found.tokens or unknown:
+        say("Tokens:")
     for model, tokens in found.tokens.items():
         say(one_line(f"{model}: {_tokens(tokens, tokens.cost_usd)}"), indent="  ")
-    unknown = found.count_unknown()
     if unknown:
         say(f"Not known for {counted(unknown, 'task')} that ended.", indent="  ")

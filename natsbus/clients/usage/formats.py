@@ -104,6 +104,15 @@ def in_output(so_far: tuple[Usage, ...], line: Line) -> tuple[Usage, ...]:
     return so_far
 
 
+def in_own_output(output: str) -> list[Usage]:
+    """A model that is the owner's own command may end its output with a line that has its totals."""
+    _, mark, rest = f"\n{output}".rpartition("\nnatsbus-tokens:")
+    with suppress(*_OTHER_SHAPE):
+        told = json.loads(rest.partition("\n")[0] if mark else "")
+        return [_usage(told["model"], told["input"], told.get("cached", 0), told["output"], told.get("cost_usd"))]
+    return []
+
+
 def _geminis_total(model: str, counts: Line) -> Usage:
     return _of_gemini(model, counts["input_tokens"], counts["cached"], counts["total_tokens"])
 

@@ -1,9 +1,12 @@
 """The night's scripted models. Each reads its prompt on standard input, as a real one does."""
 
+import json
 import os
 import re
 import sys
 import time
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 from natsbus.demo.night.backlog import BACKLOG, files_for
@@ -12,7 +15,7 @@ _EXTRAS = Path("shop/__init__.py")
 
 
 def spent(prompt: str) -> None:
-    print("You have hit your usage limit.")
+    print("You have hit your usage limit.", file=sys.stderr)
     sys.exit(os.EX_TEMPFAIL)
 
 
@@ -39,5 +42,16 @@ def critic(prompt: str) -> None:
     print("Say in a docstring what the function does.\nCHANGES" if lacks_docstring else "APPROVE")
 
 
+def count_words(model: str, prompt: str, answer: str) -> None:
+    """These models take each word for a token."""
+    counts = {"model": model, "input": len(prompt.split()), "output": len(answer.split())}
+    print("natsbus-tokens:", json.dumps(counts), file=sys.stderr)
+
+
 if __name__ == "__main__":
-    globals()[sys.argv[1]](sys.stdin.read(), *sys.argv[2:])
+    name, *arguments = sys.argv[1:]
+    asked = sys.stdin.read()
+    with redirect_stdout(StringIO()) as answer:
+        globals()[name](asked, *arguments)
+    print(answer.getvalue(), end="", flush=True)
+    count_words(name, asked, answer.getvalue())

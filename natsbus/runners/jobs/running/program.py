@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 from natsbus.clients.headless import Reading
 from natsbus.clients.makes import CLIENTS
 from natsbus.clients.makes.client import Answer
+from natsbus.clients.usage import formats
 from natsbus.core.errors import BusError, Refused
 from natsbus.core.setback import Cause, Setback
 from natsbus.core.usage import Usage
@@ -127,7 +128,7 @@ class Program:
     def usage(self) -> list[Usage]:
         """The tokens that a client has counted. If it names no model, its own name stands in."""
         if not (self._reading and self.answer):
-            return []
+            return formats.in_own_output(self.output)
         return [one._replace(model=one.model or self._reading.client) for one in self.answer.usage if one.total]
 
     @property

@@ -52,6 +52,7 @@ function row(item, label) {
     h("span.who", null, item.executor),
     h("span.size", null, item.changed.length > 0 && counted(item.changed.length, "file")),
     h("span.cost", null, item.tokens && [tokenText([item.tokens], [item.cost_usd]), shared]),
+    item.cause && item.note && h("p.why", null, item.note),
   );
 }
 
@@ -105,7 +106,8 @@ function tokenSection({ tokens, uncounted }) {
   );
   const head = h("tr", null, ["Model", "Input", "Cached", "Output", ""].map((name) => h("th", { scope: "col" }, name)));
   const unknown = uncounted > 0 && h("span.state", null, `Not known for ${counted(uncounted, "task")}`);
-  return rows.length > 0 && section("plain", "Tokens", unknown, h("table.tokens", null, h("tbody", null, head, rows)));
+  const table = rows.length > 0 && h("table.tokens", null, h("tbody", null, head, rows));
+  return (table || unknown) && section("plain", "Tokens", unknown, table);
 }
 
 /** @type {Loader} */
