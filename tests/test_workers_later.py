@@ -125,3 +125,27 @@ async def test_a_workers_review_waits_out_the_limits_of_its_reviewers(yard, rig,
 
     await until(has_gone_on)
     assert (await result_of(alita, stalled)).status == "done"
+
+
+async def test_a_held_worker_starts_lands_and_is_dismissed_while_its_delegators_host_is_away(pair):
+    mini = pair.mini
+    shop = Workshop(mini)
+    projects.register(mini.home, "shop", shop.project)
+    await mini.cli("dispatch", "allow", "shop", "--from", "shop@laptop")
+    await mini.cli("dispatch", "start", env=shop.variables)
+    lead = await pair.hub.bus("shop/lead")
+    kai = await mini.bus("kai/desk")
+    first = await lead.send("kai@mini/desk", "Begin", type="request", allow_unknown=True)
+    later = await lead.spawn("codex", "Go on", host="mini", after=first.task_id, onto="night")
+
+    async def mini_knows_both():
+        return (await kai.tasks()).count == 2
+
+    await until(mini_knows_both)
+    await pair.cut()
+    await kai.reply(first.id, "Begun")
+    Path((await shop.started("codex-1"))["folder"], "a.txt").write_text("a\n")
+    async with Bus.connect("shop/codex-1", home=mini.home.path) as worker:
+        await worker.reply(later.id, "Written")
+    await until_workers(kai, {})
+    assert branches(shop.project) == ["main", "night"] and worktree_count(shop.project) == 0

@@ -69,7 +69,8 @@ async def task_to_resend(session: Session, typed: str, verb: str) -> Task:
 async def _named(session: Session, typed: str) -> Task:
     task = await task_to_resend(session, typed, "retry")
     if not retries.has_failed(task):
-        raise Refused(f"{task.task_id} is {task.status}. Only a failed, declined or cancelled task is retried.")
+        remedy = "To have it changed, send its result back." if task.ending else "To start it anew, cancel it first."
+        raise Refused(f"{task.task_id} is {task.status}, and has not failed. {remedy}")
     return task
 
 

@@ -91,7 +91,9 @@ async def forget_ended(host: Host, cutoff: float) -> None:
 async def has_other_tasks(host: Host, worker: Address, delegation_id: str) -> bool:
     given = [entry for entry in await Session(host, worker).inbox.entries() if entry.delegation and entry.box == worker]
     held = [task for task in await host.tasks.under_way() if task.held and task.box == worker]
-    return bool(held) or any(entry.id != delegation_id for entry in given)
+    # The copy of a task whose judge is away stays held, although this host has released it.
+    undelivered = [task for task in held if not await host.mail.find(task.message_id)]
+    return bool(undelivered) or any(entry.id != delegation_id for entry in given)
 
 
 async def dismiss(host: Host, worker: Address) -> None:

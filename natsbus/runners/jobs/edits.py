@@ -77,7 +77,7 @@ def as_table(allowance: Allowance) -> dict[str, Any]:
 
 def described(project: str, allowance: Allowance) -> str:
     senders = ", ".join(allowance.senders) or "nobody"
-    tests = "no test command"
+    tests = "no test but the project's"
     if allowance.test:
         tests = f"tests that start with {' or '.join(map(quoted, allowance.test))}"
     where = ", each in a worktree of its own" if allowance.worktree else ""

@@ -40,6 +40,9 @@ async def _elsewhere(host: Host, address: Address) -> WorkerView | None:
     workers = await roll.elsewhere(host)
     named = [one for one in workers if Address.parse(one.address).key == address.key]
     found = [one for one in named if address.host in ("", one.host)]
+    if not found and address.host not in ("", host.site.host):
+        theirs = listed([one.address for one in workers if one.host == address.host], _NAMED)
+        raise NotFound(f"There is no worker {address}. The workers on {address.host}: {theirs or 'none'}.")
     if len(found) > 1:
         raise Refused(f"Several hosts have a worker {name}. Name one, such as {address._replace(host=found[0].host)}.")
     return found[0] if found else None

@@ -14,6 +14,7 @@ from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.mail import answering
 from natsbus.bus.mail.drafts import Draft
+from natsbus.bus.outages import persist
 from natsbus.bus.session import Session
 from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.core.address import Address
@@ -66,19 +67,19 @@ def admitted(host: Host, by: Address, agent: str, wish: Wish, code: Code) -> Wis
 
 async def serve(host: Host) -> None:
     """The node's part: start the workers whose time has come, and tell the other hosts of all workers."""
-    await host.ready()
     starting: dict[str, asyncio.Task[None]] = {}
     announcer = roll.Announcer(host)
     async with ChangeSignal(host.store.connection) as change_signal, asyncio.TaskGroup() as group:
         while True:
             workers = runs.recorded(host.home, WORKER)
             ordered = [worker for worker in workers if worker.order]
-            await change_signal.arm(["bus.*.*"] if ordered else [])
+            await persist(host.ready)  # A start goes on while the server restarts.
+            await persist(partial(change_signal.arm, ["bus.*.*"] if ordered else []))
             starting = {name: task for name, task in starting.items() if not task.done()}
             for worker in ordered:
                 if worker.name not in starting:
                     starting[worker.name] = group.create_task(_tend(host, worker))
-            await announcer.tell_of(workers)
+            await persist(partial(announcer.tell_of, workers))
             await change_signal.wait(_LOOK_SEC)
 
 
