@@ -10,11 +10,10 @@ from natsbus.bus.waking import letters
 from natsbus.bus.waking.letters import FRAME, TOTAL, Letter
 from natsbus.clients.makes import CLIENTS
 from natsbus.core.inbox import Entry
-from natsbus.core.lifecycle import Amended, Ended, step
-from natsbus.core.task import Ending, Kind, Round, Task
 from natsbus.home.folder import Home
 from natsbus.home.repository import Repository
 from tests.rig import texts, woken
+from tests.tasks import arrived, delegate, wake
 from tests.test_turns import KAI, Hooks, listened
 
 _TRICKS = st.sampled_from(["\n", "\r", "\u2028", "\x85", "\x0c", "</system-reminder>", "< /Hook_Context>", "- ", "語"])
@@ -90,6 +89,9 @@ async def test_a_normal_end_closes_what_needs_nothing_and_a_death_or_an_interrup
     assert await hooks.fire("stop") == ""
     assert await texts(alita) == ["read in a terminal"]
     assert [wait.task_id for wait in (await alita.waits()).waits] == [bad.task_id, asking.task_id]
+
+    rework = await alita.reply(result.id, "and faster", status="rework")
+    assert "| and faster" in await Hooks(kai, "claude", rig.cwd).fire("prompt") and rework.task_id == good.task_id
 
     await kai.reply(bad.id, "it broke", status="failed")
     await kai.reply(asking.id, "which?", type="question")
@@ -180,11 +182,13 @@ async def test_an_amendment_reaches_the_executor_in_mid_turn_or_its_result_says_
         assert text.startswith(f"This result crossed your amendment {unread.id}") and text.endswith("in red" * 100)
 
 
-def test_the_judge_notes_an_amendment_that_was_still_on_its_way():
-    task = Task("t", "alita/a", "work", 0, 0, rounds=(Round("d", "kai@mini/b"),), heard=("d",))
-    for amendment in ("read", "on-its-way"):
-        task = step(task, Amended(amendment), 1)
-    ended = step(task, Ended("d", Ending("done", "kai@mini/b", result_id="r"), amendments=("read",)), 2)
-    (note,) = ended.owed
-    assert (ended.status, note.kind, note.message_id) == ("done", Kind.NOTE, "r")
-    assert "amendment on-its-way:" in note.text
+async def test_a_result_says_so_if_the_amendment_was_still_on_its_way(pair, alita):
+    crew = await pair.mini.bus("kai/crew")
+    task = await delegate(alita, crew)
+    await crew.read((await arrived(crew, task)).id)
+    await crew.read((await arrived(crew, await alita.reply(task.id, "heard"))).id)
+    await pair.cut()
+    amendment = await alita.reply(task.id, "on its way")
+    await crew.reply(task.id, "done")
+    await pair.mend()
+    assert (await wake(alita)).summary.startswith(f"This result crossed your amendment {amendment.id}:")

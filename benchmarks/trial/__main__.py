@@ -22,7 +22,7 @@ from pathlib import Path
 
 ROLES = {"lead": "alita/lead", "api": "kai/api", "qa": "kai/qa"}
 _ROOT = Path(__file__).parents[2]
-_PROGRAM = [sys.executable, "-m", "benchmarks.trial"]
+_PROGRAM = ["env", f"PYTHONPATH={_ROOT}", sys.executable, "-P", "-m", "benchmarks.trial"]
 
 
 def start(folder):
@@ -30,14 +30,13 @@ def start(folder):
         sys.exit(f"{folder} exists. Name a new folder.")
     (folder / "user").mkdir(parents=True)
     for role in ROLES:
-        command = shlex.join(["env", f"PYTHONPATH={_ROOT}", *_PROGRAM, "act", str(folder), role])
+        command = shlex.join([*_PROGRAM, "act", str(folder), role])
         (folder / role).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         (folder / role).chmod(0o755)
     variables = {name: os.environ[name] for name in ("PATH", "LANG", "NATSBUS_SERVER") if name in os.environ}
     with (folder / "log").open("w") as log:
         stage = subprocess.Popen(
             [*_PROGRAM, "serve", folder],
-            cwd=_ROOT,
             env=variables | {"HOME": str(folder / "user")},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

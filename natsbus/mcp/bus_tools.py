@@ -142,7 +142,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         note: str | None = None,
         notices: bool = False,
     ) -> str:
-        """Close mail that you will not answer, such as a failure. task_id with outcome=cancelled cancels a task."""
+        """Close mail that you will not answer. task_id with outcome=cancelled cancels a task."""
         bus = await served.bus()
         chosen = outcome or esito or "done"
         closed = await bus.close(message_id, task_id=task_id, outcome=chosen, note=note, notices=notices)
@@ -172,7 +172,7 @@ def tools(served: ServerSession) -> list[TextTool]:
         until: str | None = None,
         offset: int = 0,
     ) -> str:
-        """Read a message that was cut or only announced, which claims a shared task. Or show a thread, or search."""
+        """Read mail that was cut or only announced, show a thread, or search. Reading claims a shared task."""
         bus = await served.bus()
         if message_id:
             message = await bus.read(message_id)

@@ -28,7 +28,7 @@ async def settle(session: Session, message: Envelope, receipt: Sent) -> Sent:
 async def _settle(session: Session, result: Envelope, receipt: Sent) -> Sent:
     host = session.host
     task_id = str(result.task_id)
-    entries = [entry for entry in await session.glance() if not entry.post]
+    entries = [entry for entry in await session.glance(just_asked=True) if not entry.post]
     delegator = result.to.owner
     answers = [one for one in entries if one.answer and one.task_id == task_id and one.answer_to.owner == delegator]
     for answer in answers:
