@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from natsbus.bus import reservations
 from natsbus.bus.waking import letters
 from natsbus.bus.waking.letters import FRAME, TOTAL, Letter
+from natsbus.bus.waking.turns import Turns
 from natsbus.clients.makes import CLIENTS
 from natsbus.core.inbox import Entry
+from natsbus.home import bookmarks
 from natsbus.home.folder import Home
 from natsbus.home.repository import Repository
-from tests.rig import texts, woken
+from tests.rig import texts, until, woken
 from tests.tasks import arrived, delegate, wake
 from tests.test_turns import KAI, Hooks, listened
 
@@ -91,7 +93,8 @@ async def test_a_normal_end_closes_what_needs_nothing_and_a_death_or_an_interrup
     assert [wait.task_id for wait in (await alita.waits()).waits] == [bad.task_id, asking.task_id]
 
     rework = await alita.reply(result.id, "and faster", status="rework")
-    assert "| and faster" in await Hooks(kai, "claude", rig.cwd).fire("prompt") and rework.task_id == good.task_id
+    told = await Hooks(kai, "claude", rig.cwd).fire("prompt")
+    assert re.search(rf"{rework.id} delegation for rework .*\n.*sent back.*\n\| and faster\n", told)
 
     await kai.reply(bad.id, "it broke", status="failed")
     await kai.reply(asking.id, "which?", type="question")
@@ -175,6 +178,10 @@ async def test_an_amendment_reaches_the_executor_in_mid_turn_or_its_result_says_
     handed = await alita.reply(task.id, "you", hand_to=kai2.address)
     unread = await alita.reply(task.id, "in blue")
     assert unread.to == kai2.address
+    # A listener takes over in a silent turn, while the model may be writing its result.
+    bookmarks.touch(rig.home, kai2.session.me)
+    turns = Turns(kai2.session)
+    await turns.woken_with((await turns.wake([unread.id], TOTAL)).whole)
     sent = await kai2.reply(handed.id, "in red" * 100)
     assert "crossed an amendment" in sent.warnings[-1]
     waited = await alita.wait([task.task_id])
@@ -186,7 +193,9 @@ async def test_a_result_says_so_if_the_amendment_was_still_on_its_way(pair, alit
     crew = await pair.mini.bus("kai/crew")
     task = await delegate(alita, crew)
     await crew.read((await arrived(crew, task)).id)
-    await crew.read((await arrived(crew, await alita.reply(task.id, "heard"))).id)
+    heard = await alita.reply(task.id, "heard")
+    await until(lambda: crew.session.host.mail.find(heard.id))
+    await crew.read(heard.id)
     await pair.cut()
     amendment = await alita.reply(task.id, "on its way")
     await crew.reply(task.id, "done")

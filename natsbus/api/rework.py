@@ -5,7 +5,7 @@ from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.core import ids
+from natsbus.core import ids, notices
 from natsbus.core.address import Address
 from natsbus.core.errors import Refused
 from natsbus.core.inbox import Entry
@@ -22,7 +22,7 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
     delegation = await host.mail.find(task.message_id)
     if delegation is None:
         raise Refused("The task's text is no longer stored. Send a new task.")
-    request = f"Your result was sent back. Go on from your earlier work, and do this:\n{require_text(notes.summary)}"
+    request = notices.REWORK + require_text(notes.summary)
     if not task.ending and delegation.summary.endswith(request):
         return _receipt(delegation)
     result = await _result(host, task, typed)

@@ -212,6 +212,7 @@ class Entry(NamedTuple):
     muted: bool = False
     """For a post: the session that looks at it has joined its channel with `mentions_only`."""
     amendment: bool = False
+    rework: bool = False
     brings_commits: bool = False
 
     @classmethod
@@ -234,6 +235,7 @@ class Entry(NamedTuple):
             small=small,
             from_person=message.from_person,
             amendment=message.amendment,
+            rework=(message.code or {}).get("rework") is True,
             brings_commits=message.brings_commits,
         )
 

@@ -22,6 +22,8 @@ _CAUSES_AT_START = _CAUSES | {
 }
 
 
+REWORK = "Your result was sent back. Go on from your earlier work, and do this:\n"
+"""Goes before the delegator's notes, which end the text of a task that is sent back."""
 UNCHECKED = "That task is done only once its executor's work has passed its checks."
 
 

@@ -16,6 +16,7 @@ WHOLE = 4000
 _LONG_LINES = 5
 _POSTS = 30
 LONG_TEXTS = "Long texts are cut; read a message for the rest."
+_REWORK = "Sent back for rework. The end of its text says what to change."
 UNCLAIMED = "Shared delegation: reading it shows the text and claims it."
 
 
@@ -56,6 +57,7 @@ def row(
         fields["summary"] = text_of(message, mark)
         fields["cut"] = message.left_out.characters
         fields["choices"] = list(message.choices)
+        fields["note"] = _REWORK if entry.rework else None
     fields = {key: value for key, value in fields.items() if value}
     if entry.delegation and not mark.outcome:
         fields["age_sec"] = max(int(host.clock.now() - times.unstamp(message.ts)), 0)
@@ -90,14 +92,16 @@ def text_of(message: Envelope, mark: Mark) -> str:
 
 
 def what_is(entry: Entry) -> str:
-    """A message in one word, for whoever has to decide what to do about it."""
+    """A message in a word, for whoever has to decide what to do about it."""
     if entry.delegation:
-        return "delegation"
+        return "delegation for rework" if entry.rework else "delegation"
     if entry.amendment:
         return "amendment"
     if entry.result:
         return "result"
-    return "answer" if entry.answer else entry.type
+    if entry.answer:
+        return "answer"
+    return entry.type if entry.type in ("question", "chat", "event") else "notice"
 
 
 def origin(row: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.bus.mail.rows import WHOLE, origin, row, text_of, what_is
+from natsbus.core import notices
 from natsbus.core.address import EXTERNAL, Address
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
@@ -95,6 +96,9 @@ def _heading(entry: Entry, message: Envelope, fields: dict[str, Any]) -> str:
 
 def _with_content(letter: Letter, message: Envelope) -> Letter:
     text = text_of(message, letter.entry.mark)
+    if letter.entry.rework and notices.REWORK in text:  # The stored text starts with the task, which lists show.
+        earlier, _, request = text.rpartition(notices.REWORK)
+        text = f"{notices.REWORK}{request}\n\nThe task so far:\n{earlier.strip()}"
     if len(text) > WHOLE:
         return letter._replace(text=text[:WHOLE], rest=f"Cut at {WHOLE} of {len(text)} characters: bus_read gives all")
     if message.choices:

@@ -17,6 +17,7 @@ from natsbus.core.address import Address
 from natsbus.core.inbox import Entry
 from natsbus.core.turn import Turn, holds, needs_nothing
 from natsbus.core.wake import due, interrupts, wakes
+from natsbus.home import bookmarks
 
 SHOWN = 20
 """The most messages of which one hook tells."""
@@ -80,7 +81,7 @@ class Turns:
             await self._change(lambda turn: turn.prompted().having_told(cursor))
             await self._set_idle(greeting.entries, idle=False)
             await self._record(self._due(greeting.entries))
-            await self.has_read(greeting.whole)
+            await self._has_read(greeting.whole)
             return
         await self._change(lambda turn: turn.having_told(cursor))
         if greeting.whole:
@@ -100,6 +101,12 @@ class Turns:
         """The mail with which a listener starts a turn."""
         return await self._digest([entry for entry in await self._open(math.inf) if entry.id in ids], room=room)
 
+    async def woken_with(self, whole: list[Entry]) -> None:
+        """In mid-turn the model may be writing its result, so only the next hook counts an amendment as read."""
+        in_turn = bool(bookmarks.touched(self._host.home, self._session.me))
+        await given.add(self._session, [entry.id for entry in whole])
+        await given.mark_read(self._session, [entry for entry in whole if not (in_turn and entry.amendment)])
+
     async def prompt(self, tell: Tell = _nobody, *, after_hold: bool = False) -> Digest:
         """The unread mail that the model has not been told of. `after_hold` is as for `Turn.prompted`."""
         turn = await self._change(lambda turn: turn.prompted(after_hold=after_hold))
@@ -112,18 +119,19 @@ class Turns:
         if new:
             await self._change(lambda turn: turn.having_told(new[-1].seq))
             await self._record(self._due(digest.entries))
-            await self.has_read(digest.whole)
+            await self._has_read(digest.whole)
         return digest
 
     async def tool(self, tell: Tell = _nobody, listed: Collection[str] = ()) -> Digest:
         """The untold mail that changes the work in hand. A tool has just `listed` the rows with these ids."""
-        entries = [entry for entry in await self._open(0 if listed else math.inf) if await self._mine(entry)]
+        entries, _ = await self._open_and_given(0 if listed else math.inf)
+        entries = [entry for entry in entries if await self._mine(entry)]
         in_rows = await self._whole_in_rows([entry for entry in entries if entry.id in listed])
         pressing = [entry for entry in entries if interrupts(entry) and entry not in in_rows]
         new = self._untold(pressing, await self._turn()) if pressing else []
         digest = await self._tell(new, tell)
         await self._record(in_rows + digest.entries)
-        await self.has_read(in_rows + digest.whole)
+        await self._has_read(in_rows + digest.whole)
         return digest
 
     async def stop(self, tell: Tell = _nobody) -> Digest:
@@ -147,21 +155,21 @@ class Turns:
         digest = await self._tell(holding, tell, known)
         unrecorded = self._due(digest.entries) + self._untold(digest.entries, turn)
         await self._record([entry for entry in digest.entries if entry in unrecorded])
-        await self.has_read(digest.whole)
+        await self._has_read(digest.whole)
         return digest
 
     async def interrupted(self) -> None:
         """The turn was cut short. The next prompt gives its mail again, which starts no turn in a later client."""
         await given.cut_short(self._session)
 
-    async def has_read(self, entries: list[Entry]) -> None:
+    async def _has_read(self, entries: list[Entry]) -> None:
         """A running model has been given these messages whole."""
         if entries:
             await given.add(self._session, [entry.id for entry in entries])
             await given.mark_read(self._session, entries)
 
     async def _open_and_given(self, plain_after: float) -> tuple[list[Entry], Given]:
-        """The open mail, and what the model has been given. A turn runs, so it has read its greeting by now."""
+        """The open mail, and what the model has been given. A turn runs, so it has read all that by now."""
         earlier = await given.load(self._session)
         if earlier == Given():
             return await self._open(plain_after), earlier

@@ -64,8 +64,8 @@ async def listen(call: Call) -> int:
         turns = Turns(session, call.client.size_of)
         try:
             await invocation.until_signal(as_long_as(is_wanted, one_wake(session, route, announce)))
-            async with asyncio.timeout(_RECORD_SEC):
-                await turns.has_read(whole)
+            if whole:
+                await asyncio.wait_for(turns.woken_with(whole), _RECORD_SEC)
         except Exception:
             # A wake that is announced may be recorded already, so it must go out whatever fails afterwards.
             if code != _WAKE:

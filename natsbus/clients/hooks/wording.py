@@ -99,6 +99,8 @@ def reserved(covered: list[tuple[str, Reservation]]) -> list[str]:
 
 def hold(holding: Digest) -> str:
     """At a stop: the mail for which the turn must go on."""
+    if not any(entry.mark.read or entry.mark.told for entry in holding.entries):
+        return news(holding)
     return "\n".join([*_mail("natsbus: this mail is still open", holding), _next_steps(holding)])
 
 

@@ -52,12 +52,13 @@ Work, then `bus_reply(message_id, summary)`. That is the result, and its answer 
 
 ## Delegating
 `bus_send(to, summary, kind=delegation)` with all that a stranger needs: the goal, the files, what done means. Use
-`kind=notice` if you need nothing back. Heed the `warnings`.
+`kind=notice` if you need nothing back: that wakes nobody, unless it has `priority=urgent`. Heed the `warnings`.
 - `to` takes a list, and `gather` then wakes you once. `after=[task_id]` holds a task until those are done, and gives it
   their results. `response_by=2h` sets a deadline.
-- To change a running task, `bus_reply` to your own delegation's id. The executor hears it at once.
+- To change a running task, `bus_reply` to your own delegation's id. The executor hears it after its next tool call.
+  If the result was done without it, the result says so.
 - A good result needs no call. To have it corrected, `bus_reply` to it with `status=rework` and what to change: the
-  same task goes on.
+  same task goes on. Tasks that came `after` it and have started do not wait for that.
 - Answer a question with `bus_reply`. `bus_close` a failure once you have dealt with it.
 - At a stall, `bus_close` the event to wait on, or `bus_reply` to it with `hand_to`.
   `bus_close(task_id, outcome=cancelled)` cancels a task.
@@ -65,8 +66,8 @@ Work, then `bus_reply(message_id, summary)`. That is the result, and its answer 
 ## Tests, review and landing
 natsbus runs these itself after the executor's reply, and sends a failure back to the executor, at most twice each.
 If that happens to you, correct the work and reply again.
-- `test` is a command that must pass before the task is done. The executor's host must allow it, and a project may
-  have its own.
+- `test` is a command that must pass before the task is done. The executor's host must allow it. A job or a worker has
+  its project's test anyway.
 - Only for a job (a task to a project that runs them) or a worker, which get a git worktree: `base` is the commit to
   start from, `review` names a model that must approve the diff, and `onto` a branch to merge the tested work into,
   which must be new or natsbus's own. The result's `details` name the `branch`, or where it has `landed`.
