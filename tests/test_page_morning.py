@@ -1,10 +1,13 @@
 """The morning on a phone: the report, and what is awkward to show. Scenes share one browser, which costs most."""
 
 import re
+import time
 
 import pytest
 from playwright.async_api import expect
 
+from natsbus.bus.waking.activity import Activity
+from natsbus.core.setback import Cause, Setback
 from natsbus.web.queries import ROWS
 from tests.browser import CHROMIUM, browser, enter, message, press, visit, watched_page
 from tests.landing import Shop
@@ -27,6 +30,7 @@ async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, k
         await one_screen_tells_of_the_night(page, kai, sent)
         await a_task_shows_its_steps_tokens_and_code(page, sent)
         await a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai)
+        await a_limited_session_says_until_when(page, kai)
         await tables_and_long_texts_are_shown_whole(page, alita, kai)
         await a_search_takes_an_id_or_a_filter_and_marks_what_it_found(page, alita, kai)
         await a_channel_shows_its_topic_and_each_post(page, kai)
@@ -81,6 +85,12 @@ async def a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, ri
     )
     assert min(heights) >= 44
     await press(page, "Dismiss")
+
+
+async def a_limited_session_says_until_when(page, kai):
+    now = time.time()
+    await Activity(kai.session, "claude", None).set_back(Setback(Cause.LIMIT, "No more", now + 3600, now))
+    await expect(page.locator(".session .hindrance")).to_have_text(re.compile(r"^Limited until .*\d\d:\d\d$"))
 
 
 async def tables_and_long_texts_are_shown_whole(page, alita, kai):

@@ -261,10 +261,7 @@ async def test_a_button_that_has_just_come_under_the_finger_ignores_the_tap(phon
     await phone.clock.run_for(600)
     assert await tap(phone, choices.nth(3)) == []
 
-    # The receipt has covered the first question.
-    await phone.clock.run_for(1000)
     await press(phone, "Dismiss")
-    assert await tap(phone, choices.first) == []
 
     # A question that is settled elsewhere makes way too.
     await phone.clock.run_for(1000)

@@ -159,7 +159,6 @@ async def a_host_that_is_down_is_not_taken_for_up(page, team, pair, far):
     await expect(message(page, "Far work", "#thread").locator(".state")).to_have_text("closed")
     await expect(page.locator("#thread").get_by_role("button", name="Cancel")).to_have_count(0)
     await visit(page, view="waits")
-    assert [one.host for one in (await team.alita.report()).missing] == ["mini"]
 
 
 async def a_busy_picture_is_readable_and_true(page, rig):

@@ -8,13 +8,15 @@ import pytest
 
 from natsbus import Refused
 from natsbus.core import times
-from natsbus.report import account
+from natsbus.home.surroundings import this_process
+from natsbus.report import account, diffs
 from natsbus.report.facts import Commits
+from natsbus.runners.git.command import Git
 from natsbus.runners.jobs import overview
 from tests.night import night
-from tests.repositories import git
+from tests.repositories import commit, git, repository
 from tests.rig import until
-from tests.tasks import delegate
+from tests.tasks import arrived, delegate
 
 
 def test_a_time_of_day_is_the_last_such_and_any_other_time_must_be_past():
@@ -86,3 +88,46 @@ async def test_tasks_counts_the_history_that_it_does_not_read(rig, alita, kai, m
     assert [row.id for row in listed.tasks] == [oldest.id, ended[6].id, ended[7].id, again.id]
     assert (listed.count, listed.left_out) == (9, 5)
     assert len(await host.tasks.since(await host.tasks.start_of_last(3))) < 7
+
+
+def test_a_diff_has_each_kind_of_file_and_runs_no_program_of_the_repository(tmp_path):
+    clone = repository(tmp_path / "clone")
+    commit(clone, "old.py", "".join(f"line = {number}\n" for number in range(9)))
+    commit(clone, "link", "-- text\n")
+    base = git(clone, "rev-parse", "HEAD")
+    git(clone, "mv", "old.py", "new\t*.py")
+    with (clone / "new\t*.py").open("a", newline="") as file:
+        file.write("\r\nend = 1")
+    (clone / "link").unlink()
+    (clone / "link").symlink_to("target")
+    (clone / "picture").write_bytes(b"\0\1")
+    git(clone, "add", ".")
+    git(clone, "commit", "--quiet", "--message", "Change")
+    git(clone, "config", "diff.external", "false")
+
+    in_clone, code = Git(this_process(), clone), Commits(base, git(clone, "rev-parse", "HEAD"))
+    link, renamed, picture = diffs.files(in_clone, code)
+    assert (renamed.renamed_from, renamed.path, renamed.added, picture.binary) == ("old.py", "new\t*.py", 2, True)
+    assert diffs.lines(in_clone, code, renamed)[-3:] == [(" ", 9, "line = 8"), ("+", 10, ""), ("+", 11, "end = 1")]
+    assert [line for line in diffs.lines(in_clone, code, link) if line.number] == [
+        ("-", 1, "-- text"),
+        ("+", 1, "target"),
+    ]
+    assert diffs.lines(in_clone, code, picture) == []
+
+
+async def test_the_host_that_is_awake_reports_its_own_results_and_says_whose_part_is_missing(pair, alita):
+    far = await pair.mini.bus("kai/far")
+    task = await delegate(alita, far)
+
+    async def listed():
+        return (await far.report()).open
+
+    await arrived(far, task)
+    await until(listed)
+    await pair.cut()
+    await far.reply(task.id, "Done.", details={"commits": 1, "landed": "night"})
+    here, there = await far.report(), await alita.report()
+    assert ([item.branch for item in here.landed], here.open, len(there.open)) == (["night"], [], 1)
+    assert [(one.host, one.since > there.since) for one in there.missing] == [("mini", True)]
+    assert "mini is out of reach, so its part is missing from" in (await pair.hub.cli("report")).stdout

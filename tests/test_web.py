@@ -58,6 +58,14 @@ def test_a_long_text_is_cut_between_words_and_its_code_goes_on_as_code():
     assert [markup.open_fence(text, place) for place in (5, 28, len(text))] == ["", "```python\n", ""]
 
 
+@given(
+    st.lists(st.text("\"'#/*<\\ a\t\r\x0c\ufeff", max_size=6), max_size=8), st.sampled_from(["py", "js", "html", "x"])
+)
+def test_coloured_code_keeps_its_lines(lines, language):
+    rendered = markup.code_lines(lines, language)
+    assert len(rendered) == len(lines) and all(line.count("<span") == line.count("</span") for line in rendered)
+
+
 def test_a_log_is_shown_as_a_terminal_would_leave_it():
     output = "\x1b[1;32mok\x1b(B\x1b[m\r\n10%\r\x1b[2K50%\r100%\n\x1b]0;title\x07end\x00"
     assert as_on_screen(output) == "ok\n100%\nend\\x00"

@@ -53,12 +53,16 @@ def lines(git: Git, code: Commits, file: ChangedFile) -> list[Line]:
     paths = filter(None, (file.renamed_from, file.path))
     found: list[Line] = []
     old = new = 0
+    in_hunk = False
     for line in top.run(*_DIFF, *_OPTIONS, code.base, code.commit, "--", *paths).split("\n"):
         sign, text = line[:1] or " ", line[1:].removesuffix("\r")
         if hunk := _HUNK.match(line):
             old, new = int(hunk[1]), int(hunk[2])
             found.append(Line("@", 0, line))
-        elif found and sign in "+- ":
+            in_hunk = True
+        elif line.startswith("diff "):  # A file that has become a link has two diffs.
+            in_hunk = False
+        elif in_hunk and sign in "+- ":
             found.append(Line(sign, old if sign == "-" else new, text))
             old += sign != "+"
             new += sign != "-"

@@ -18,7 +18,9 @@ const hostOf = (address) => address.split("/")[0].split("@")[1] ?? "";
 
 /** The first screen's line: what has happened since the report was last open in this browser. */
 export async function newsLine() {
-  const looked = localStorage.getItem("looked") ?? "";
+  const stored = localStorage.getItem("looked") ?? "";
+  // The line is counted anew at each change, so it does not reach back for ever.
+  const looked = Date.now() - Date.parse(stored) < 7 * DAY_MS ? stored : "";
   // The node refuses a time to come, which is what it gets after its clock has been set back.
   const news = await get("news", { since: looked }).catch(() => get("news", {}));
   const { landed, ready, done, failed, stalled } = news;
