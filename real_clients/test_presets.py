@@ -34,6 +34,9 @@ class Agent:
         self.job = sent.id
         await self.model.hears()
         assert f"Work for {self.preset}" in self.model.request.text
+        if self.preset == "opencode":  # It would run any command, with no sandbox.
+            offered = {tool["name"] for tool in self.model.request.body["tools"]}
+            assert "write" in offered and not offered & {"bash", "webfetch"}
 
     async def asks_the_sender(self):
         arguments = {"message_id": self.job, "summary": "Which port?", "message_type": "question", "wait_sec": 60}

@@ -106,6 +106,10 @@ class Client:
     terminal_program: str | None = None
     """The program that runs it in a terminal, if that has not its name."""
 
+    def restraints(self) -> dict[str, str]:
+        """The variables that keep a run with no user from running commands, if its arguments cannot."""
+        return {}
+
     def configure_run(self, run: "Run") -> RunConfig:
         """Give it the bus for one run, with no `setup`."""
         raise NotImplementedError

@@ -93,6 +93,10 @@ class OpenCode(Client):
         cause = cause_of_status(payload.get("status"))
         return Setback.quoting(cause, payload.get("error"), now, payload.get("resets_at"))
 
+    def restraints(self) -> dict[str, str]:
+        """It has no sandbox, and by default asks nobody."""
+        return {"OPENCODE_PERMISSION": '{"bash": "deny", "webfetch": "deny"}'}
+
     def configure_run(self, run: "Run") -> RunConfig:
         variable = "OPENCODE_CONFIG_CONTENT"
         try:

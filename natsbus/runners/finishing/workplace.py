@@ -161,6 +161,7 @@ class Workplace:
         root = review.checkout_of(self._home, self._delegation.id)
         folder = root / self._worktree.inside
         variables = {**self._variables, **review.identity(self._delegation), "PWD": str(folder)}
+        variables = settings.restrained(model, variables)
         command = Command(Step.REVIEW, settings.command(model), folder, variables, prompt, settings.client_of(model))
         try:
             await to_its_end(worktrees.make_scratch, git.caller, self._worktree, root, commit)

@@ -1,11 +1,12 @@
 """The `[dispatch]` table of `config.toml`: what may run on this host, with which models, and who hears of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from natsbus.clients.makes import CLIENTS
 from natsbus.core.address import EXTERNAL, Address, fold, name
 from natsbus.core.errors import Refused, Unreadable
 from natsbus.core.text import quoted, suggestion
@@ -110,6 +111,11 @@ class Config(_Table):
     def client_of(self, model: str) -> str:
         """The client whose JSON a model's command prints. It is empty for the owner's own command."""
         return self.command(model)[0] if self.is_preset(model) else ""
+
+    def restrained(self, model: str, variables: Mapping[str, str]) -> dict[str, str]:
+        """A program's variables, with those that restrain a preset. The owner's own values stand."""
+        client = self.client_of(model)
+        return {**(CLIENTS[client].restraints() if client else {}), **variables}
 
     def require(self, models: str) -> None:
         """Refuse unless each model of `A,B` is known."""

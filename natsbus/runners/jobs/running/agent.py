@@ -36,7 +36,7 @@ def variables(home: Home, job: Job, folder: Path) -> dict[str, str]:
 def launch(home: Home, settings: Config, job: Job, folder: Path, project: Path) -> Iterator[Launch]:
     """A preset's client is given the bus until the block ends. The owner's own command runs as it is written."""
     command = settings.command(job.model)
-    own = variables(home, job, folder)
+    own = settings.restrained(job.model, variables(home, job, folder))
     if not settings.is_preset(job.model):
         yield Launch(command, own)
         return
