@@ -40,7 +40,7 @@ async def night(rig, delegator, executor):
     await executor.reply(
         sent["ready"].id, "Written.", details=_work(clone, "natsbus/notes", "notes.md", "Notes\n" * 400)
     )
-    await executor.reply(sent["done"].id, "Nothing to change.")
+    await executor.reply(sent["done"].id, "Nothing to change.", details={"verified": False})
     for name in ("failed", "failed too"):
         await executor.reply(
             sent[name].id, f"`pytest` still fails. Its branch is {name}.\n\n1 of 2 failed", status="failed"

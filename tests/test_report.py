@@ -62,6 +62,7 @@ async def test_the_report_sorts_a_nights_tasks_and_its_commands_work(rig, alita,
     assert "Failed (2): `pytest` still fails\n" in text
     assert f"natsbus retry {sent['failed'].task_id} {sent['failed too'].task_id}" in text
     assert text.count("\n    1 of 2 failed\n") == 2
+    assert text.count("; not verified") == 1
     assert "Cancelled (1): it came after a task that is not done" in text
     assert text.count("$0.25") == 2 and text.count("$") == 2
 

@@ -529,6 +529,7 @@ class ReportItem(View):
     """Where its commits are. For a task that has landed, it is the branch that it has landed on."""
     commits: int = 0
     changed: list[str] = []
+    verified: bool | None = None
     diff: str | None = None
     """This and the next two are commands."""
     merge: str | None = None

@@ -102,6 +102,7 @@ def item(one: Facts, clones: Clones) -> ReportItem:
         commit=code.commit or None,
         branch=code.landed or code.branch or None,
         commits=code.commits,
+        verified=code.verified,
         changed=list(code.changed),
         diff=commands.diff,
         merge=commands.merge,

@@ -26,6 +26,8 @@ class Commits(NamedTuple):
     commits: int = 0
     changed: tuple[str, ...] = ()
     landed: str = ""
+    verified: bool | None = None
+    """Whether a test has passed on them. It is None if the result does not say."""
 
     @classmethod
     def of(cls, details: Mapping[str, Any]) -> "Commits":
@@ -44,6 +46,7 @@ class Commits(NamedTuple):
             commits=commits if isinstance(commits, int) else 0,
             changed=tuple(map(str, changed[:_FILES])) if isinstance(changed, list) else (),
             landed=text("landed", _BRANCH),
+            verified=bool(details["verified"]) if "verified" in details else None,
         )
 
 

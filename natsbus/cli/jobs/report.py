@@ -124,6 +124,8 @@ def _standing(item: ReportItem) -> str | None:
     if item.reason:
         until = f" until {_local(item.resumes_at)}" if item.resumes_at else ""
         return f"stalled: {item.reason}{until}"
+    if item.status == "done" and item.verified is False:
+        return "not verified"
     if item.status in ("held", "sent", "asked"):
         return item.status
     return item.progress

@@ -51,6 +51,7 @@ function row(item, label) {
     { "data-key": `${item.delegator} ${item.task_id}`, "data-opens": opens, tabindex: -1 },
     h("a.what", { href: opens, title: item.description }, withCode(item.description)),
     label,
+    item.status === "done" && item.verified === false && chip("not verified"),
     h("span.who", null, item.executor),
     h("span.size", null, item.changed.length > 0 && counted(item.changed.length, "file")),
     h("span.cost", null, item.tokens && [tokenText([item.tokens], [item.cost_usd]), shared]),
