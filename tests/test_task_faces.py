@@ -108,7 +108,7 @@ async def test_the_tool_attaches_only_what_the_workspace_would_commit(rig, kai, 
         await lead.bus_send(to="#auth", summary="the plan", pin=True)
     message = await kai.read(sent["id"])
     assert [(file.name, file.content) for file in message.files] == [("notes.md", "plan\n")]
-    assert message.job == {"test": "make", "model": "opus"} and await texts(kai) == ["x", "the plan"]
+    assert message.job == {"model": "opus"} and await texts(kai) == ["x", "the plan"]
     assert (await kai.join(["#auth"])).channels[0].pin.summary == "the plan"
 
 

@@ -161,7 +161,7 @@ async def test_a_refusal_leaves_nothing_and_racing_spawns_keep_to_the_limit(shop
 
     with pytest.raises(Refused, match="was not started by `natsbus spawn`"):
         await lead.dismiss("kai/by-hand")
-    with pytest.raises(Refused, match="is on mini"):
+    with pytest.raises(NotFound, match="no worker kai@mini/codex-1"):
         await lead.dismiss("kai@mini/codex-1")
     with pytest.raises(NotFound, match="kai/codex-1, kai/codex-2"):
         await lead.dismiss("kai/codex-3")
