@@ -30,6 +30,8 @@ _TURN_SEC = 0.2
 _FIRST_PATIENCE_SEC = 3
 _LAST_PATIENCE_SEC = 60
 _RETRY_SEC = 0.3
+_REMEMBERED = 20
+"""How many of the commits that it has brought a clone names to the next host. A base may be on no branch."""
 
 
 async def bring(host: Host, source: str, want: Want, git: Git, commit: str = "") -> str:
@@ -87,7 +89,8 @@ async def _from_another(host: Host, source: str, want: Want, git: Git, folder: P
     if source not in contacts and (contacts or not host.site.linked):
         raise Refused(f"{source} has the commits, and is no longer linked. Bring them with git.")
     await calls.require_reach(host, source)
-    has = await asyncio.to_thread(bundles.sample, git)
+    brought = (transfers.recall(host.home, git.folder) or "").split()
+    has = await asyncio.to_thread(bundles.sample, git, brought)
     arguments = {"want": records.dump(want), "has": has, "clone": ids.digest(ascii(git.folder), 8)}
     answer = await calls.call(host, SYSTEM, source, "commits", arguments)
     if answer.get("unrelated"):
@@ -101,6 +104,7 @@ async def _from_another(host: Host, source: str, want: Want, git: Git, folder: P
             file = await _download(host, remote, source, bundle, folder)
             await remote.ask(Request(source, bundle.name))  # If this is lost, that host removes it in a day.
         await to_its_end(bundles.unpack, git, file, str(commit))
+        transfers.remember(host.home, git.folder, " ".join([str(commit), *brought][:_REMEMBERED]))
     return str(commit)
 
 

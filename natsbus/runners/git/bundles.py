@@ -33,10 +33,10 @@ def has(git: Git, commit: str) -> bool:
     return git.attempt("rev-list", "--objects", "--quiet", commit, "--not", "--all") is not None
 
 
-def sample(git: Git) -> list[str]:
+def sample(git: Git, unnamed: Sequence[str] = ()) -> list[str]:
     """Commits by which another clone can tell what this one has: its tips, and ever fewer from further back."""
     listing = ("for-each-ref", f"--count={_TIPS}", "--sort=-committerdate", "--format=%(objectname)")
-    commits = git.run(*listing, "refs/heads", "refs/remotes").split()
+    commits = [*_present(git, unnamed), *git.run(*listing, "refs/heads", "refs/remotes").split()]
     history = (git.attempt("rev-list", f"--max-count={_DEEPEST}", "HEAD", "--branches", "--remotes") or "").split()
     depth = 0
     while depth < len(history):
@@ -47,12 +47,16 @@ def sample(git: Git) -> list[str]:
 
 def shared(git: Git, commit: str, theirs: Sequence[str]) -> list[str]:
     """Those of another clone's `sample` that this one has too. Raises `Unrelated` unless they share its history."""
-    asked = "".join(f"{one}\n" for one in theirs if is_commit(one))
-    found = git.run("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked).split("\n")
-    known = [line.removesuffix(" commit") for line in found if line.endswith(" commit")]
+    known = _present(git, theirs)
     if not known or git.attempt("merge-base", commit, *known) is None:
         raise Unrelated
     return known
+
+
+def _present(git: Git, commits: Sequence[str]) -> list[str]:
+    asked = "".join(f"{one}\n" for one in commits if is_commit(one))
+    found = git.run("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=asked) if asked else ""
+    return [line.removesuffix(" commit") for line in found.split("\n") if line.endswith(" commit")]
 
 
 def pack(git: Git, commit: str, theirs: Sequence[str], file: Path) -> bool:
