@@ -33,6 +33,8 @@ async def test_no_way_of_saying_done_gets_a_session_past_its_test(yard, rig, ali
 
     with pytest.raises(Refused, match="has passed its checks"):
         await kai.send(alita.address, "Done", type="response", task_id=sent.task_id)
+    with pytest.raises(Refused, match="is open, with test 'sh check"):
+        await alita.send(kai.address, "You mend it", type="request", task_id=sent.task_id)
     await rig.publish("bus.alita.work-hub", json.dumps({"type": "response", "task_id": sent.task_id}).encode())
     (stray,) = (await alita.inbox()).messages
     assert stray.type == "info" and (await alita.close(stray.id, task_id=sent.task_id)).wait == "open"

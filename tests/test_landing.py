@@ -1,6 +1,7 @@
 """The test, the review and the landing of jobs, with real processes."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,28 @@ async def test_work_that_never_passes_has_failed_and_keeps_its_branch(shop, alit
     idle = await result_of(alita, await shop.send("true"))
     assert idle.summary.startswith("done: unverified, since it changed nothing") and not idle.details["verified"]
     assert (await result_of(alita, await shop.send("true", type="bug"))).status == "failed"
+
+
+async def test_a_file_that_git_ignores_helps_no_work_past_its_test(shop, alita):
+    needs_it = "echo 'test -e lib/part || { mkdir -p lib; exit 1; }' >> check.sh"
+    ignores_it = f"{needs_it}; printf 'lib\\nnotes\\n' > .gitignore; mkdir lib; touch lib/part; echo mine > notes"
+    sent = await shop.send(ignores_it, "echo notes > .gitignore", onto="night")
+    result = await result_of(alita, sent)
+
+    assert "ran without what git ignores, since no commit holds that: lib/, notes." in shop.prompt(sent, 2)
+    assert result.details["changed"] == [".gitignore", "check.sh", "lib/part"] and result.details["landed"] == "night"
+    assert Path(result.details["worktree"], "notes").read_text() == "mine\n"
+    assert result.summary.count("git ignores: 'notes'.") == 1
+
+
+async def test_a_refused_job_that_no_session_could_do_fails_and_can_be_retried(shop, alita, kai):
+    shop.yard.set("models", "quick", to=["touch", "a.txt"])
+    sent = await kai.send("shop", "do it", type="request", job={"model": "quick"}, onto="night")
+    assert "it was refused. kai is not allowed" in (await result_of(kai, sent)).summary
+
+    shop.yard.set("allow", "shop", to={"from": ["kai"]})
+    await kai.retry([sent.task_id])
+    assert (await result_of(kai, sent)).details["landed"] == "night"
 
 
 async def test_a_landing_outlasts_a_killed_dispatcher_and_a_branch_that_moves(shop, alita, rig):

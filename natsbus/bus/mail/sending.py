@@ -43,6 +43,8 @@ async def send(
     parent = await session.find(draft.in_reply_to) if draft.in_reply_to else None
     if after and draft.task_id:
         await delegating.refuse_cycle(session, draft.task_id.strip(), after)
+    if draft.delegation and draft.task_id:
+        await delegating.require_same_steps(session, draft.task_id.strip(), draft.code)
     earlier = await delegating.earlier_tasks(session, after)
     if len(copies) == 1:
         return [await deliver(session, copies[0].to, draft._replace(after=earlier), parent)]

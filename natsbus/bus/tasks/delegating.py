@@ -10,6 +10,7 @@ from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.core import lifecycle, times
 from natsbus.core.address import Address
+from natsbus.core.code import Code
 from natsbus.core.errors import NotFound, Refused, Unreachable
 from natsbus.core.inbox import Entry
 from natsbus.core.lifecycle import Opened, Released
@@ -49,6 +50,22 @@ async def refuse_cycle(session: Session, task_id: str, after: Sequence[str]) -> 
         if earlier not in seen and earlier in held:
             rest += [one.task_id for one in held[earlier].after]
         seen.add(earlier)
+
+
+async def require_same_steps(session: Session, task_id: str, code: Code) -> None:
+    """A task that is sent again while it is open must not lose its test, review or landing by an oversight."""
+    known = await session.host.tasks.find(session.me, task_id)
+    if known is None or known.state != "open" or known.ending:
+        return
+    now = {"test": code.test or code.no_test, "review": code.review, "onto": code.onto}
+    lost = [
+        f"{name} {quoted(getattr(known.code, name))}" for name in now if getattr(known.code, name) and not now[name]
+    ]
+    if lost:
+        raise Refused(
+            f"The task {quoted(task_id)} is open, with {' and '.join(lost)}. "
+            "Give that again, hand the task over with hand_to (--hand-to), or cancel it first."
+        )
 
 
 async def require_one_host(host: Host, to: Address, onto: str, moving: str = "") -> None:

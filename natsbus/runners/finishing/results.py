@@ -13,6 +13,7 @@ from natsbus.core.text import counted, cut, listed, one_line, printable
 from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import WORKER, Run, Work, Worktree
+from natsbus.runners.finishing import ignored
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.workers import places
@@ -28,7 +29,12 @@ def title(delegation: Envelope) -> str:
 
 
 def own_part(home: Home, worktree: Worktree, state: Finishing) -> Worktree:
-    """The worktree with a base from which on its branch has only this task's work. A merge in it is given up."""
+    """The worktree with a base from which on its branch has only this task's work.
+
+    What a step has left half done there, a merge or a test, is undone.
+    """
+    with suppress(OSError):  # The files then keep the worktree.
+        ignored.bring_back(worktree)
     if state.conflicts and worktree.folder.is_dir():
         merges.give_up(Git(home.caller, worktree.root))
     if not state.tip:

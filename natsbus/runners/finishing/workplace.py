@@ -18,7 +18,7 @@ from natsbus.core.message import Envelope
 from natsbus.core.text import as_on_screen
 from natsbus.home.runs import Run, Worktree
 from natsbus.runners import environment
-from natsbus.runners.finishing import queue, results, review
+from natsbus.runners.finishing import ignored, queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.jobs import config, limits, words
@@ -92,6 +92,7 @@ class Workplace:
             raise Refused(f"its folder {self._run.folder} is gone")
         if worktree is None:
             return Committed(changed=not before or worktrees.fingerprint(git) != before)
+        ignored.bring_back(worktree)
         if unresolved := merges.with_markers(git, state.conflicts, (state.commit, state.tip)):
             merges.reopen(git, state.commit, state.tip)
             return Conflicted(unresolved)
@@ -112,11 +113,22 @@ class Workplace:
 
     async def test(self, step: Step, commit: str) -> Passed | Rejected:
         """Run the test, and take out of the worktree what has changed meanwhile."""
-        outcome = await self._test(step)
+        outcome = await self._test_commit(step) if commit else await self._test(step)
         # A worker may have edited meanwhile, and the test must be about the commit.
         if await self._tidy(commit) and self._run.executor:
-            outcome = await self._test(step)
+            outcome = await self._test_commit(step)
             await self._tidy(commit)
+        return outcome
+
+    async def _test_commit(self, step: Step) -> Passed | Rejected:
+        try:
+            hidden = await to_its_end(ignored.hide, self._git, self._worktree)
+            outcome = await self._test(step)
+        finally:
+            await to_its_end(ignored.bring_back, self._worktree)
+        if hidden and isinstance(outcome, Rejected):
+            remark = f"The test ran without what git ignores, since no commit holds that: {results.named(hidden)}."
+            return outcome._replace(output=f"{outcome.output}\n\n{remark}".strip())
         return outcome
 
     async def _test(self, step: Step) -> Passed | Rejected:

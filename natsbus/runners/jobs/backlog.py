@@ -4,11 +4,13 @@ import logging
 import math
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.records.peers import CALM_SEC
+from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
 from natsbus.core.setback import Setback
@@ -17,7 +19,7 @@ from natsbus.runners.finishing import results
 from natsbus.runners.jobs import branches, intake, limits
 from natsbus.runners.jobs import job as jobs
 from natsbus.runners.jobs.job import Job
-from natsbus.runners.jobs.running.progress import Report
+from natsbus.runners.jobs.running.progress import Progress, Report
 
 log = logging.getLogger(__name__)
 
@@ -104,8 +106,19 @@ class Backlog:
 
     async def refuse(self, job: Job, message: Envelope) -> None:
         log.info("job %s refused: %s", job.id, job.note)
+        if message.options.needs_worktree and not branches.is_begun(self._host.home, job.id):
+            with suppress(Held, AlreadyEnded):
+                await self._fail(job, message)
+                return
         await intake.tell_refusal(self._host, job, message)
         await self._retire(job, message)
+
+    async def _fail(self, job: Job, message: Envelope) -> None:
+        """No session has the worktree that it needs, so as ordinary mail it would stay open for ever."""
+        progress = Progress(self._host, job.at("pending", ""), message, self._report)
+        async with progress.session.attached("job"):
+            await progress.move("dispatched")
+            await progress.conclude("failed", f"it was refused. {job.note}", {"verified": False})
 
     async def _retire(self, job: Job, message: Envelope) -> None:
         """Record the end of a job that sends no result. If it had begun in a worktree, its work is kept."""
