@@ -68,9 +68,10 @@ natsbus runs these itself after the executor's reply, and sends a failure back t
 If that happens to you, correct the work and reply again.
 - `test` is a command that must pass before the task is done. The executor's host must allow it. A job or a worker has
   its project's test anyway.
-- Only for a job (a task to a project that runs them) or a worker, which get a git worktree: `base` is the commit to
-  start from, `review` names a model that must approve the diff, and `onto` a branch to merge the tested work into,
-  which must be new or natsbus's own. The result's `details` name the `branch`, or where it has `landed`.
+- Only for a job (a task to a project that runs them) or a worker, which get a git worktree: `review` names a model that
+  must approve the diff, and `onto` a branch to merge the tested work into, which must be new or natsbus's own.
+- Such work starts from your last commit, so commit first. `base` names another, and `after` adds the earlier tasks'
+  commits. The result's `details` name the `branch`, which is then in your clone, or where it has `landed`.
 """
 
 _CHAT = """\
