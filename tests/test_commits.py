@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +18,8 @@ from tests.clones import Clone, clone, files, head, in_, two_clones
 from tests.hosts import another_host, link
 from tests.landing import result_of
 from tests.repositories import branches, commit, git, repository, worktree_count
-from tests.rig import until
+from tests.rig import texts, until
+from tests.spawning import Workshop
 
 
 def gate(path):
@@ -133,6 +136,33 @@ async def test_on_one_host_a_job_starts_from_the_senders_clone_and_from_all_earl
     assert files(mine.root, result.details["branch"]) == {"unpushed", "one", "other", "last"}
     assert result.details["changed"] == ["last"]
     assert files(mine.root, f"natsbus/job-{other.id}") == {"other"}
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+async def test_a_worker_on_another_host_starts_from_the_sender_and_gets_each_further_tasks_commits(pair):
+    shop = Workshop(pair.mini)
+    mini = Clone(pair.mini, shop.project)
+    await pair.mini.cli("dispatch", "allow", "shop", "--from", "shop@laptop")
+    await pair.mini.cli("dispatch", "start", env=shop.variables)
+    await mini.take_jobs("shop@laptop")
+    laptop = Clone(pair.hub, clone(shop.project, pair.hub.cwd / "shop"))
+    await laptop.be_sender()
+    commit(laptop.root, "unpushed")
+    spawned = await laptop.bus.spawn("codex", "Work", host="mini", worktree="fix/it")
+    folder = Path((await shop.started("codex-1"))["folder"])
+    assert head(folder) == head(laptop.root)
+
+    commit(laptop.root, "later")
+    further = await laptop.bus.send(spawned.address, "More", type="request", base="HEAD")
+    worker = await pair.mini.bus("shop/codex-1")
+    assert [row.id for row in (await worker.inbox()).messages] == [spawned.id]
+    (folder / "first").touch()
+    await worker.reply(spawned.id, "Done")
+    assert (await result_of(laptop.bus, spawned)).details["commit"] == head(laptop.root, "fix/it")
+    await until(lambda: texts(worker))
+    assert files(folder, "HEAD") == {"unpushed", "later", "first"}
+    await worker.reply(further.id, "Done")
+    assert "changed nothing" in (await result_of(laptop.bus, further)).summary
 
 
 @pytest.fixture

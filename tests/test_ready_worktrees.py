@@ -8,7 +8,8 @@ import pytest
 from natsbus.home import projects
 from natsbus.home.surroundings import this_process
 from natsbus.runners import checkout, environment
-from natsbus.runners.git import worktrees
+from natsbus.runners.git import merges, worktrees
+from natsbus.runners.git.command import Git
 from tests.landing import Shop, result_of
 from tests.repositories import branches, commit, git, repository, worktree_count
 
@@ -82,6 +83,18 @@ async def test_what_prepare_makes_is_no_work_until_the_agent_edits_it(live, cold
     write(root, {"edited": "by the agent", "made.log": "by the test"})
     work = checkout.put_away(cold.home, worktree, commit_message="Work")
     assert (work.files, work.kept, work.deleted) == (["edited"], None, ())
+
+
+async def test_a_lock_file_that_prepare_has_rewritten_stops_no_merge(live, cold):
+    commit(live, "old.lock")
+    projects.set_commands(cold.home, "live", {"prepare": "sh -c 'echo made | tee old.lock new.lock'"})
+    worktree, root = make(live)
+    await checkout.prepare(cold.home, worktree, "live")
+    commit(root, "work.py")
+    commit(live, "old.lock", "landed")
+    commit(live, "new.lock", "landed")
+    merges.merge(Git(this_process(), root), git(root, "rev-parse", "HEAD"), git(live, "rev-parse", "HEAD"), "Land")
+    assert (git(root, "status", "--porcelain"), (root / "old.lock").read_text()) == ("", "landed")
 
 
 def test_no_variable_leads_to_the_live_checkout(live, tmp_path):

@@ -85,6 +85,8 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
     session = Session(host, task.answer_to, person=is_persons, caller=caller.caller, attempt=caller.attempt)
     outdated = [entry for entry in await session.inbox.on_task(task.task_id) if not entry.delegation]
     draft = _draft(task, delegation, model, host.clock.now())
+    if to and draft.job:  # The next executor is no worker of this task's own.
+        draft = draft._replace(job={name: value for name, value in draft.job.items() if name != "worker"} or None)
     after = []
     if delivered:
         draft = draft._replace(in_reply_to=delivered.id)

@@ -40,7 +40,7 @@ class Mark(NamedTuple):
     crossed: str = ""
     """The same for a result that has crossed an amendment."""
     fetched: bool = False
-    """For a result from another host, whether its commits are in its delegator's clone or cannot come."""
+    """For a message that brings commits, whether they are in place or cannot come."""
     fetch_note: str = ""
     """What its reader is told of that, if anything."""
 
@@ -247,7 +247,7 @@ class Entry(NamedTuple):
 
     @property
     def in_transit(self) -> bool:
-        """A result is neither shown nor judged before its commits have come."""
+        """It is not shown before its commits have come, and a result is not judged."""
         return self.brings_commits and not (self.mark.fetched or self.mark.outcome)
 
     @property

@@ -127,8 +127,18 @@ class Envelope(NamedTuple):
 
     @property
     def brings_commits(self) -> bool:
-        """Whether it is a result whose commits have to cross a link."""
-        return bool(self.commit) and self.sender.host != self.to.host
+        """Whether the node has to put commits in place before its recipient sees it.
+
+        That holds for a result from another host, and for a task that may have commits for a running worker.
+        """
+        if not self.delegation:
+            return bool(self.commit) and self.sender.host != self.to.host
+        starts_its_worker = "worker" in (self.job or {}) and not self.delegator
+        if self.to.shared or self.to.is_owners or starts_its_worker or not self.code:
+            return False
+        code = self.options
+        was_in_worktree = bool(self.in_reply_to) and (code.base or code.needs_worktree)
+        return not code.rework and bool(code.after or code.base_named or was_in_worktree)
 
     @property
     def options(self) -> Code:

@@ -152,7 +152,7 @@ class Monitor:
         mark = self._cache.mark(task)
         place = self._executors.whereabouts(task, mark)
         if any(entry.task_id == task.task_id for entry in self._host.inboxes.in_transit):
-            place = place._replace(queued=True)  # Its executor has finished, and only the link can hold it up.
+            place = place._replace(queued=True)  # It waits for commits, and not for its executor.
         holding = stall.suspicions(task, mark, place, self._timeouts)
         finding = stall.examine(task, holding, place, self._timers.of(task), self._awake, self._caught_up_at(task))
         self._timers.set(task, finding.timers)

@@ -76,7 +76,7 @@ class InboxReader:
 
     @property
     def in_transit(self) -> list[Entry]:
-        """The results whose commits have yet to come, as of the last look."""
+        """The messages whose commits have yet to come, as of the last look."""
         return list(self._inbox.in_transit.values())
 
     def is_news(self, entry: Entry) -> bool:

@@ -49,8 +49,7 @@ class Mailbox:
         return [*mail, *self.transit_subjects(), *self._channel_subjects()]
 
     def transit_subjects(self) -> list[str]:
-        store = self._store
-        return [store.marks.changed(store.shared_key(self.me, "*"))] if store.site.linked else []
+        return [self._store.marks.changed(self._store.shared_key(self.me, "*"))]
 
     def _channel_subjects(self) -> list[str]:
         return [*map(wire.public_subject, self.memberships.channels), self._store.members.changed(self.memberships.key)]

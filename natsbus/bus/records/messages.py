@@ -163,8 +163,8 @@ class Mail:
         return box.is_owners and self._store.site.linked
 
     async def in_transit(self, message: Envelope) -> bool:
-        """As `Entry.in_transit`, on the host that the message is for."""
-        if not (message.brings_commits and self._store.site.holds(message.to)):
+        """As `Entry.in_transit`, for a result on its delegator's host."""
+        if not (message.commit and self._store.site.holds(message.to)):
             return False
         return Entry.of(message).with_mark(await self.peek_mark(message.to, message.id)).in_transit
 

@@ -141,7 +141,7 @@ class Listener:
             # A runner may leave a delegation in the shared box to the sessions, or stop.
             store.marks.changed(store.shared_key(me.shared_box, "*")),
             store.reports.changed(f"{store.site.host}.jobs"),
-            *self._session.mailbox.transit_subjects(),
+            *(self._session.mailbox.transit_subjects() if self._awaits_commits else ()),
         ]
 
     async def _turn(self, client_id: str) -> None:
@@ -172,8 +172,10 @@ class Listener:
             # Mail from before the binding is never delivered, and its announcement may not have come yet.
             session.mailbox.doubt()
         self._others_have_claims = True  # Set first, so that a claim which ends during the look is noticed.
-        self._awaits_commits = True
         entries = await session.glance(0 if self._everything else math.inf, just_asked=True)
+        if session.inbox.in_transit and not self._awaits_commits:
+            self._needs_whole_look = True
+            self._signal.fire()  # The next turn starts to watch for the end of that.
         self._awaits_commits = bool(session.inbox.in_transit)
         live_claims = await self._host.presences.live_claims(entries)
         self._others_have_claims = any(one.id in live_claims and one.holder != str(me) for one in entries)
@@ -197,7 +199,7 @@ class Listener:
                 entries.append(entry)
         news = [entry for entry in entries if session.sees(entry) and session.inbox.is_news(entry)]
         # A report on a task has to be judged first, and a runner may come before the session.
-        if any(entry.returning or entry.could_be_job for entry in news):
+        if any(entry.returning or entry.could_be_job or entry.in_transit for entry in news):
             return []
         return news
 

@@ -15,9 +15,10 @@ from natsbus.bus.records.tasks import OPEN
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreachable
 from natsbus.core.inbox import Entry
+from natsbus.core.message import Envelope
 from natsbus.core.task import Task
 from natsbus.home import runs
-from natsbus.runners.commits import fetching, homecoming, starts, transfers
+from natsbus.runners.commits import fetching, homecoming, joining, starts, transfers
 from natsbus.runners.jobs import admission, config
 from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.objects import Objects, Remote
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_SEC = 20
 _PAUSE_SEC = 0.05
+_LONE_PAUSE_SEC = 0.3
 _FAULT_SEC = 2
 _TURN_SEC = 5
 _COPY_SEC = 3
@@ -42,27 +44,31 @@ async def serve_chunks(host: Host) -> None:
 
 
 async def serve(host: Host) -> None:
-    """Without a link it looks just once, for the results of a host that has been removed."""
+    """Without a link, only a task with options for its code gives it a reason to look at the mail."""
     store = host.store
     running: dict[str, asyncio.Task[None]] = {}
     turns: dict[Address, asyncio.Lock] = defaultdict(asyncio.Lock)
-    cursor = 0
+    cursor = None
     async with ChangeSignal(store.connection) as change_signal, asyncio.TaskGroup() as group:
         while True:
             await host.ready()
-            await change_signal.arm(["bus.*.*", store.waits.changed(_OPEN_TASKS)] if host.site.linked else [])
-            running = {key: task for key, task in running.items() if not task.done()}
+            linked = host.site.linked
+            await change_signal.arm([store.waits.changed(_OPEN_TASKS), *(["bus.*.*"] if linked else [])])
+            changed = await store.waits.since(_OPEN_TASKS, cursor or 0)
+            tasks = [stored.value for stored in changed if host.tasks.is_genuine(stored)]
             due: dict[str, Errand] = {}
-            for entry in (await host.inboxes.catch_up()).in_transit.values():
-                due[entry.id] = partial(_let_in, host, entry, turns[Address.exact(entry.sender).shared_box])
-            for stored in await store.waits.since(_OPEN_TASKS, cursor) if host.site.linked else ():
-                cursor = stored.revision
-                if host.tasks.is_genuine(stored) and _may_lack_commits(host, stored.value):
-                    due[f"{stored.value.message_id} {stored.value.held}"] = partial(_fetch_ahead, host, stored.value)
+            if linked or cursor is None or any(any(task.code) or task.after for task in tasks):
+                for entry in (await host.inboxes.catch_up()).in_transit.values():
+                    due[entry.id] = partial(_let_in, host, entry, turns[Address.exact(entry.sender).shared_box])
+            for task in tasks if linked else ():
+                if _may_lack_commits(host, task):
+                    due[f"{task.message_id} {task.held}"] = partial(_fetch_ahead, host, task)
+            cursor = changed[-1].revision if changed else cursor or 0
+            running = {key: task for key, task in running.items() if not task.done()}
             running |= {key: group.create_task(_run(errand)) for key, errand in due.items() if key not in running}
-            await change_signal.wait(_LOOK_SEC if host.site.linked else _KEPT_SEC)
+            await change_signal.wait(_LOOK_SEC)
             await change_signal.arm(())
-            await asyncio.sleep(_PAUSE_SEC)
+            await asyncio.sleep(_PAUSE_SEC if linked else _LONE_PAUSE_SEC)
 
 
 def _may_lack_commits(host: Host, task: Task) -> bool:
@@ -83,17 +89,24 @@ async def _run(errand: Errand) -> None:
 
 
 async def _let_in(host: Host, entry: Entry, turn: asyncio.Lock) -> None:
-    """One project's results come in turn, since they share commits. None waits long behind a large one."""
-    result = await host.mail.find(entry.id)
-    if result is None:
+    message = await host.mail.find(entry.id)
+    if message is None or (await host.mail.peek_mark(entry.box, entry.id)).fetched:
         return
+    if message.delegation:
+        remark = await joining.join(host, message)
+    else:
+        remark = await _in_turn(host, message, turn)
+    await host.mail.mark(entry, lambda mark: mark._replace(fetched=True, fetch_note=remark))
+    await host.judge.hear(message)  # After a crash, whoever reads it first has it judged.
+
+
+async def _in_turn(host: Host, result: Envelope, turn: asyncio.Lock) -> str:
+    """One project's results come one after another, since they share commits. None waits long behind a large one."""
     async with AsyncExitStack() as stack:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TURN_SEC):
                 await stack.enter_async_context(turn)
-        remark = await homecoming.from_another_host(host, result)
-    await host.mail.mark(entry, lambda mark: mark._replace(fetched=True, fetch_note=remark))
-    await host.judge.hear(result)  # After a crash, whoever reads it first has it judged.
+        return await homecoming.from_another_host(host, result)
 
 
 async def _fetch_ahead(host: Host, task: Task) -> None:

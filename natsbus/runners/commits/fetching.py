@@ -29,7 +29,8 @@ _TURN_SEC = 0.2
 """How long one answer is meant to take on the link. Mail waits behind it."""
 _FIRST_PATIENCE_SEC = 3
 _LAST_PATIENCE_SEC = 60
-_RETRY_SEC = 0.3
+_FIRST_PAUSE_SEC = 0.1
+_LAST_PAUSE_SEC = 1.5
 _REMEMBERED = 20
 """How many of the commits that it has brought a clone names to the next host. A base may be on no branch."""
 
@@ -69,11 +70,13 @@ async def result(host: Host, message: Envelope, git: Git) -> None:
 
 async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
     """Go on through any cut, for as long as it takes."""
+    pause_sec = _FIRST_PAUSE_SEC
     while True:
         try:
             return await fetch()
         except Unreachable:
-            await asyncio.sleep(_RETRY_SEC)
+            await asyncio.sleep(pause_sec)
+            pause_sec = min(2 * pause_sec, _LAST_PAUSE_SEC)
 
 
 async def _from_this_host(host: Host, want: Want, git: Git, folder: Path) -> str:

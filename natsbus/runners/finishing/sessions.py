@@ -89,7 +89,8 @@ async def forget_ended(host: Host, cutoff: float) -> None:
 
 
 async def has_other_tasks(host: Host, worker: Address, delegation_id: str) -> bool:
-    given = [entry for entry in await Session(host, worker).inbox.entries() if entry.delegation and entry.box == worker]
+    inbox = await Session(host, worker).inbox.catch_up()
+    given = [entry for entry in inbox.open.values() if entry.delegation and entry.box == worker]
     held = [task for task in await host.tasks.under_way() if task.held and task.box == worker]
     # The copy of a task whose judge is away stays held, although this host has released it.
     undelivered = [task for task in held if not await host.mail.find(task.message_id)]

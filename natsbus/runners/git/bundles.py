@@ -1,11 +1,10 @@
 """Taking commits from one clone to another as a bundle. Neither clone gets a branch by that."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from natsbus.core.errors import Refused
-from natsbus.core.ids import is_commit
+from natsbus.core.ids import digest, is_commit
 from natsbus.home.folder import read_text
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.contents import some
@@ -67,7 +66,8 @@ def pack(git: Git, commit: str, theirs: Sequence[str], file: Path) -> bool:
         return False
     _refuse_cut_history(git, commits)
     _refuse_lfs(git, commit, known)
-    reference = f"refs/natsbus/bundle-{os.urandom(8).hex()}"  # A bundle holds only what has a name.
+    # A bundle holds only what has a name. If a crash leaves this one, the next try removes it.
+    reference = f"refs/natsbus/bundle-{digest(ascii(file), 10)}"
     git = git.unattended()
     git.run("update-ref", reference, commit)
     try:

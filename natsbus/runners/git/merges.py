@@ -8,7 +8,7 @@ from natsbus.core.errors import Refused
 from natsbus.core.finishing import Conflicted
 from natsbus.home import checkouts
 from natsbus.home.runs import Worktree
-from natsbus.runners.git import branches, worktrees
+from natsbus.runners.git import branches, provisions, worktrees
 from natsbus.runners.git.command import Git
 
 _MARKER = re.compile(r"^(?:<{7,}|\|{7,}|>{7,})(?: .*)?\r?$|^={7}\r?$", re.MULTILINE)
@@ -21,6 +21,7 @@ def merge(git: Git, commit: str, tip: str, message: str) -> str | Conflicted:
     if branches.contains(git, tip, commit):
         return tip
     git = git.unattended()
+    provisions.give_way(git, tip)
     try:
         git.run("merge", "--quiet", "--no-commit", "--no-ff", "--no-verify-signatures", tip)
     except Refused:

@@ -134,6 +134,16 @@ def _changes(git: Git, prefix: str) -> Iterator[tuple[str, str]]:
             yield from _changes(git._replace(folder=folder / path), f"{prefix}{path}/")
 
 
+def give_way(git: Git, tip: str) -> None:
+    """Delete what `prepare` has written where a merge is to write, such as a lock file. git would refuse the merge."""
+    root = Path(git.folder)
+    prepared = Provisions.of(root).prepared
+    incoming = git.attempt("diff", "-z", "--name-only", "--no-renames", f"HEAD...{tip}") if prepared else None
+    for path in (incoming or "").split("\0")[:-1]:
+        if prepared.get(path) == digest(root / path):
+            (root / path).unlink(missing_ok=True)
+
+
 def before_any_copy(git: Git, base: str, head: str, branch: str) -> str:
     """The last commit before an agent has committed a copied file to its own branch. It is `head` if none has."""
     copied = Provisions.of(Path(git.folder)).copied
