@@ -17,6 +17,8 @@ from natsbus.runners.jobs.admission import JobOptions
 from tests.landing import Shop
 from tests.repositories import commit, git
 from tests.rig import until
+from tests.tasks import rows
+from tests.yard import Yard
 
 SAMPLES = Path(__file__).parent / "samples/headless"
 CLIENTS = ("claude", "codex", "gemini", "opencode")
@@ -44,7 +46,7 @@ def lines(*values):
 def test_what_a_real_client_printed_gives_its_closing_note_or_its_limit(client):
     for seed in range(5):
         answer, log = read(client, (SAMPLES / f"{client}-ok.jsonl").read_bytes(), seed)
-        assert (answer.text, answer.limit) == ("That is all.\nAPPROVE", "")
+        assert (answer.text, answer.limit, answer.has_begun) == ("That is all.\nAPPROVE", "", True)
         assert log.count("That is all.") == 1 and "{" not in log
         answer, log = read(client, (SAMPLES / f"{client}-limit.jsonl").read_bytes(), seed)
         assert answer.limit and answer.limit in log
@@ -145,3 +147,33 @@ async def test_a_job_waits_for_its_reviewer_and_does_not_run_its_agent_again(yar
     await yard.send(script="true")  # Any mail makes the dispatcher look again.
     await yard.tally(sent.id)
     assert git(shop.root, "show", "night:a.txt") == "more"
+
+
+async def test_a_stall_lasts_through_refused_tries_and_ends_when_the_model_answers(cold):
+    cold.configure(stall_min=0.5 / 60)
+    rig = await cold.up()
+    yard = Yard(rig, await rig.bus("alita/work-hub"))
+    rig.stack.push_async_callback(yard.stop)
+    refusal = "echo >> ../tries; sleep 0.5; test -e ../paid || exit 75"
+    yard.set("models", "spent", to=["sh", "-c", refusal])
+    await yard.start()
+    sent = [await yard.send(model="spent"), await yard.send(model="spent")]
+
+    async def events():
+        return {row.id for row in await rows(yard.sender) if row.reason == "limited"}
+
+    async def both_stalled():
+        return len(found := await events()) == 2 and found
+
+    def tries():
+        return len((rig.cwd / "tries").read_text())
+
+    first = await until(both_stalled)
+    enough = tries() + 3
+    await until(lambda: tries() >= enough)
+    assert await events() == first
+
+    (rig.cwd / "paid").touch()
+    for job in sent:
+        assert await yard.tally(job) == ("done", 0, 1)
+    assert limits.last_of(rig.home, "spent") is None

@@ -74,7 +74,7 @@ class Executors:
     def whereabouts(self, task: Task, mark: Mark) -> Whereabouts:
         name = self._host.site.host_of(task.box)
         place = self._on_host(name, task, mark)
-        if place.queued or mark.finishing:  # Only a limit of the job's model or the reviewer holds it up.
+        if place.queued or mark.runner or mark.finishing:  # Only a limit of its model or reviewer holds it up.
             place = place._replace(setback=mark.setback)
         return place._replace(host=name, last_heard=self._last_heard.get(name, 0))
 

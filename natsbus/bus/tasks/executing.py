@@ -142,10 +142,10 @@ async def show_step(host: Host, entry: Entry, step: str, remark: str = "") -> No
 
 
 async def note_check(host: Host, entry: Entry, step: str, passed: bool, output: str) -> None:
-    """Keep the outcome of a step where every host can read it."""
+    """Keep the outcome of a step where every host can read it. No reviewer's limit holds the task up then."""
     shown = printable(output)[-CHECK_OUTPUT:]
     check = {"step": str(step), "passed": passed, "at": host.clock.now(), "output": shown}
-    await host.mail.mark(entry, lambda mark: mark._replace(checks=(*mark.checks, check)[-_CHECKS_KEPT:]))
+    await host.mail.mark(entry, lambda mark: mark._replace(checks=(*mark.checks, check)[-_CHECKS_KEPT:], setback=None))
 
 
 async def ask(session: Session, entry: Entry) -> None:

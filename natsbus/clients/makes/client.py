@@ -62,16 +62,18 @@ class Answer(NamedTuple):
     """The client's words for a usage or rate limit that has stopped it."""
     resumes_at: float = 0
     usage: tuple[Usage, ...] = ()
+    has_begun: bool = False
+    """Whether the model has said or called anything."""
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Answer":
         return records.load(cls, document, usage=Usage)
 
     def saying(self, text: str) -> "Answer":
-        return self._replace(text=text.strip(), shown=text.strip())
+        return self._replace(text=text.strip(), shown=text.strip(), has_begun=True)
 
     def calling(self, tool: str) -> "Answer":
-        return self._replace(shown=f"[{tool}]")
+        return self._replace(shown=f"[{tool}]", has_begun=True)
 
     def failing(self, text: str, *, is_limit: bool) -> "Answer":
         return self._replace(shown=text.strip(), limit=text.strip() if is_limit else "")

@@ -77,9 +77,9 @@ class Gemini(Client):
     def read_line(self, answer: Answer, line: Mapping[str, Any]) -> Answer:
         match line:
             case {"type": "message", "role": "assistant", "content": piece}:
-                return answer._replace(text=answer.text + piece)
+                return answer._replace(text=answer.text + piece, has_begun=True)
             case {"type": "tool_use", "tool_name": tool}:
-                return answer._replace(text="", shown=f"{answer.text}\n[{tool}]".strip())
+                return answer.calling(tool)._replace(text="", shown=f"{answer.text}\n[{tool}]".strip())
             case {"type": "result", "error": {"message": text} as error}:
                 is_limit = str(error.get("type")).endswith("QuotaError") or bool(re.search(_LIMIT, text))
                 return answer.failing(text, is_limit=is_limit)._replace(resumes_at=_reset_in(text))

@@ -194,12 +194,12 @@ class _Result:
         return program
 
     async def _wait_out(self, limited: limits.Limited) -> None:
-        """The task stalls as `limited` until one of its reviewers is back."""
+        """The task stalls as `limited` until one of its reviewers has answered. This waits for the next try."""
         entry = Entry.of(self._delegation)
         while True:
             await asyncio.sleep(_WATCH_SEC)
             limit = limits.standing(self._home, limited.models)
-            mark = await self._host.mail.mark(entry, partial(Mark._replace, setback=limit))
+            mark = await self._host.mail.mark(entry, partial(Mark._replace, setback=limit or limited.setback))
             if mark.has_ended:
                 raise AlreadyEnded.as_marked(mark)
             if limit is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -152,8 +153,10 @@ class Workplace:
         refused: set[str] = set()
         while True:
             model = limits.choose(self._home, config.model_names(self._plan.review), refused)
+            asked_at = time.time()
             program = await self._ask(model, commit)
             if program.limit is None:
+                limits.note_answer(self._home, model, asked_at)
                 break
             limits.take_out(self._home, model, program.limit)
             refused.add(model)

@@ -23,9 +23,6 @@ from natsbus.runners.jobs.running.progress import Progress, Report
 
 log = logging.getLogger(__name__)
 
-_TRIAL_SEC = 30
-"""The first job tries a model whose limit is over. The others stay stalled this long, in case it refuses again."""
-
 
 class Queued(NamedTuple):
     job: Job
@@ -71,7 +68,7 @@ class Backlog:
     def sec_until_a_limit_ends(self) -> float:
         now = self._host.clock.now()
         ends = [self._model_back_at(job) for job, _ in self._queue.values() if job.setback]
-        return min((at - now for end in ends for at in (end, end + _TRIAL_SEC) if at > now), default=math.inf)
+        return min((end - now for end in ends if end > now), default=math.inf)
 
     async def recover(self, going_on: Collection[str]) -> None:
         """Queue what the last dispatcher left unfinished. The jobs that are `going_on` were not interrupted."""
@@ -171,10 +168,9 @@ class Backlog:
             self.put(await self._publish(job.changed(note=note, setback=setback), message), message)
 
     def _limit_on(self, job: Job) -> Setback | None:
-        stands_until = self._model_back_at(job) + (_TRIAL_SEC if job.setback else 0)
-        if stands_until <= self._host.clock.now():
-            return None
-        return limits.first_back(self._host.home, job.waits_for)
+        """A job that has stalled stays so until one of its models has answered, since that may refuse again."""
+        find = limits.first_back if job.setback else limits.standing
+        return find(self._host.home, job.waits_for)
 
     async def _publish(self, job: Job, message: Envelope) -> Job:
         job = job.changed(updated=self._host.clock.now())

@@ -36,9 +36,9 @@ class Job(View):
     models: str = ""
     """All that it may run with, as `A,B` in order of preference."""
     waits_for: tuple[str, ...] = ()
-    """While it is queued, the models of which it needs one."""
+    """Until a model has answered it, the models of which it needs one."""
     setback: Setback | None = Field(default=None, exclude=True)
-    """The limit for which it waits. The mark has it as a field of its own."""
+    """The limit for which it waits, also during a try. The mark has it as a field of its own."""
     test: str | None = None
     branch: str | None = None
     """The git branch that holds its work, if it runs in a worktree."""
@@ -64,7 +64,10 @@ class Job(View):
 
     def at(self, step: str, note: str) -> "Job":
         moved = self.changed(step=step, note=note, progress=percent(step) if step in STEPS else self.progress)
-        return moved if step == "pending" else moved.changed(waits_for=(), setback=None)
+        return moved.without_limit() if moved.ended else moved
+
+    def without_limit(self) -> "Job":
+        return self.changed(waits_for=(), setback=None)
 
     def closed(self, mark: Mark) -> "Job":
         """The job once its delegation is closed, whoever did that."""

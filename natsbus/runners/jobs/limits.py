@@ -40,8 +40,15 @@ def put_back(home: Home, model: str) -> None:
     _file(home, model).unlink(missing_ok=True)
 
 
+def note_answer(home: Home, model: str, asked_at: float) -> None:
+    """Only an answer proves that a limit is over. It says nothing of one that another run has met since."""
+    limit = last_of(home, model)
+    if limit and limit.at <= asked_at:
+        put_back(home, model)
+
+
 def last_of(home: Home, model: str) -> Setback | None:
-    """A model's latest limit, which may be over."""
+    """The limit since which the model has not answered. Its time may be up."""
     try:
         return records.load(Setback, json.loads(_file(home, model).read_bytes()))
     except (OSError, ValueError, TypeError, AttributeError):

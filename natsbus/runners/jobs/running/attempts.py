@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import shlex
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -213,17 +214,29 @@ class Attempts:
             model = self._job.model if self.inherited else limits.choose(self._host.home, models, refused)
             self._progress.job = self._job.changed(model=model)
             began = now()
+            asked_at = time.time()
             with agent.launch(self._host.home, settings, self._job, self._folder, project) as launch:
                 launch = launch._replace(variables=environment.inside(self.run.worktree, launch.variables))
                 async with self._running(launch, self._folder, self._prompt(settings)) as program:
                     self._launched.set()
                     await self._progress.move("in_progress", self._this_attempt)
+                    await self._follow_trial(program, asked_at)
             if program.limit is None:
                 return program
             self._log.say(f"a limit stops {limits.take_out(self._host.home, model, program.limit).text}")
             refused.add(model)
             self._resumed = True
             self._give_back(now() - began)
+
+    async def _follow_trial(self, program: Program, asked_at: float) -> None:
+        """A limit and its stalls last until the model has answered."""
+        home = self._host.home
+        model = self._job.model
+        on_trial = self._job.setback or limits.last_of(home, model)
+        if on_trial and not await program.answers():
+            return
+        limits.note_answer(home, model, asked_at)
+        await self._progress.note_answer()
 
     def _give_back(self, seconds: float) -> None:
         clock = self._clock

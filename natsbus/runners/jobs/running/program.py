@@ -25,6 +25,7 @@ _GRACE_SEC = 2
 _DRAIN_SEC = 0.5
 _FIRST_POLL_SEC = 0.001
 _LAST_POLL_SEC = 0.2
+_REFUSES_WITHIN_SEC = 30
 
 # The keeper leads the group, and reads a pipe that only this process can write to. The pipe closes however this
 # process ends, even by kill -9, and the keeper then ends the whole group.
@@ -140,6 +141,18 @@ class Program:
             return None
         last_line = self.output.rpartition("\n")[2]
         return Setback(Cause.LIMIT, answer.limit or last_line or str(self.fault), answer.resumes_at)
+
+    async def answers(self) -> bool:
+        """Wait until it is known whether its model takes the work. Only a client's JSON says so before the end."""
+        is_late_at = self._loop.time() + _REFUSES_WITHIN_SEC
+        while not self.exited.is_set():
+            answer = self.answer or Answer()
+            has_answered = answer.has_begun if self._reading else self._loop.time() > is_late_at
+            if has_answered:
+                return True
+            await briefly(self.exited, _LAST_POLL_SEC)
+        await briefly(self._drained, _DRAIN_SEC)
+        return self.limit is None
 
     @property
     def stdout(self) -> str:

@@ -96,7 +96,15 @@ class Progress:
         self.job = moved
         self._report(moved)
 
+    async def note_answer(self) -> None:
+        """End the stall of a job that a limit had stopped."""
+        was_limited = self.job.setback is not None
+        self.job = self.job.without_limit()
+        if was_limited:
+            await self._persist(lambda: jobs.save(self._host, self.job, self.message))
+
     async def note_check(self, step: str, passed: bool, output: str) -> None:
+        self.job = self.job.without_limit()
         await self._persist(lambda: executing.note_check(self._host, Entry.of(self.message), step, passed, output))
 
     async def hand_back(self) -> None:
