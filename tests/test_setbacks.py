@@ -169,6 +169,7 @@ async def test_a_limit_stalls_at_once_and_spends_no_wake_before_the_reset(rig, a
         return (await wait_of(alita, kept)).resumes_at == times.stamp(reset)
 
     await until(knows_reset)
+    assert times.stamp(reset) in [row["resumes_at"] for row in (await rig.json("tasks"))["tasks"]]
     limited_until(time.time() + 0.5)
     heard = await claude.woken()
     heard += json.dumps(await claude.fire("UserPromptSubmit", transcript_path=str(transcript)))
@@ -286,7 +287,9 @@ async def test_the_host_that_is_awake_carries_on_and_the_owner_hears_of_each_cau
     stopped = [await taken(vera.bus) for _ in range(2)]
     second = await delegate(alita, kai, "then this", after=[first.task_id])
     await until(lambda: kai.session.host.mail.held(second.id, kai.session.me, "laptop"))
-    await until(lambda: kai.session.host.tasks.everywhere(second.task_id))
+    third = await delegate(alita, kai, "last of all", after=[stopped[1].task_id])
+    await until(lambda: kai.session.host.mail.held(third.id, kai.session.me, "laptop"))
+    await until(lambda: kai.session.host.tasks.everywhere(third.task_id))
     await pair.cut()
 
     await kai.reply(first.id, "the first is ready", status="done")
@@ -303,8 +306,15 @@ async def test_the_host_that_is_awake_carries_on_and_the_owner_hears_of_each_cau
     await kai.read((await wake(kai)).id)
     assert question.id not in [need.message_id for need in (await kai.attention()).items]
 
+    await pair.mini.cli("reply", stopped[1].task_id, "You do it", "--hand-to", kai.address, "--as", "owner")
+    moved = await wake(kai)
+    await phone.hears("has not read it")
+    await kai.reply(moved.id, "taken over", status="done")
+    assert "taken over" in (await kai.read((await wake(kai)).id)).summary
+
     await pair.mend()
     await reaches(alita, second, "done")
+    await reaches(alita, third, "in_progress")
     await reaches(alita, stopped[0], "stalled: gone")
     await reaches(alita, asking, "in_progress")
     assert question.id not in [row.id for row in await rows(alita)]

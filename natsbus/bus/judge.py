@@ -89,7 +89,10 @@ class Judge:
         """A task as far as this host knows it. While a link is down, that may be further than its copy shows."""
         if self._store.site.holds(task.answer_to) or task.ending or not task.rounds:
             return task
-        return await self._with_mark(task)
+        ahead = await self._with_mark(task)
+        if ahead.rounds[-1].ending:
+            return await self._with_mark(await self._mail.after_hand_overs(task))
+        return ahead
 
     async def record_of(self, delegation: Envelope) -> Task | None:
         """The stored task that a delegation belongs to. Its copy may be on its way, and a plain client's has none."""

@@ -89,7 +89,8 @@ async def in_place_of(host: Host, judges: Collection[str]) -> list[Need]:
         return []
     site = host.site
     copies = [task for task in await host.tasks.under_way() if site.host_of(task.answer_to) in judges]
-    guests = [task for task in copies if task.rounds and site.holds(task.box)]
+    moved = await each(host.mail.after_hand_overs, copies)
+    guests = [task for task in moved if task.rounds and site.holds(task.box)]
     found = await each(lambda copy: _of_guest(host, copy), guests[-MOST:])
     return [need for needs in found for need in needs]
 

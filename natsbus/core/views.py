@@ -168,6 +168,7 @@ class TaskRow(View):
     id: str
     status: str
     reason: str | None = None
+    resumes_at: str | None = None
     sender: str
     executor: str
     host: str

@@ -119,9 +119,9 @@ class Rules:
         _, host = machine.process("node")
         told = {need.task_id for need in self._world.run(attention.everything(host)) if need.notifies}
         for copy in self._world.run(host.tasks.under_way()):
-            if copy.answer_to.host or not host.site.holds(copy.box):
-                continue
             task = self._world.run(host.judge.standing(copy))
+            if copy.answer_to.host or not (host.site.holds(copy.box) and host.site.holds(task.box)):
+                continue
             if task.held and task.released_on:
                 earlier = [self._world.run(host.tasks.find(task.answer_to, one.task_id)) for one in task.after]
                 all_done = all(one and self._world.run(host.judge.standing(one)).status == "done" for one in earlier)

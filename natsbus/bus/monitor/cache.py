@@ -9,7 +9,7 @@ from natsbus.bus.records.tasks import OPEN, is_shelved
 from natsbus.bus.tasks import views
 from natsbus.core.address import Address
 from natsbus.core.inbox import Entry, Mark, furthest
-from natsbus.core.task import Task
+from natsbus.core.task import MOVED, Task
 from natsbus.store.bucket import Document
 
 
@@ -55,6 +55,8 @@ class TaskCache:
         await self._host.ready()
         await self._follow_tasks()
         await self._follow_marks()
+        if await self._follow_hand_overs():
+            await self._follow_marks()
         # The mail comes last, so that a question which a task names is missing from it only if it is closed.
         self.open_mail = await self._host.inboxes.entries(math.inf)
         self._mail = views.by_task(entry for entry in self.open_mail if entry.returning or entry.alert)
@@ -128,6 +130,18 @@ class TaskCache:
         self._marks = marks | {task.message_id: mark for task, mark in zip(new, fetched, strict=True)}
         self._want_reviews({key for key, task in self.guests.items() if self._has_new_verdict(task, before)})
         self._marks_cursor = end
+
+    async def _follow_hand_overs(self) -> bool:
+        """A guest that was moved within this host is still watched, before its judge knows. True if there was one."""
+        found = False
+        for key, task in list(self.guests.items()):
+            if self.mark(task).verdict != MOVED:
+                continue
+            moved = await self._host.mail.after_hand_overs(task)
+            if moved != task and self._host.site.holds(moved.box):
+                self.guests[key] = moved
+                found = True
+        return found
 
     def _has_new_verdict(self, task: Task, before: dict[str, Mark]) -> bool:
         return self.mark(task).verdict != before.get(task.message_id, Mark()).verdict

@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple
 
 from natsbus.bus.concurrency import each
-from natsbus.core import ids, records, wire
+from natsbus.core import ids, lifecycle, records, wire
 from natsbus.core.address import Address
 from natsbus.core.inbox import Entry, Mark, furthest
 from natsbus.core.message import Envelope
 from natsbus.core.records import compact_json
-from natsbus.core.task import Task
+from natsbus.core.task import MOVED, Task
 from natsbus.core.wire import Stored
 from natsbus.home.clock import Clock
 from natsbus.store.store import Store
@@ -98,9 +98,19 @@ class Mail:
         """A task's result. Until its judge has heard of one, that is the first that was sent in its present round."""
         if task.ending or not task.rounds:
             return await self.find(task.result_id)
+        task = await self.after_hand_overs(task)
         thread = await self.thread(ids.thread_of(task.message_id))
         results = [one for one in thread if one.round == task.message_id and Entry.of(one).result]
         return await self.whole(results[0]) if results else None
+
+    async def after_hand_overs(self, task: Task) -> Task:
+        """A task as its judge will have it, once that has heard of the hand-overs that this host knows."""
+        if task.ending or not task.rounds or (await self.peek_mark(task.box, task.message_id)).verdict != MOVED:
+            return task
+        for message in await self.thread(ids.thread_of(task.message_id)):
+            if message.delegator == task.delegator and message.in_reply_to == task.message_id:
+                task = lifecycle.hear(task, message, self.clock.now())
+        return task
 
     async def remember_removal(self, message: Envelope) -> None:
         removed = Removed(message.thread_id, message.type, message.kind, message.task_id)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
-from natsbus.core import ids
+from natsbus.core import ids, times
 from natsbus.core.address import Address
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.inbox import Mark
@@ -119,6 +119,8 @@ async def _row(host: Host, task: Task, run: _Run | None) -> TaskRow:
     }
     if run:
         fields |= (await _as_it_stands(host, *run)).model_dump() | {"job": True}
+    if task.reason and task.resumes_at:
+        fields["resumes_at"] = times.stamp(task.resumes_at)
     if task.status is Status.DONE:
         fields["progress"] = 100
     of_task = {"task_id": task.task_id, "status": task.status, "reason": task.reason or None, "executor": task.executor}
