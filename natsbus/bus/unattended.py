@@ -44,7 +44,7 @@ async def _stalls(host: Host, tasks: list[Task], entries: list[Entry]) -> list[N
         alert = alerts.get(task.alert)
         # A delegator that has closed the notice has chosen to wait on.
         knows = _has_heard(alert) if alert else not task.owed
-        return _stall(host, task, attended=_can_act(host, presence) and (knows or _will_hear(host, presence)))
+        return await _stall(host, task, attended=_can_act(host, presence) and (knows or _will_hear(host, presence)))
 
     stalled = [task for task in tasks if task.status is Status.STALLED]
     pressing = [task for task in stalled if not task.told_of_expiry or task.alert in alerts]
@@ -102,7 +102,7 @@ async def _of_guest(host: Host, copy: Task) -> list[Need]:
         return [_failure(host, result, attended=False).model_copy(update={"actions": []})] if result else []
     needs = []
     if task.status is Status.STALLED:
-        needs.append(_stall(host, task, attended=False))
+        needs.append(await _stall(host, task, attended=False))
     if not task.ending and (await host.mail.peek_mark(task.box, task.message_id)).asked_by:
         thread = await host.mail.thread(ids.thread_of(task.message_id), TEXT + 1)
         answered = {message.in_reply_to for message in thread if message.answer}
@@ -111,8 +111,18 @@ async def _of_guest(host: Host, copy: Task) -> list[Need]:
     return needs
 
 
-def _stall(host: Host, task: Task, *, attended: bool) -> Need:
-    at_start = not task.begun and any(one.task_id == task.task_id for one in runs.recorded(host.home, runs.WORKER))
+async def _awaits_its_worker(host: Host, task: Task) -> bool:
+    """Whether a client was spawned for the task, on any host, and has not begun it."""
+    if task.begun or not task.rounds:
+        return False
+    if host.site.holds(task.box):
+        return any(one.task_id == task.task_id for one in runs.recorded(host.home, runs.WORKER))
+    workers = await host.peers.workers(host.site.host_of(task.box))
+    return any(one.get("task_id") == task.task_id for one in workers)
+
+
+async def _stall(host: Host, task: Task, *, attended: bool) -> Need:
+    at_start = await _awaits_its_worker(host, task)
     why = notices.cause(Reason(task.reason), task.executor if task.rounds else "its executor", at_start=at_start)
     return Need(
         id=need_id("stall", task.delegator, task.task_id, task.created, task.cause or task.notices),

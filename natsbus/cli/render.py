@@ -139,6 +139,8 @@ def _detail(wait: WaitView) -> str | None:
     """What the status leaves out."""
     if wait.state != "open":
         return f"wait {wait.state}"
+    if wait.resumes_at:
+        return f"resumes at {wait.resumes_at}"
     return wait.progress if wait.status in ("sent", "in_progress") and wait.progress != wait.status else None
 
 

@@ -52,7 +52,7 @@ class Calls:
         self.has_looked = True
         found = []
         # Claude Code gives each subagent a file of its own.
-        for path in (self._path, *self._path.with_suffix("").glob("subagents/**/*.jsonl")):
+        for path in (self._path, *(self._path.parent / self._path.stem).glob("subagents/**/*.jsonl")):
             with suppress(OSError):
                 found += formats.in_transcript(self._client, self._new_lines(path))
         return [unseen for call in found if (unseen := self._unseen(call))]
