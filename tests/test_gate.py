@@ -129,6 +129,17 @@ async def test_a_worker_goes_through_test_review_and_landing_and_is_dismissed(ya
     with pytest.raises(Refused, match="need a worktree"):
         await alita.reply(sent.task_id, "Yours", hand_to="shop/desk")
 
+    # A test that is running keeps no worktree from going with its worker.
+    hold.touch()
+    runs = len(shop.tested())
+    Path(successor.worktree, "more.txt").touch()
+    Path(successor.worktree, "left-by-the-test").touch()
+    async with Bus.connect(successor.address, home=rig.home.path) as worker:
+        await worker.reply(again["id"], "More")
+    await until(lambda: len(shop.tested()) > runs)
+    dismissed = await rig.json("dismiss", successor.address, "--as", alita.address, env=variables)
+    assert (dismissed["worktree_removed"], dismissed["commits"]) == (True, 1)
+
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
 async def test_the_projects_test_holds_for_a_worker_whose_tasks_are_judged_one_by_one(yard, rig, alita, kai):

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from natsbus import Refused
+from natsbus.home import projects
 from tests.landing import Shop, reaches, result_of
-from tests.repositories import branches, git, worktree_count
+from tests.repositories import branches, commit, git, worktree_count
 from tests.rig import until
 
 
@@ -88,6 +89,25 @@ async def test_a_file_that_git_ignores_helps_no_work_past_its_test(shop, alita):
     assert result.details["changed"] == [".gitignore", "check.sh", "lib/part"] and result.details["landed"] == "night"
     assert Path(result.details["worktree"], "notes").read_text() == "mine\n"
     assert result.summary.count("git ignores: 'notes'.") == 1
+
+
+async def test_work_lands_on_a_tip_that_changes_what_was_prepared(shop, alita, rig):
+    commit(shop.root, ".gitignore", "installed\n")
+    commit(shop.root, "lock", "old\n")
+    prepare = "sh -c 'cp shared.txt installed; echo prepared | tee -a lock new-lock'"
+    projects.set_commands(rig.home, "shop", {"prepare": prepare, "test": "cmp shared.txt installed"})
+    hold = shop.outside / "hold"
+    hold.touch()
+    late = await shop.send(f"while test -e {hold}; do sleep 0.02; done; touch a.txt", onto="night", test=None)
+    await until(lambda: list(shop.outside.glob("prompt-*")))
+    await result_of(
+        alita, await shop.send("echo new | tee shared.txt installed lock new-lock", onto="night", test=None)
+    )
+    hold.unlink()
+
+    details = (await result_of(alita, late)).details
+    assert (details.get("landed"), details["attempts"], details["changed"]) == ("night", 1, ["a.txt"])
+    assert git(shop.root, "show", "night:lock") == "new" and worktree_count(shop.root) == 0
 
 
 async def test_a_refused_job_that_no_session_could_do_fails_and_can_be_retried(shop, alita, kai):
@@ -187,15 +207,17 @@ async def test_a_result_that_is_sent_back_goes_on_as_the_same_task_on_the_same_b
 async def test_land_moves_a_checked_out_branch_only_past_the_test_and_over_nobodys_edits(shop, alita, rig):
     shop.yard.set("allow", "shop", to={"from": ["alita"], "test": ["sh"], "worktree": True})
     edits = ("touch fire.txt", "touch water.txt", "echo a > shared.txt", "echo b > shared.txt", "exit 1")
-    fire, water, one, two, failed = [(await result_of(alita, await shop.send(edit))).task_id for edit in edits]
+    fire, water, one, two, failed = names = ("fire", "water", "one", "two", "failed")
+    for name, edit in zip(names, edits, strict=True):
+        await result_of(alita, await shop.send(edit, task_id=name))
     (shop.root / "shared.txt").write_text("unfinished\n")
 
-    async def land(*arguments, code):
-        landed = await rig.json("land", *arguments, "--as", alita.address, cwd=shop.root, code=code)
+    async def land(*arguments, code, by=alita.address):
+        landed = await rig.json("land", *arguments, "--as", by, cwd=shop.root, code=code)
         return [(task.get("landed"), task["note"]) for task in landed["tasks"]]
 
     first, second, third, last = await land(failed, one, water, fire, code=4)
-    assert first == ("main", "`sh check.sh` passed") and last == (None, "it is failed")
+    assert first == ("main", "`sh check.sh` passed") and last == (None, "its status is failed")
     assert second[0] is None and "fire and water" in second[1]
     assert third[0] is None and "would be overwritten" in third[1]
     assert (shop.root / "shared.txt").read_text() == "unfinished\n" and shop.files("main") == {"fire.txt"}
@@ -203,7 +225,7 @@ async def test_land_moves_a_checked_out_branch_only_past_the_test_and_over_nobod
     git(shop.root, "checkout", "--quiet", "shared.txt")
     assert [branch for branch, _ in await land(fire, one, code=0)] == ["main", "main"]
     assert "conflicts with 'main' in shared.txt" in (await land(two, code=4))[0][1]
-    assert (await land(two, "--onto", "other", code=0))[0][0] == "other"
+    assert (await land(two, "--onto", "other", code=0, by="kai/desk"))[0][0] == "other"
     assert (shop.root / "shared.txt").read_text() == "a\n" and git(shop.root, "rev-parse", "main") in shop.tested()
     assert (len(branches(shop.root)), worktree_count(shop.root)) == (3, 0), "Only water keeps its own branch."
     assert (await shop.yard.host.tasks.find(alita.session.me, one)).landed == "main"

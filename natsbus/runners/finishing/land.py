@@ -10,7 +10,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import lookup
 from natsbus.core import lifecycle
-from natsbus.core.errors import Refused
+from natsbus.core.errors import NotFound, Refused
 from natsbus.core.finishing import Finishing, Plan, Step
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
@@ -51,12 +51,27 @@ async def land(session: Session, typed: list[str], onto: str | None) -> Landed:
     if onto is not None:
         branches.check_name(onto)
     home = Home(session.caller, session.host.home.path)
-    found = [(await lookup.find(session, one)).task for one in typed]
+    found = [await _find(session, one) for one in typed]
     tasks = sorted({(task.delegator, task.task_id): task for task in found}.values(), key=lambda task: task.ended_at)
     candidates = [await _candidate(session, home, task, onto) for task in tasks]
     await to_its_end(_clear_leftovers, home)
     landings = [one if isinstance(one, Landing) else await _land(session.host, home, one) for one in candidates]
     return Landed(outcome="done" if all(one.landed for one in landings) else "failed", tasks=landings)
+
+
+async def _find(session: Session, typed: str) -> Task:
+    """The caller's own task, or else any delegator's, as the report lists them all."""
+    try:
+        return (await lookup.find(session, typed)).task
+    except NotFound:
+        named_so = await session.host.tasks.everywhere(typed.strip()) if typed.strip() else []
+        others = list({task.delegator: task for task in named_so}.values())
+        if not others:
+            raise
+    if len(others) > 1:
+        named = ", ".join(f"{task.message_id} of {task.delegator}" for task in others)
+        raise Refused(f"Several tasks are called {quoted(typed)}. Name one by its message: {named}.")
+    return (await lookup.of_task(session.host, others[0])).task
 
 
 async def _candidate(session: Session, home: Home, task: Task, onto: str | None) -> _Candidate | Landing:
@@ -65,7 +80,7 @@ async def _candidate(session: Session, home: Home, task: Task, onto: str | None)
     if not task.ending:
         raise Refused(f"{task.task_id} has not ended, so nothing has landed. Wait for it: natsbus wait {task.task_id}")
     if task.status is not Status.DONE:
-        return Landing(task_id=task.task_id, note=f"it is {task.status}")
+        return Landing(task_id=task.task_id, note=f"its status is {task.status}")
     delegation = await host.mail.find(task.message_id)
     result = await host.mail.find(task.result_id)
     if delegation is None or result is None or not result.commit:

@@ -17,11 +17,13 @@ from natsbus.core.errors import Refused
 from natsbus.core.finishing import Committed, Conflicted, Finishing, NoVerdict, Passed, Plan, Rejected, Step
 from natsbus.core.message import Envelope
 from natsbus.core.text import as_on_screen
+from natsbus.home import projects
 from natsbus.home.runs import Run, Worktree
 from natsbus.runners import environment
 from natsbus.runners.finishing import ignored, queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
+from natsbus.runners.git.provisions import Provisions
 from natsbus.runners.jobs import config, limits, words
 from natsbus.runners.jobs.running.program import Program, running
 
@@ -119,11 +121,18 @@ class Workplace:
         if await self._tidy(commit) and self._run.executor:
             outcome = await self._test_commit(step)
             await self._tidy(commit)
+        # What was merged in may need more than was prepared, such as a new dependency.
+        prepare = projects.commands(self._home, self._delegation.to.agent).prepare
+        if step == Step.LANDING and isinstance(outcome, Rejected) and prepare:
+            outcome = await self._test_commit(step, prepare)
+            await self._tidy(commit)
         return outcome
 
-    async def _test_commit(self, step: Step) -> Passed | Rejected:
+    async def _test_commit(self, step: Step, prepare: str = "") -> Passed | Rejected:
         try:
             hidden = await to_its_end(ignored.hide, self._git, self._worktree)
+            if prepare:  # Whether it has helped, the test says.
+                await self._execute(Command(step, words.split(prepare), Path(self._run.folder), self._variables))
             outcome = await self._test(step)
         finally:
             await to_its_end(ignored.bring_back, self._worktree)
@@ -203,7 +212,19 @@ class Workplace:
     async def merge(self, commit: str, tip: str) -> str | Conflicted:
         """Merge in the worktree, which has all that the test needs. What an earlier try has left there goes first."""
         await self._restore(commit)
-        return await to_its_end(merges.merge, self._git, commit, tip, f"Land {self._title}")
+        return await to_its_end(self._merge, commit, tip)
+
+    def _merge(self, commit: str, tip: str) -> str | Conflicted:
+        """git overwrites no file that `prepare` has written, such as a lock file, so that is undone first."""
+        git = self._git
+        root = Path(self._worktree.root)
+        prepared = Provisions.of(root).prepared
+        if prepared and tip and git.attempt("merge-base", commit, tip):
+            in_the_way = prepared.keys() & git.names("diff", "--name-only", "--no-renames", f"{commit}...{tip}", "--")
+            for path in in_the_way:
+                if git.attempt("restore", "--", f":(literal){path}") is None:  # No commit holds it.
+                    (root / path).unlink(missing_ok=True)
+        return merges.merge(git, commit, tip, f"Land {self._title}")
 
     async def move(self, tip: str, merged: str) -> bool:
         """Move the branch, unless it has left that tip."""

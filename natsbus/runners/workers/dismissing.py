@@ -14,13 +14,15 @@ from natsbus.core.address import Address
 from natsbus.core.errors import NotFound, Refused
 from natsbus.core.text import listed, printable
 from natsbus.core.views import Dismissed, WorkerView
-from natsbus.home import client_registry, processes, runs
+from natsbus.home import client_registry, processes, runs, submissions
 from natsbus.home.folder import Home
-from natsbus.home.runs import WORKER, Run, Window, Worktree
+from natsbus.home.runs import FINISHING, WORKER, Run, Window, Worktree
 from natsbus.runners import checkout
 from natsbus.runners.workers import leftovers, places, roll, tmux
 
 _NAMED = 8
+_CHECKS_SEC = 10
+_POLL_SEC = 0.05
 
 
 async def dismiss(session: Session, typed: str, *, leave_worktree: bool = False) -> Dismissed:
@@ -105,6 +107,7 @@ async def dismiss_here(session: Session, seen: Run, *, leave_worktree: bool = Fa
             cancelled = await _cancel_own_tasks(session, address)
             forgotten = await forgetting.remove(host, address, f"{address} was dismissed")
             dismissed = Dismissed(address=str(address), cancelled=cancelled, declined=forgotten.declined)
+            await _end_of_checks(host, worker)
         if worker.worktree:
             dismissed = await to_its_end(_put_away, home, worker.worktree, dismissed, leave_worktree)
         if leave_worktree or not dismissed.kept_because:
@@ -118,6 +121,20 @@ async def _end_client(host: Host, home: Home, worker: Run, window: Window) -> No
     await to_its_end(tmux.close_window, home.caller, window)
     if client and not processes.runs(client.process):
         await wait_for_listeners(host, host.site.here(worker.session))
+
+
+async def _end_of_checks(host: Host, worker: Run) -> None:
+    """The node may be testing or merging in the worktree. It stops once it sees that the task has ended."""
+
+    def is_checked() -> bool:
+        waiting = {slot.delegation_id for slot in submissions.waiting(host.home)}
+        own = [run for run in runs.recorded(host.home, FINISHING) if run.executor == worker.name]
+        return any(run.name in waiting and not run.finishing.rests for run in own)
+
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CHECKS_SEC):
+            while host.home.node.held() and is_checked():
+                await asyncio.sleep(_POLL_SEC)
 
 
 async def _cancel_own_tasks(session: Session, address: Address) -> list[str]:
