@@ -100,6 +100,12 @@ async def test_a_hand_over_between_two_leaves_carries_uncommitted_work_and_a_ret
     assert (result.details["base"], result.details["changed"]) == (head(laptop.root), ["half", "last", "more"])
     assert worktree_count(mini.root) == worktree_count(studio.root) == 0
 
+    async def lands():  # The studio's copy of the task may be a moment behind.
+        return (await third.cli("land", sent.task_id, cwd=studio.root, code=None)).returncode == 0
+
+    await until(lands)
+    assert files(studio.root, "HEAD") == {"unpushed", "half", "more", "last"}
+
 
 async def test_a_host_takes_no_commits_from_a_stranger_and_says_what_cannot_be_used(pair):
     laptop, mini = await two_clones(pair.hub, pair.mini)
@@ -107,6 +113,8 @@ async def test_a_host_takes_no_commits_from_a_stranger_and_says_what_cannot_be_u
     commit(laptop.root, "unrelated")
     with pytest.raises(Refused, match="There is no commit 'nothing'"):
         await laptop.send("shop@mini", "true", base="nothing")
+    async with pair.hub.mcp(cwd=laptop.root) as tools:
+        assert "There is no commit" in await tools.refused("bus_send", to="shop@mini", summary="Work", base="nothing")
     named = await laptop.send("shop@mini", "touch never", base="other")
     assert "no history in common" in " ".join(named.warnings)
     assert "no history in common" in (await result_of(laptop.bus, named)).summary
