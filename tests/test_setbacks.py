@@ -284,7 +284,17 @@ async def test_the_host_that_is_awake_carries_on_and_the_owner_hears_of_each_cau
         await worker.read((await wake(worker)).id)
         return task
 
-    first, failing, asking = [await taken(kai) for _ in range(3)]
+    async def is_attended_on_the_mini(task):
+        return [need.attended for need in (await kai.attention()).items if need.task_id == task.task_id] == [True]
+
+    seen, unseen, first, failing, asking = [await taken(kai) for _ in range(5)]
+    waiting = asyncio.create_task(alita.wait([seen.task_id]))
+    await kai.reply(seen.id, "Printed already", status="failed")
+    await waiting
+    await alita.session.beat(Presence.prompted)  # Its stop hook would tell it, but the laptop is closed first.
+    await kai.reply(unseen.id, "Too late", status="failed")
+    await until(lambda: is_attended_on_the_mini(seen))
+    await until(lambda: is_attended_on_the_mini(unseen))
     stopped = [await taken(vera.bus) for _ in range(2)]
     second = await delegate(alita, kai, "then this", after=[first.task_id])
     await until(lambda: kai.session.host.mail.held(second.id, kai.session.me, "laptop"))
@@ -301,8 +311,9 @@ async def test_the_host_that_is_awake_carries_on_and_the_owner_hears_of_each_cau
     await kai.reply(failing.id, "No luck", status="failed")
     question = await kai.reply(asking.id, "Which name?", type="question")
     await vera.kill()
-    for words in ("No luck", "Which name?", "is gone, which stops 1 more task"):
+    for words in ("Too late", "No luck", "Which name?", "is gone, which stops 1 more task"):
         await phone.hears(words)
+    assert await is_attended_on_the_mini(seen)
     await pair.mini.cli("reply", question.id, "The old one", "--as", "owner")
     await kai.read((await wake(kai)).id)
     assert question.id not in [need.message_id for need in (await kai.attention()).items]
@@ -322,6 +333,6 @@ async def test_the_host_that_is_awake_carries_on_and_the_owner_hears_of_each_cau
     await alita.send("owner", "The last word", type="question")
     await monitor_has_looked(pair.hub, 6)  # A host that is back waits 5 s before it tells of anything.
     await phone.hears("The last word")
-    for words in ("No luck", "Which name?", "is gone"):
+    for words in ("Too late", "No luck", "Which name?", "is gone"):
         assert sum(words in line for line in phone.lines) == 1, phone.lines
     assert second.id not in await woken(kai)

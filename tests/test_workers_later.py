@@ -50,7 +50,8 @@ async def test_a_worker_is_spawned_listed_and_dismissed_from_another_host_that_i
     broken = await lead.spawn("claude", "Work", host="mini", name="broken")
     (event,) = (await lead.wait([broken.task_id], timeout=PATIENCE)).messages
     assert "never started" in event.summary and f"{broken.attach} (on mini)" in event.summary
-    assert any("never started" in need.title for need in (await lead.attention()).items)
+    (need,) = [need for need in (await lead.attention()).items if need.notifies]  # Not the refusal that it was given.
+    assert "never started" in need.title
     await lead.dismiss(broken.address)
     mini.configure(max_spawned=1)
     worker = await lead.spawn("claude", "Work", host="mini", model="opus", worktree=True)

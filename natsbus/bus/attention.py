@@ -72,8 +72,16 @@ async def _of_other_hosts(host: Host) -> list[Need]:
             if name not in away or not (need.delegator and _is_here(host, need.session)):
                 needs.append(need)
             elif need.kind == "failure":  # What else it has said of the work here is outdated.
-                needs.append(need.model_copy(update={"attended": False, "notifies": True}))
+                needs.append(await _without_its_delegator(host, need))
     return needs
+
+
+async def _without_its_delegator(host: Host, failure: Need) -> Need:
+    """No wake comes on a host that is away, so this one tells of a failure that was not seen before."""
+    mark = await host.mail.peek_mark(Address.exact(str(failure.delegator)), str(failure.message_id))
+    if failure.attended and (mark.read or mark.shown):
+        return failure
+    return failure.model_copy(update={"attended": False, "notifies": True, "host": host.site.host})
 
 
 async def _reported_by(host: Host, name: str) -> list[Need]:

@@ -103,6 +103,12 @@ def _outcome(watched: list[_Watched], any_one: bool) -> str | None:
     return None
 
 
+async def note_shown(host: Host, failure: Entry) -> None:
+    """The caller is given this failure, so the owner need not hear of it."""
+    with suppress(BusError):  # The owner is then merely notified of it too.
+        await host.mail.mark(failure, lambda mark: mark._replace(shown=True))
+
+
 async def _report(session: Session, watched: list[_Watched], outcome: str) -> Waited:
     host = session.host
     entries = {entry.id: entry for one in watched for entry in one.news}
@@ -113,8 +119,7 @@ async def _report(session: Session, watched: list[_Watched], outcome: str) -> Wa
         del result  # Otherwise it would stay in memory while the others are read.
     for entry in entries.values():
         if entry.result and entry.status in (Status.FAILED, Status.DECLINED):
-            with suppress(BusError):  # The owner is then merely notified of it too.
-                await host.mail.mark(entry, lambda mark: mark._replace(shown=True))
+            await note_shown(host, entry)
     shown = await rows(host, sorted(entries.values()), session.me)
     messages = [Row(**row) for row in shown]
     return Waited(

@@ -13,7 +13,7 @@ from typing import IO
 
 from natsbus.bus import calls
 from natsbus.bus.concurrency import to_its_end
-from natsbus.bus.mail import sending
+from natsbus.bus.mail import awaiting, sending
 from natsbus.bus.mail.drafts import Draft, Outgoing
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import delegating
@@ -21,6 +21,7 @@ from natsbus.clients.setup.options import project_folder
 from natsbus.core import records
 from natsbus.core.address import Address, name
 from natsbus.core.errors import BusError, Refused, Unreachable
+from natsbus.core.inbox import Entry
 from natsbus.core.task import Status
 from natsbus.core.views import Sent, Spawned, WorkerView
 from natsbus.home import runs
@@ -117,6 +118,8 @@ async def _once_started(session: Session, ordered: WorkerView, sent: Sent) -> Sp
                 task = await host.tasks.find(session.me, str(sent.task_id))
                 if task and task.ending:
                     if task.status is not Status.DONE:
+                        if result := await host.mail.result_of(task):
+                            await awaiting.note_shown(host, Entry.of(result))
                         raise Refused(f"The task {task.task_id} has ended. {task.ending.note}")
                     break
                 worker = next((one for one in await roll.listing(host) if one.address == worker.address), worker)
