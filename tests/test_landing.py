@@ -82,7 +82,7 @@ async def test_work_that_never_passes_has_failed_and_keeps_its_branch(shop, alit
 async def test_a_file_that_git_ignores_helps_no_work_past_its_test(shop, alita):
     needs_it = "echo 'test -e lib/part || { mkdir -p lib; exit 1; }' >> check.sh"
     ignores_it = f"{needs_it}; printf 'lib\\nnotes\\n' > .gitignore; mkdir lib; touch lib/part; echo mine > notes"
-    sent = await shop.send(ignores_it, "echo notes > .gitignore", onto="night")
+    sent = await shop.send(ignores_it, "printf 'notes\\nleft-*\\n' > .gitignore", onto="night")
     result = await result_of(alita, sent)
 
     assert "ran without what git ignores, since no commit holds that: lib/, notes." in shop.prompt(sent, 2)

@@ -25,9 +25,7 @@ def hide(git: Git, worktree: Worktree) -> list[str]:
     hidden = _hidden(root)
     if hidden is not None:  # The test may have run on through an upgrade, and must keep what it has made.
         return hidden
-    copied = Provisions.of(root).copied
-    found = Contents(git, worktree.base, Path(worktree.source)).ignored
-    paths = [path for path in found if not any(Path(file).is_relative_to(path) for file in copied)]
+    paths = _ignored(git, worktree)
     write_file(_list_file(root), json.dumps(paths))
     if paths:
         (root / _FOLDER).mkdir()
@@ -35,6 +33,18 @@ def hide(git: Git, worktree: Worktree) -> list[str]:
     for number, path in enumerate(paths):
         (root / path).rename(root / _FOLDER / str(number))
     return paths
+
+
+def drop_new(git: Git, worktree: Worktree) -> None:
+    """Delete the ignored files that the test has made, such as a coverage report. They would keep the worktree."""
+    root = Path(worktree.root)
+    if any(not os.path.lexists(root / _FOLDER / str(number)) for number in range(len(_hidden(root) or ()))):
+        return  # A crash has left some of the agent's files in their place.
+    for path in _ignored(git, worktree):
+        if path.endswith("/"):
+            shutil.rmtree(root / path, ignore_errors=True)
+        else:
+            (root / path).unlink(missing_ok=True)
 
 
 def bring_back(worktree: Worktree) -> None:
@@ -55,6 +65,13 @@ def bring_back(worktree: Worktree) -> None:
     if paths:
         shutil.rmtree(root / _FOLDER, ignore_errors=True)
     _list_file(root).unlink()
+
+
+def _ignored(git: Git, worktree: Worktree) -> list[str]:
+    copied = Provisions.of(Path(worktree.root)).copied
+    found = Contents(git, worktree.base, Path(worktree.source)).ignored
+    others = [path for path in found if Path(path).parts[0] != _FOLDER]
+    return [path for path in others if not any(Path(file).is_relative_to(path) for file in copied)]
 
 
 def _hidden(root: Path) -> list[str] | None:

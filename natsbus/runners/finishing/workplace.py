@@ -23,7 +23,6 @@ from natsbus.runners import environment
 from natsbus.runners.finishing import ignored, queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
-from natsbus.runners.git.provisions import Provisions
 from natsbus.runners.jobs import config, limits, words
 from natsbus.runners.jobs.running.program import Program, running
 
@@ -134,6 +133,8 @@ class Workplace:
             if prepare:  # Whether it has helped, the test says.
                 await self._execute(Command(step, words.split(prepare), Path(self._run.folder), self._variables))
             outcome = await self._test(step)
+            if isinstance(outcome, Passed) and not self._run.executor:  # A worker may have written meanwhile.
+                await to_its_end(ignored.drop_new, self._git, self._worktree)
         finally:
             await to_its_end(ignored.bring_back, self._worktree)
         if hidden and isinstance(outcome, Rejected):
@@ -212,19 +213,7 @@ class Workplace:
     async def merge(self, commit: str, tip: str) -> str | Conflicted:
         """Merge in the worktree, which has all that the test needs. What an earlier try has left there goes first."""
         await self._restore(commit)
-        return await to_its_end(self._merge, commit, tip)
-
-    def _merge(self, commit: str, tip: str) -> str | Conflicted:
-        """git overwrites no file that `prepare` has written, such as a lock file, so that is undone first."""
-        git = self._git
-        root = Path(self._worktree.root)
-        prepared = Provisions.of(root).prepared
-        if prepared and tip and git.attempt("merge-base", commit, tip):
-            in_the_way = prepared.keys() & git.names("diff", "--name-only", "--no-renames", f"{commit}...{tip}", "--")
-            for path in in_the_way:
-                if git.attempt("restore", "--", f":(literal){path}") is None:  # No commit holds it.
-                    (root / path).unlink(missing_ok=True)
-        return merges.merge(git, commit, tip, f"Land {self._title}")
+        return await to_its_end(merges.merge, self._git, commit, tip, f"Land {self._title}")
 
     async def move(self, tip: str, merged: str) -> bool:
         """Move the branch, unless it has left that tip."""
