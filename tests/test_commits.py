@@ -198,6 +198,8 @@ def test_shallow_clones_work_where_they_can_and_else_say_what_to_do(source, tmp_
     assert files(behind, head(shallow)) == {"second", "third"}
 
     git(source, "reset", "--quiet", "--hard", "HEAD~")
+    with pytest.raises(Refused, match="git fetch --unshallow"):  # It is older than all that the clone has.
+        bundles.copy(in_(source), in_(shallow), head(source), tmp_path / "bundle")
     commit(source, "aside")
     for one, other in ((shallow, clone(source, tmp_path / "older")), (source, shallow)):
         with pytest.raises(Refused, match="git fetch --unshallow"):

@@ -155,8 +155,14 @@ async def test_a_landing_outlasts_a_killed_dispatcher_and_a_branch_that_moves(sh
 
 async def test_options_that_could_never_hold_are_refused_at_the_send(shop, alita, rig):
     git(shop.root, "branch", "theirs")
+    git(shop.root, "symbolic-ref", "refs/heads/alias", "refs/heads/main")
+    git(shop.root, "worktree", "add", "--quiet", "-b", "rebased", side := shop.outside / "side")
+    git(side, "-c", "sequence.editor=echo break >", "rebase", "--quiet", "--interactive", "HEAD")
     for to, options, reason in (
         ("shop", {"onto": "main"}, "is checked out"),
+        ("shop", {"onto": "alias"}, "another name for the branch 'main'"),
+        ("shop", {"onto": "Main"}, "beside 'main'"),
+        ("shop", {"onto": "rebased"}, "middle of a rebase"),
         ("shop", {"onto": "theirs", "by_tool": True}, "new branch or one that natsbus made"),
         ("shop", {"onto": "theirs/sub"}, "beside 'theirs'"),
         ("shop", {"onto": "--force"}, "not a valid name"),

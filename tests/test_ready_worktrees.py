@@ -75,14 +75,28 @@ def test_a_copy_is_in_no_commit_even_if_the_agent_has_unignored_or_committed_it(
     assert not worktrees.remove(this_process(), worktree).kept_because
 
 
+@pytest.mark.parametrize(("name", "committed"), [("env.bak", False), ("README.md", False), ("env.bak", True)])
+def test_a_copy_is_in_no_commit_under_another_name(live, name, committed):
+    commit(live, "sample", "known to everybody")
+    write(live, {".env": "KEY=known to nobody", "keys/sample": (live / "sample").read_text()})
+    worktree, root = make(live)
+    write(root, {name: "KEY=known to nobody", "same": (live / "sample").read_text(), "short": "key"})
+    if committed:
+        git(root, "add", name)
+        commit(root, "short", "key")
+    worktrees.commit_all(this_process(), worktree, "Work")
+    assert git(root, "log", "--format=", "--name-only", f"{worktree.base}..HEAD").split() == ["same", "short"]
+    assert f"no commit may hold '{name}'" in worktrees.uncommitted(this_process(), worktree)
+
+
 async def test_what_prepare_makes_is_no_work_until_the_agent_edits_it(live, cold):
-    script = "for name in made.log lock edited README.md; do echo made >> $name; done"
+    script = "mkdir .venv; for name in made.log lock edited README.md .venv/pyvenv.cfg; do echo made >> $name; done"
     projects.set_commands(cold.home, "live", {"prepare": f"sh -c '{script}'"})
     worktree, root = make(live)
     await checkout.prepare(cold.home, worktree, "live")
-    write(root, {"edited": "by the agent", "made.log": "by the test"})
+    write(root, {"edited": "by the agent", "made.log": "by the test", ".gitignore": ""})
     work = checkout.put_away(cold.home, worktree, commit_message="Work")
-    assert (work.files, work.kept, work.deleted) == (["edited"], None, ())
+    assert (work.files, work.kept, work.deleted) == ([".gitignore", "edited"], None, ())
 
 
 async def test_a_lock_file_that_prepare_has_rewritten_stops_no_merge(live, cold):

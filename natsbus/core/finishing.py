@@ -167,7 +167,7 @@ def _committed(state: Finishing, work: Committed, plan: Plan, now: float) -> Fin
     state = state._replace(commit=work.commit, changed=work.changed, conflicts=())
     needs_commit = [step for step in plan.steps if step != Step.TEST]
     if work.flaw and needs_commit:
-        advice = f"Your worktree cannot be committed: {work.flaw}. Put all your work on the worktree's own branch."
+        advice = f"Your worktree cannot be committed: {work.flaw}. Put that right, and stay on its own branch."
         return _send_back(state, needs_commit[0], advice, f"its worktree cannot be committed: {work.flaw}")
     if work.changed:
         return _next(state, plan, now)

@@ -108,6 +108,8 @@ async def _from_another(host: Host, source: str, want: Want, git: Git, folder: P
             await remote.ask(Request(source, bundle.name))  # If this is lost, that host removes it in a day.
         await to_its_end(bundles.unpack, git, file, str(commit))
         transfers.remember(host.home, git.folder, " ".join([str(commit), *brought][:_REMEMBERED]))
+    else:
+        await asyncio.to_thread(bundles.require, git, str(commit))
     return str(commit)
 
 

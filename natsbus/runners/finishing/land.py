@@ -126,6 +126,7 @@ class _CallersPlace(Workplace):
     def _move(self, tip: str, merged: str) -> bool:
         """Only here does a branch move that is checked out."""
         onto = self._plan.onto
+        branches.require_room(self._git, onto)
         if folder := branches.checked_out_in(self._git, onto):
             return branches.fast_forward(self._git._replace(folder=folder), onto, tip, merged)
         return branches.move(self._git, onto, tip, merged)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
+from natsbus.home.folder import read_text
 from natsbus.runners.git.command import Git
 
 # These are git's rules for a reference, and the names that it would take for something else than a branch.
@@ -58,9 +59,24 @@ def require_free(git: Git, branch: str, *, by_tool: bool = False) -> None:
 
 
 def require_room(git: Git, branch: str) -> None:
-    for taken in git.run("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
-        if taken.startswith(f"{branch}/") or branch.startswith(f"{taken}/"):
+    """Refuse a name that git cannot write, or under which it would move a branch that is in use."""
+    listing = git.run("for-each-ref", "--format=%(refname:lstrip=2)%00%(symref:lstrip=2)", "refs/heads")
+    stands_for = dict(line.partition("\0")[::2] for line in listing.split("\n"))
+    if target := stands_for.get(branch):
+        raise Refused(f"{quoted(branch)} is only another name for the branch {quoted(target)}. Name that one.")
+    for taken in stands_for:
+        is_same_file = branch not in stands_for and taken.casefold() == branch.casefold()  # So it is on a Mac.
+        if is_same_file or taken.startswith(f"{branch}/") or branch.startswith(f"{taken}/"):
             raise Refused(f"git cannot have a branch {quoted(branch)} beside {quoted(taken)}. Choose another name.")
+    if branch in stands_for and _is_being_rebased(git, branch):
+        raise Refused(f"The branch {quoted(branch)} is in the middle of a rebase. Finish that, or choose another.")
+
+
+def _is_being_rebased(git: Git, branch: str) -> bool:
+    """git then lists it as checked out nowhere."""
+    shared = Path(git.folder, git.run("rev-parse", "--git-common-dir"))
+    names = [*shared.glob("rebase-*/head-name"), *shared.glob("worktrees/*/rebase-*/head-name")]
+    return any(read_text(file) == f"refs/heads/{branch}\n" for file in names)
 
 
 def move(git: Git, branch: str, old: str, new: str) -> bool:

@@ -107,8 +107,12 @@ def _refuse_lfs(git: Git, commit: str, known: list[str]) -> None:
 
 def copy(source: Git, git: Git, commit: str, file: Path) -> None:
     """For two clones on one host. `file` is for the bundle."""
-    if not has(git, commit) and pack(source, commit, sample(git), file):
+    if has(git, commit):
+        return
+    if pack(source, commit, sample(git), file):
         unpack(git, file, commit)
+    else:
+        require(git, commit)
 
 
 def unpack(git: Git, file: Path, commit: str) -> None:
@@ -118,5 +122,10 @@ def unpack(git: Git, file: Path, commit: str) -> None:
         if git.attempt("rev-parse", "--is-shallow-repository") == "true":
             raise Refused(f"{git.folder} is a shallow clone. Run `git fetch --unshallow` there. {error}") from None
         raise
+    require(git, commit)
+
+
+def require(git: Git, commit: str) -> None:
+    """A shallow clone lacks what is older than its history, and no bundle brings that."""
     if not has(git, commit):
         raise Refused(f"{git.folder} still lacks a part of {commit}. In a shallow clone, run `git fetch --unshallow`.")

@@ -7,7 +7,7 @@ from natsbus.core.text import listed, quoted
 from natsbus.home import checkouts
 from natsbus.runners.git import submodules
 from natsbus.runners.git.command import Git
-from natsbus.runners.git.provisions import Provisions, files_in
+from natsbus.runners.git.provisions import INCLUDE_FILE, Provisions, digest, files_in
 
 _CACHES = frozenset({"__pycache__", "node_modules", ".DS_Store"})
 _CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
@@ -29,6 +29,8 @@ class Contents:
         """New links to what lies elsewhere, such as the project's `node_modules`, which a merge would replace."""
         self.provided: list[str] = []
         """What natsbus has copied or prepared, and nobody has edited."""
+        self.secrets: list[str] = []
+        """The files to which somebody has given the content of a copied one."""
         self.unfinished = False
         """Whether a merge or a rebase is under way."""
         self.has_submodules = False
@@ -45,6 +47,8 @@ class Contents:
         """What the last commit lacks, in words. It is empty if that is nothing. Ignored files are not counted."""
         if self.uncommitted:
             return f"it has uncommitted work in {some(self.uncommitted)}"
+        if self.secrets:
+            return f"no commit may hold {some(self.secrets)}, whose content is that of a file in {INCLUDE_FILE}"
         if self._overlooked:
             return f"git is told to overlook changes to {some(self._overlooked)}"
         if self.unfinished:
@@ -97,9 +101,17 @@ class Contents:
         is_new = state in ("??", "!!", "A ", " A")
         if is_new and self._leads_elsewhere(self._root / path):
             return self.links
-        if state != "!!":
-            return self.uncommitted
-        return self.caches if self._is_cache(Path(path)) else self.ignored
+        if state == "!!":
+            return self.caches if self._is_cache(Path(path)) else self.ignored
+        if is_new and self._is_in_prepared_cache(Path(path)):
+            return self.provided
+        if self._provisions.secrets and digest(self._root / path) in self._provisions.secrets:
+            return self.secrets
+        return self.uncommitted
+
+    def _is_in_prepared_cache(self, path: Path) -> bool:
+        """git lists an environment's files once an agent has taken it out of `.gitignore`."""
+        return any(f"{folder}/" in self._provisions.prepared and self._is_cache(folder) for folder in path.parents)
 
     def _leads_elsewhere(self, path: Path) -> bool:
         if not path.is_symlink():
@@ -117,7 +129,7 @@ class Contents:
 
     def no_work(self) -> list[str]:
         """What stays out of a commit, even if git does not ignore it."""
-        return [*self.links, *self.provided, *self._provisions.copied]
+        return [*self.links, *self.provided, *self.secrets, *self._provisions.copied]
 
     def disposable(self) -> list[str]:
         """The links and caches. A cache that ignores its own files one by one is named once."""

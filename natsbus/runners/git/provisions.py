@@ -21,6 +21,8 @@ from natsbus.runners.git.command import Git
 
 INCLUDE_FILE = ".worktreeinclude"
 _ANY_CONTENT = "*"
+_SHORTEST_SECRET = 10
+"""In bytes. Two shorter files, such as `{}`, may be the same by chance."""
 
 
 class Provisions(NamedTuple):
@@ -31,6 +33,8 @@ class Provisions(NamedTuple):
     """What git ignores among these may come to hold anything, as an environment or a build folder does."""
     preparing: bool = False
     """Whether `prepare` has begun and not succeeded, so that nobody can have worked there."""
+    secrets: Mapping[str, str] = {}
+    """git's id for each digest of a copy whose content the repository lacks. It is no work under any name."""
 
     @classmethod
     def of(cls, root: Path) -> "Provisions":
@@ -86,7 +90,20 @@ def copy_included(source: Git, root: Path) -> None:
             cause = f"Cannot copy {quoted(path)}, which {INCLUDE_FILE} names: {error.strerror}."
             raise Refused(f"{cause} Correct that, or take it off the list.") from None
     if paths:
-        Provisions(copied={path: digest(root / path) for path in paths}).save(root)
+        copied = {path: digest(root / path) for path in paths}
+        Provisions(copied, secrets=_secrets(source._replace(folder=root), copied)).save(root)
+
+
+def _secrets(git: Git, copied: Mapping[str, str]) -> dict[str, str]:
+    def may_be_secret(path: str) -> bool:
+        file = Path(git.folder, path)
+        is_own_file = path.isprintable() and "node_modules" not in Path(path).parts and not file.is_symlink()
+        return is_own_file and file.stat().st_size >= _SHORTEST_SECRET
+
+    paths = list(filter(may_be_secret, copied))
+    blobs = git.run("hash-object", "--stdin-paths", stdin="".join(f"./{path}\n" for path in paths)) if paths else ""
+    public = {entry.split()[2] for entry in git.names("ls-tree", "-r", "HEAD")}
+    return {copied[path]: blob for path, blob in zip(paths, blobs.split(), strict=True) if blob not in public}
 
 
 def _ignored(git: Git, paths: set[str]) -> set[str]:
@@ -120,8 +137,9 @@ def _may_copy(checkout: Path, root: Path, path: str) -> bool:
 def note_prepared(git: Git) -> None:
     """Record what `prepare` has made or changed."""
     root = Path(git.folder)
-    copied = {path: digest(root / path) for path in Provisions.of(root).copied}
-    Provisions(copied, dict(_changes(git, ""))).save(root)
+    earlier = Provisions.of(root)
+    copied = {path: digest(root / path) for path in earlier.copied}
+    Provisions(copied, dict(_changes(git, "")), secrets=earlier.secrets).save(root)
 
 
 def _changes(git: Git, prefix: str) -> Iterator[tuple[str, str]]:
@@ -146,13 +164,14 @@ def give_way(git: Git, tip: str) -> None:
 
 def before_any_copy(git: Git, base: str, head: str, branch: str) -> str:
     """The last commit before an agent has committed a copied file to its own branch. It is `head` if none has."""
-    copied = Provisions.of(Path(git.folder)).copied
-    if not copied:
+    provided = Provisions.of(Path(git.folder))
+    if not provided.copied:
         return head
     others = ["--not", base, f"--exclude={branch}", "--branches", "--remotes"]
     own = git.run("rev-list", "--reverse", "--first-parent", head, *others).split()
     for commit in own:
-        touched = git.names("diff-tree", "-r", "-c", "--name-only", "--no-commit-id", "--no-renames", commit)
-        if copied.keys() & touched:
+        changes = git.names("diff-tree", "-r", "-c", "--raw", "--no-commit-id", "--no-renames", commit)
+        blobs = {change.split()[-2] for change in changes[::2]}
+        if provided.copied.keys() & changes[1::2] or blobs.intersection(provided.secrets.values()):
             return git.commit_of(f"{commit}^") or base
     return head
