@@ -54,6 +54,14 @@ async def test_tasks_from_an_unpushed_branch_run_while_the_laptop_is_away_and_th
     await until(mini.has_no_transfer)
 
 
+async def test_a_hand_over_from_a_host_that_is_away_says_that_the_work_stays_there(pair):
+    laptop, _ = await two_clones(pair.hub, pair.mini)
+    sent = await laptop.send("shop@mini", "sleep 600")
+    await pair.cut()
+    moved = await laptop.bus.reply(sent.task_id, "Go on.", hand_to="kai@laptop/desk")
+    assert "Unless mini is back when it starts, the task starts anew" in " ".join(moved.warnings)
+
+
 async def test_a_result_is_not_seen_before_its_commits_which_resume_after_a_cut(pair):
     laptop, mini = await two_clones(pair.hub, pair.mini)
     watch = await pair.hub.watch(laptop.bus)

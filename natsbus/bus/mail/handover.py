@@ -44,6 +44,7 @@ async def hand_over(session: Session, typed: str, to: str, note: str, check: Che
         await check(session, message)
         await _send(session, task, given_up, delegation, message)
         warnings += await cancelling.reach_warnings(host, delegation.to)
+        warnings += await _work_left_behind(session, delegation, target)
     if target == message.answer_to.shared_box:
         warnings.append(f"{message.answer_to} delegated it, so only the other sessions of {target} can take it.")
     found = await sending.warnings_for(session, message, Draft(note))
@@ -56,6 +57,16 @@ async def hand_over(session: Session, typed: str, to: str, note: str, check: Che
         warnings=list(dict.fromkeys([*warnings, *found.warnings])),
         note=f"Handed over. The result goes to {message.answer_to}. {found.note}".strip(),
     )
+
+
+async def _work_left_behind(session: Session, delegation: Envelope, target: Address) -> list[str]:
+    host = session.host
+    code = delegation.options
+    name = host.site.host_of(delegation.to)
+    stays = name == host.site.host_of(target)
+    if stays or not (code.clone or code.needs_worktree) or await host.peers.reaches(delegation.to):
+        return []
+    return [f"Unless {name} is back when it starts, the task starts anew, without the code that was written there."]
 
 
 def _round_to_give_up(session: Session, task: Task) -> Round:
