@@ -39,7 +39,7 @@ async def test_tasks_from_an_unpushed_branch_run_while_the_laptop_is_away_and_th
     assert "uncommitted edits do not travel with the task: 'unpushed'" in " ".join(first.warnings)
     await pair.cut()
     go.touch()
-    await until(lambda: len(branches(mini.root)) == 3 and "third" in git(mini.root, "log", "--all", "--name-only"))
+    await until(lambda: len(branches(mini.root)) == 3 and "third" in git(mini.root, "log", "--branches", "--name-only"))
 
     await pair.mend()
     result = await result_of(laptop.bus, own)

@@ -132,7 +132,7 @@ async def test_a_delegator_that_ends_its_own_task_withdraws_it(alita, kai):
 
 async def test_who_may_cancel_what(rig, alita, kai):
     task = await delegate(alita, kai)
-    with pytest.raises(Refused, match="declines"):
+    with pytest.raises(Refused, match="status declined"):
         await kai.cancel(task.id)
     with pytest.raises(NotFound, match="No task"):
         await alita.cancel("t-nothing")

@@ -4,6 +4,7 @@ A task's judge lists them. Once it has been out of reach for long, the executor'
 """
 
 from collections.abc import Collection
+from typing import Any
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
@@ -124,6 +125,7 @@ async def _awaits_its_worker(host: Host, task: Task) -> bool:
 async def _stall(host: Host, task: Task, *, attended: bool) -> Need:
     at_start = await _awaits_its_worker(host, task)
     why = notices.cause(Reason(task.reason), task.executor if task.rounds else "its executor", at_start=at_start)
+    possible: dict[Any, bool] = {"hand_over": bool(task.rounds), "cancel": True, "finish": not task.code.is_gate}
     return Need(
         id=need_id("stall", task.delegator, task.task_id, task.created, task.cause or task.notices),
         kind="stall",
@@ -139,7 +141,7 @@ async def _stall(host: Host, task: Task, *, attended: bool) -> Need:
         cause=task.cause or None,
         attended=attended,
         notifies=not attended,
-        actions=["hand_over", "cancel", "finish"] if task.rounds else ["cancel", "finish"],
+        actions=[action for action, is_possible in possible.items() if is_possible],
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from natsbus.core.errors import Refused
 from natsbus.core.ids import digest, is_commit
 from natsbus.home.folder import read_text
-from natsbus.runners.git.command import Git
+from natsbus.runners.git.command import Git, alone_in
 from natsbus.runners.git.contents import some
 
 MAX_MB = 256
@@ -29,7 +29,8 @@ class Unrelated(Refused):
 
 def has(git: Git, commit: str) -> bool:
     """Whether the commit is there with all that it needs."""
-    return git.attempt("rev-list", "--objects", "--quiet", commit, "--not", "--all") is not None
+    known = ("--branches", "--remotes", "--tags")  # With --all, git fails at a worktree that is half made.
+    return git.attempt("rev-list", "--objects", "--quiet", commit, "--not", *known) is not None
 
 
 def sample(git: Git, unnamed: Sequence[str] = ()) -> list[str]:
@@ -117,7 +118,8 @@ def copy(source: Git, git: Git, commit: str, file: Path) -> None:
 
 def unpack(git: Git, file: Path, commit: str) -> None:
     try:
-        git.run("bundle", "unbundle", str(file))
+        with alone_in(str(Path(git.folder, git.run("rev-parse", "--git-common-dir")))):
+            git.run("bundle", "unbundle", str(file))
     except Refused as error:
         if git.attempt("rev-parse", "--is-shallow-repository") == "true":
             raise Refused(f"{git.folder} is a shallow clone. Run `git fetch --unshallow` there. {error}") from None

@@ -1,11 +1,16 @@
 """Running git."""
 
+import math
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.home import programs
+from natsbus.home.locks import wait_for_lock
 
 _PATIENCE_SEC = 600
 """A checkout of a large repository takes minutes."""
@@ -69,3 +74,14 @@ class Git(NamedTuple):
         # Without optional locks, a look at the status never makes somebody's commit fail.
         options = ["--no-optional-locks", *(word for setting in self.settings for word in ("-c", setting))]
         return programs.run(["git", *options, "-C", self.folder, *arguments], variables, _PATIENCE_SEC, stdin=stdin)
+
+
+@contextmanager
+def alone_in(repository: str) -> Iterator[None]:
+    """git fails when it meets a worktree that another git has half made or half removed."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # The repository may be gone, or on a disk without locks.
+            folder = os.open(repository, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            wait_for_lock(folder, math.inf)
+        yield

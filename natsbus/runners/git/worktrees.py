@@ -1,10 +1,7 @@
 """A git worktree with a branch of its own: making one, saying what changed in it, and removing it without loss."""
 
-import math
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -14,10 +11,9 @@ from natsbus.core.caller import Caller
 from natsbus.core.errors import Refused
 from natsbus.core.text import quoted
 from natsbus.home import checkouts
-from natsbus.home.locks import wait_for_lock
 from natsbus.home.runs import Work, Worktree
 from natsbus.runners.git import branches, provisions, submodules
-from natsbus.runners.git.command import Git
+from natsbus.runners.git.command import Git, alone_in
 from natsbus.runners.git.contents import Contents, some
 from natsbus.runners.git.provisions import Provisions
 from natsbus.runners.git.start import AT_HEAD, Start
@@ -85,7 +81,7 @@ def make(caller: Caller, worktree: Worktree) -> None:
         Path(worktree.root).rmdir()
         raise
     try:
-        with _alone_in(worktree.repository):
+        with alone_in(worktree.repository):
             git.run("worktree", "add", "--quiet", worktree.root, worktree.branch)
         provisions.copy_included(git, Path(worktree.root))
         submodules.fill(Git(caller, worktree.root), Path(worktree.source))
@@ -95,23 +91,12 @@ def make(caller: Caller, worktree: Worktree) -> None:
         raise
 
 
-@contextmanager
-def _alone_in(repository: str) -> Iterator[None]:
-    """git fails when it meets a worktree that another git has half made or half removed."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # The repository may be gone, or on a disk without locks.
-            folder = os.open(repository, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            wait_for_lock(folder, math.inf)
-        yield
-
-
 def discard(caller: Caller, worktree: Worktree) -> None:
     """Undo as much of `make` as was done. It looks for no work, so it is only for a worktree that nobody has used."""
     git = shared_git(caller, worktree)
     shutil.rmtree(worktree.root, ignore_errors=True)
     # git locks a worktree while it makes it, and the second --force overrides that.
-    with _alone_in(worktree.repository):
+    with alone_in(worktree.repository):
         git.attempt("worktree", "remove", "--force", "--force", worktree.root)
         _drop_unused_branch(git, worktree._replace(base=worktree.carried or worktree.base))
 
@@ -175,7 +160,7 @@ def _stage(git: Git, contents: Contents, parent: str) -> None:
 
 def snapshot(caller: Caller, worktree: Worktree) -> str:
     """A commit with all the work so far, which changes nothing in the worktree. It is empty if there is no work."""
-    with _alone_in(worktree.repository), TemporaryDirectory() as scratch:
+    with alone_in(worktree.repository), TemporaryDirectory() as scratch:
         if not _is_checked_out(worktree) or _is_half_made(worktree):
             commit = branches.tip(shared_git(caller, worktree), worktree.branch)
             return "" if commit == worktree.base else commit
@@ -214,13 +199,13 @@ def fingerprint(git: Git) -> str:
 def make_scratch(caller: Caller, beside: Worktree, root: Path, commit: str) -> None:
     """Make a checkout of that commit with no branch, in the repository of another worktree."""
     remove_scratch(caller, beside, root)
-    with _alone_in(beside.repository):
+    with alone_in(beside.repository):
         shared_git(caller, beside).unattended().run("worktree", "add", "--quiet", "--detach", str(root), commit)
 
 
 def remove_scratch(caller: Caller, beside: Worktree, root: Path) -> None:
     shutil.rmtree(root, ignore_errors=True)
-    with _alone_in(beside.repository):
+    with alone_in(beside.repository):
         shared_git(caller, beside).attempt("worktree", "remove", "--force", "--force", str(root))
 
 
@@ -231,7 +216,7 @@ def remove(caller: Caller, worktree: Worktree, *, spare_ignored: bool = True) ->
     """
     if _is_half_made(worktree):
         discard(caller, worktree)
-    with _alone_in(worktree.repository):
+    with alone_in(worktree.repository):
         try:
             if os.path.lexists(worktree.root):
                 removal = _remove_folder(caller, worktree, spare_ignored)
