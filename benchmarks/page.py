@@ -10,7 +10,7 @@ from benchmarks.harness import TEXT, medians, running_rig, timed
 from natsbus.bus.concurrency import each
 from natsbus.core import ids, times
 from natsbus.core.address import Address
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.search import Index
 from natsbus.web import access

@@ -11,7 +11,7 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.core import ids, records, times, wire
 from natsbus.core.address import Address, Site
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.home.surroundings import this_process
 from natsbus.node import archive

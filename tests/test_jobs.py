@@ -13,7 +13,7 @@ import pytest
 
 from natsbus import Attachment, Refused
 from natsbus.core import ids
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.home import projects
 from natsbus.runners.jobs import control, overview
 from natsbus.runners.jobs.dispatcher import KEPT_JOBS

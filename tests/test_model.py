@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from natsbus import Message, Refused
 from natsbus.core import ids, times, wire
 from natsbus.core.address import EXTERNAL, Address, Site, fold
-from natsbus.core.inbox import Entry, Inbox, Mark
+from natsbus.core.inbox import Entry, Inbox
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.presence import Client, Presence
 from natsbus.core.text import one_line

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from natsbus.core import lifecycle, notices, records
-from natsbus.core.inbox import NO_RESULT, Mark
 from natsbus.core.lifecycle import NotNow, step
+from natsbus.core.mark import NO_RESULT, Mark
 from natsbus.core.stall import Timeouts, Whereabouts, suspicions
 from natsbus.core.task import ENDED, MOVED, UNDER_WAY, Ending, Kind, Reason, Round, Status, Task
 from natsbus.home.clock import Clock

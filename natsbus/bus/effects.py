@@ -6,7 +6,8 @@ from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.tasks import TaskStore
 from natsbus.core import rounds, times
 from natsbus.core.address import SYSTEM, Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.task import Earlier, Effect, Ending, Kind, Task
 from natsbus.home.clock import Clock

@@ -5,7 +5,8 @@ from functools import cached_property, partial
 
 from natsbus.bus.records.peers import Peers
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.presence import BLOCKED, Client, Presence
 from natsbus.core.sleep import Sleep
 from natsbus.home import dispatching, processes

@@ -9,7 +9,8 @@ from typing import NamedTuple, assert_never
 from natsbus.core import notices, times
 from natsbus.core.address import SYSTEM, Address, Site
 from natsbus.core.errors import Refused
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope, new_id
 from natsbus.core.setback import Setback
 from natsbus.core.task import AMENDMENTS_KEPT, ENDED, MOVED, NOTE, Effect, Ending, Kind, Reason, Round, Status, Task

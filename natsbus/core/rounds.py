@@ -2,8 +2,8 @@
 
 from natsbus.core import notices, times
 from natsbus.core.address import EXTERNAL, SYSTEM, Address, Site
-from natsbus.core.inbox import NO_RESULT, Mark
 from natsbus.core.lifecycle import Reported, step
+from natsbus.core.mark import NO_RESULT, Mark
 from natsbus.core.message import Envelope, new_id
 from natsbus.core.task import ENDED, MOVED, Ending, Status, Task
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from natsbus.core import ids
-from natsbus.core.inbox import NO_RESULT, Mark
 from natsbus.core.lifecycle import Recovered, ResetMoved, Stalled
+from natsbus.core.mark import NO_RESULT, Mark
 from natsbus.core.setback import Cause, Setback
 from natsbus.core.sleep import Sleep, time_asleep
 from natsbus.core.task import Reason, Task

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.core import records
-from natsbus.core.inbox import Mark
 from natsbus.core.link_state import Status, tuning
 from natsbus.core.links import CONTACT_SEC, Contact, format_mismatch
+from natsbus.core.mark import Mark
 from natsbus.core.sleep import Sleep
 from natsbus.home.async_lock import locked
 from natsbus.home.folder import read_text

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.core import ids, times
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.text import cut
 from natsbus.store.bucket import Document

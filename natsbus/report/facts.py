@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.core import ids, times
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.task import Status, Task
 from natsbus.core.usage import Usage, by_model

@@ -9,8 +9,8 @@ from natsbus.core import records
 from natsbus.core.address import Address, Site
 from natsbus.core.channel import Member, Setting
 from natsbus.core.errors import NotMigrated, Refused, Unreachable
-from natsbus.core.inbox import Mark
 from natsbus.core.links import Box, LastArrival, Report
+from natsbus.core.mark import Mark
 from natsbus.core.presence import Client, Presence
 from natsbus.core.setback import Setback
 from natsbus.core.task import Task

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
 from natsbus.core import rounds
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.text import cut, one_line
 from natsbus.web import markup

@@ -11,7 +11,8 @@ from natsbus.bus.tasks import lookup
 from natsbus.bus.tasks.lookup import Found
 from natsbus.core import ids, times
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.task import ENDED, Earlier, Status, Task
 from natsbus.core.text import as_on_screen, printable

@@ -9,7 +9,7 @@ from natsbus.bus import attention
 from natsbus.bus.session import Session
 from natsbus.core import records
 from natsbus.core.address import Address
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.presence import Presence
 from natsbus.core.setback import Setback
 from natsbus.core.task import Task

@@ -11,7 +11,8 @@ from natsbus.bus.tasks import executing
 from natsbus.bus.tasks.executing import Held, take
 from natsbus.core import ids
 from natsbus.core.errors import NotFound, StoreFull
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.text import quoted
 from natsbus.core.views import Message, Thread

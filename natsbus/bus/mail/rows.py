@@ -6,7 +6,8 @@ from typing import Any
 from natsbus.bus.host import Host
 from natsbus.core import times
 from natsbus.core.address import EXTERNAL, Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.text import offer, one_line, quoted
 

@@ -8,7 +8,8 @@ from natsbus.bus.host import Host
 from natsbus.bus.records.tasks import OPEN, is_shelved
 from natsbus.bus.tasks import views
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark, furthest
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark, furthest
 from natsbus.core.task import MOVED, Task
 from natsbus.store.bucket import Document
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from natsbus.bus.host import Host
 from natsbus.core.address import Address
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.presence import BLOCKED, Presence
 from natsbus.core.setback import Cause
 from natsbus.core.stall import Whereabouts

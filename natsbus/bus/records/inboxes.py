@@ -9,7 +9,8 @@ from natsbus.bus.records.messages import Mail
 from natsbus.core import wire
 from natsbus.core.address import EXTERNAL, Address
 from natsbus.core.errors import Refused
-from natsbus.core.inbox import Entry, Inbox, Mark
+from natsbus.core.inbox import Entry, Inbox
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.presence import BEAT_SEC
 from natsbus.core.task import NOTE

@@ -8,7 +8,8 @@ from natsbus.core import wire
 from natsbus.core.address import Address
 from natsbus.core.channel import MAX_CHANNELS, Member, Membership, Span, mentions
 from natsbus.core.errors import Refused
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.wire import Stored
 from natsbus.store.store import Store
 

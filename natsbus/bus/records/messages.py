@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from natsbus.bus.concurrency import each
 from natsbus.core import ids, lifecycle, records, wire
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark, furthest
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark, furthest
 from natsbus.core.message import Envelope
 from natsbus.core.records import compact_json
 from natsbus.core.task import MOVED, Task

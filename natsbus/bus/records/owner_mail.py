@@ -12,7 +12,8 @@ from natsbus.bus.records.messages import Mail
 from natsbus.bus.records.peers import Peers
 from natsbus.core import ids, wire
 from natsbus.core.address import OWNER
-from natsbus.core.inbox import Entry, Mark, furthest
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark, furthest
 from natsbus.store.bucket import Follower
 from natsbus.store.store import Store
 

@@ -9,8 +9,8 @@ from typing import Any
 from natsbus.bus.records.messages import Mail
 from natsbus.core import records, times, wire
 from natsbus.core.address import Address
-from natsbus.core.inbox import Mark
 from natsbus.core.links import WATCH_SEC, Contact, Contacts, Report
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.home.folder import Home
 from natsbus.store.store import Store

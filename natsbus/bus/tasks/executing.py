@@ -7,8 +7,9 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.core import notices
 from natsbus.core.errors import Refused, StoreFull, Unreachable
-from natsbus.core.inbox import NO_RESULT, Entry, Mark
+from natsbus.core.inbox import Entry
 from natsbus.core.lifecycle import DealtWith, NotNow, Reported
+from natsbus.core.mark import NO_RESULT, Mark
 from natsbus.core.presence import Presence
 from natsbus.core.task import AMENDMENTS_KEPT, NOTE, Ending
 from natsbus.core.text import cut, printable

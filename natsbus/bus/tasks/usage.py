@@ -7,7 +7,8 @@ from functools import partial
 from natsbus.bus.host import Host
 from natsbus.core import times
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.usage import EDGE_SEC, Call, Held, shares
 
 

@@ -8,7 +8,8 @@ from natsbus.bus.host import Host
 from natsbus.bus.session import Session
 from natsbus.core import times
 from natsbus.core.address import Address
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.presence import LIMITED
 from natsbus.core.task import DESCRIPTION, Status, Task
 from natsbus.core.text import cut

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from natsbus.bus.concurrency import each
 from natsbus.bus.session import Session
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.wake import is_exempt
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from natsbus.bus.records.inboxes import WHOLE_HOST
 from natsbus.bus.records.messages import Mail
 from natsbus.core import times, wire
-from natsbus.core.inbox import Inbox, Mark
+from natsbus.core.inbox import Inbox
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.store.store import Store
 

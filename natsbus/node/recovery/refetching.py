@@ -8,7 +8,7 @@ from natsbus.bus import probe
 from natsbus.bus.host import Host
 from natsbus.core import ids, times, wire
 from natsbus.core.errors import Unreachable
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.wire import Stored
 from natsbus.home.links import Link, read_links
 from natsbus.node.recovery import marks

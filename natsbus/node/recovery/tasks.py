@@ -5,8 +5,8 @@ from functools import partial
 from natsbus.bus.concurrency import each
 from natsbus.bus.host import Host
 from natsbus.core import times
-from natsbus.core.inbox import Mark
 from natsbus.core.lifecycle import Cancelled, Closed, Event, Expired, Lost, Stalled
+from natsbus.core.mark import Mark
 from natsbus.core.task import MOVED, Ending, Reason, Status, Task
 from natsbus.node.recovery import report
 from natsbus.node.recovery.report import Damage

@@ -17,7 +17,8 @@ from natsbus.core import finishing, rounds, times
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError, Refused, Unreadable
 from natsbus.core.finishing import Finishing, Impossible, Step, Submitted
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.presence import WORKING
 from natsbus.core.task import Status

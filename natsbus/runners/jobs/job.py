@@ -4,7 +4,8 @@ from pydantic import Field, ValidationError
 
 from natsbus.bus.host import Host
 from natsbus.core.address import Address, Site
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.setback import Setback
 from natsbus.core.usage import Usage

@@ -7,7 +7,7 @@ from natsbus.bus.host import Host
 from natsbus.core import ids, times
 from natsbus.core.address import Address
 from natsbus.core.errors import NotFound, Refused
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.task import Status, Task
 from natsbus.core.text import quoted
 from natsbus.core.views import TaskList, TaskRow

@@ -10,7 +10,8 @@ from typing import Any
 
 from natsbus.core import ids, records, wire
 from natsbus.core.address import Address
-from natsbus.core.inbox import NO_RESULT, Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import NO_RESULT, Mark
 from natsbus.core.message import Envelope
 from natsbus.core.notices import cancellation
 from natsbus.core.task import MOVED, Earlier, Effect, Ending, Kind, Round, Status, Task

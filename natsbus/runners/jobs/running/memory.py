@@ -3,7 +3,7 @@
 from natsbus.bus.host import Host
 from natsbus.core import ids
 from natsbus.core.address import EXTERNAL
-from natsbus.core.inbox import Mark
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.search import Filter, Index
 

@@ -17,7 +17,8 @@ from natsbus.bus.tasks import executing
 from natsbus.core import ids
 from natsbus.core.address import Address
 from natsbus.core.errors import BusError
-from natsbus.core.inbox import Entry, Mark
+from natsbus.core.inbox import Entry
+from natsbus.core.mark import Mark
 from natsbus.core.message import Envelope
 from natsbus.core.presence import Presence
 from natsbus.core.task import NOTE
