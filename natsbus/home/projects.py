@@ -83,10 +83,6 @@ def commands(home: Home, project: str) -> Commands:
     return all_commands(home).get(project, Commands())
 
 
-def test_of(home: Home, project: str) -> str:
-    return commands(home, project).test
-
-
 def set_commands(home: Home, project: str, changes: dict[str, str]) -> None:
     """An empty command removes the one that was set."""
     file = home.config_file

@@ -147,6 +147,11 @@ class Run(NamedTuple):
         """A worker's address."""
         return Address.exact(self.name)
 
+    @property
+    def gets_worktree(self) -> bool:
+        """Whether a worker has one, or will when it starts."""
+        return bool(self.worktree or (self.order and self.order.worktree))
+
 
 def _file(home: Home, runner: str, name: str) -> Path:
     return home.path / "runs" / runner / f"{name.replace('/', '.')}.json"
@@ -175,6 +180,11 @@ def _read(file: Path) -> Run | None:
 
 def find(home: Home, runner: str, name: str) -> Run | None:
     return _read(_file(home, runner, name))
+
+
+def worker_at(home: Home, session: Address) -> Run | None:
+    """The address's host is not looked at."""
+    return find(home, WORKER, str(session._replace(host="")))
 
 
 def recorded(home: Home, runner: str) -> list[Run]:

@@ -73,12 +73,9 @@ async def take(session: Session, entry: Entry, then: Change = lambda mark: mark,
     return await _report(host, entry, change)
 
 
-def worker_of(session: Session) -> runs.Run | None:
-    return runs.find(session.host.home, runs.WORKER, str(session.me._replace(host="")))
-
-
 async def _gets_projects_test(session: Session, entry: Entry) -> bool:
-    if not (entry.delegation and worker_of(session) and projects.test_of(session.host.home, session.me.agent)):
+    home = session.host.home
+    if not (entry.delegation and runs.worker_at(home, session.me) and projects.commands(home, session.me.agent).test):
         return False
     delegation = await session.host.mail.find(entry.id)
     return delegation is not None and not delegation.options.no_test

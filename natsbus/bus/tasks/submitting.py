@@ -30,7 +30,7 @@ _NO_NODE = "The node of this host is not running, so nothing is checked until th
 async def gate_of(session: Session, task: Task, result: Envelope) -> Envelope | None:
     """The caller's delegation, if its result goes by way of the node. Nobody else's `done` gets past the steps."""
     host = session.host
-    worker = executing.worker_of(session)
+    worker = runs.worker_at(session.host.home, session.me)
     is_done = result.status == Status.DONE
     leaves_work = result.status == Status.FAILED and worker is not None and worker.worktree is not None
     if not task.rounds or not (is_done or leaves_work):
@@ -99,10 +99,9 @@ async def _picked_up(host: Host, delegation: Envelope, slot: Slot) -> None:
 async def _folder_of(host: Host, session: Address) -> str:
     """A session's workspace. Its caller may be anywhere else. It is empty if the session has none."""
     home = host.home
-    name = str(session._replace(host=""))
-    if worker := runs.find(home, runs.WORKER, name):
+    if worker := runs.worker_at(home, session):
         return worker.folder
-    client = client_registry.read(home).holder(name)
+    client = client_registry.read(home).holder(str(session._replace(host="")))
     if client and client.folder:
         return client.folder
     own = [one.folder for one in workspaces.recorded(home, session.agent) if one.address.slug == session.slug]

@@ -36,7 +36,7 @@ def of_task(home: Home, site: Site, task: Task | None, executor: Address) -> lis
     """Those of its delegator and of one of its executors, as far as they are on this host."""
     folders = of_delegator(home, task) if task and task.rounds and site.holds(task.answer_to) else []
     if site.holds(executor):
-        worker = runs.find(home, runs.WORKER, str(executor._replace(host="")))
+        worker = runs.worker_at(home, executor)
         folders += _in_git([Path(worker.folder)] if worker else [])
         folders += of_project(home, executor.agent)
         folders += _in_git([one.folder for one in workspaces.recorded(home, executor.agent)])

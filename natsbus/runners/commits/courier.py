@@ -130,16 +130,15 @@ def _place(host: Host, task: Task, sender: Address) -> tuple[Path, bool]:
     """Where a task will be done, and whether in a worktree. Refuses unless its sender may have work done there."""
     home = host.home
     project = task.box.agent
-    worker = None if task.box.shared else runs.find(home, runs.WORKER, str(task.box._replace(host="")))
+    worker = None if task.box.shared else runs.worker_at(home, task.box)
     if not (worker or task.box.shared):
         raise Refused("An ordinary session works with the commits that it has.")
     settings = config.load(home)
     if not (worker and host.site.holds(sender)):
         admission.check(settings, host.site, project, sender, None)
     if worker:
-        return Path(worker.folder), bool(worker.worktree or (worker.order and worker.order.worktree))
-    folder = config.project_folder(home, project, settings.allow[project].folder)
-    return folder, task.code.needs_worktree or settings.wants_worktree(project)
+        return Path(worker.folder), worker.gets_worktree
+    return config.jobs_folder(home, settings, project), task.code.needs_worktree or settings.wants_worktree(project)
 
 
 async def fetch_base(host: Host, by: Address, arguments: Fields) -> Fields:

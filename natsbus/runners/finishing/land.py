@@ -20,7 +20,7 @@ from natsbus.core.views import Landed, Landing
 from natsbus.home import checkouts, runs
 from natsbus.home.folder import Home
 from natsbus.home.pidfile import PidFile
-from natsbus.home.runs import LAND, WORKER, Run
+from natsbus.home.runs import LAND, Run
 from natsbus.runners import checkout
 from natsbus.runners.commits import fetching
 from natsbus.runners.finishing import plans, results, sessions, workplace
@@ -103,11 +103,9 @@ async def _candidate(session: Session, home: Home, task: Task, onto: str | None)
 
 def _place(home: Home, task: Task, onto: str | None) -> tuple[Path, str]:
     """The repository is the caller's, or outside of any the project's."""
-    project = task.box.agent
     root = checkouts.root_of(home.caller.folder) if home.caller.folder else None
     try:
-        allowance = config.load(home).allow.get(project)
-        folder = config.project_folder(home, project, allowance.folder if allowance else None)
+        folder = config.jobs_folder(home, config.load(home), task.box.agent)
     except Refused:
         if root is None:
             raise
@@ -240,7 +238,7 @@ async def _record(host: Host, one: _Candidate) -> None:
 async def _tidy(host: Host, git: Git, one: _Candidate) -> None:
     """The task's worker and its own branch are no longer needed."""
     box = one.task.box
-    worker = runs.find(host.home, WORKER, str(box._replace(host=""))) if host.site.holds(box) else None
+    worker = runs.worker_at(host.home, box) if host.site.holds(box) else None
     if worker and not await sessions.has_other_tasks(host, box, one.delegation.id):
         await sessions.dismiss(host, box)
     if one.branch.startswith("natsbus/") and one.branch != one.plan.onto:

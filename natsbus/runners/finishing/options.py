@@ -1,7 +1,6 @@
 """The sender's side of a task's options for its code: refusing those that could never hold."""
 
 import asyncio
-from contextlib import suppress
 from pathlib import Path
 
 from natsbus.bus.mail.drafts import Draft
@@ -58,17 +57,17 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
             if not any(worker.address == str(to) and (worker.worktree or worker.waiting) for worker in workers):
                 raise plans.lacks_worktree(to)
         return
-    if is_job and (to.agent in config.load(home).allow or not code.needs_worktree):
-        with suppress(KeyError):  # The send warns of a job that will be refused.
-            folder = config.project_folder(home, to.agent, config.load(home).allow[to.agent].folder)
-            await asyncio.to_thread(plans.require_possible, home, code, folder)
-        return
     if is_job:
-        raise Refused(
-            f"base, review and onto need a worktree, and {to.agent} takes no jobs. Spawn a worker, "
-            f"or allow jobs: natsbus dispatch allow {to.agent} --from {session.me.agent}"
-        )
-    worker = None if to.shared else runs.find(home, runs.WORKER, str(to._replace(host="")))
+        settings = config.load(home)
+        if to.agent in settings.allow:
+            await asyncio.to_thread(plans.require_possible, home, code, config.jobs_folder(home, settings, to.agent))
+        elif code.needs_worktree:  # Otherwise the send warns that the job will be refused.
+            raise Refused(
+                f"base, review and onto need a worktree, and {to.agent} takes no jobs. Spawn a worker, "
+                f"or allow jobs: natsbus dispatch allow {to.agent} --from {session.me.agent}"
+            )
+        return
+    worker = None if to.shared else runs.worker_at(home, to)
     await asyncio.to_thread(plans.require_allowed, home, host.site, session.me, to, code, worker)
     if worker:
         await asyncio.to_thread(plans.require_possible, home, code, Path(worker.folder))

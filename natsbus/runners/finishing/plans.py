@@ -22,7 +22,7 @@ def of_runner(delegation: Envelope, test: str) -> Plan:
 
 
 def test_for(home: Home, project: str, code: Code) -> str:
-    return code.test or ("" if code.no_test else projects.test_of(home, project))
+    return code.test or ("" if code.no_test else projects.commands(home, project).test)
 
 
 def of_session(delegation: Envelope) -> Plan:
@@ -32,8 +32,7 @@ def of_session(delegation: Envelope) -> Plan:
 
 def require_allowed(home: Home, site: Site, sender: Address, to: Address, code: Code, worker: Run | None) -> None:
     """For a session. A job has its own admission."""
-    has_worktree = worker is not None and bool(worker.worktree or (worker.order and worker.order.worktree))
-    if code.needs_worktree and not has_worktree:
+    if code.needs_worktree and not (worker and worker.gets_worktree):
         raise lacks_worktree(to)
     granted = worker.code if worker else Code()
     test = None if code.test == granted.test else other_test(home, to.agent, code)
@@ -55,7 +54,7 @@ def lacks_worktree(session: Address) -> Refused:
 
 def other_test(home: Home, project: str, code: Code) -> str | None:
     """The task's test, unless it is the one that the owner has set for the project, which needs no further leave."""
-    own = projects.test_of(home, project)
+    own = projects.commands(home, project).test
     if not code.test or (own and words.split(own) == words.split(code.test)):
         return None
     return code.test

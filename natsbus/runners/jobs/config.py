@@ -174,6 +174,12 @@ def put(home: Home, path: tuple[str, ...], value_for: Callable[[Config], Any]) -
     return config
 
 
+def jobs_folder(home: Home, settings: Config, project: str) -> Path:
+    """`project_folder`, with the choice that the settings have."""
+    allowance = settings.allow.get(project)
+    return project_folder(home, project, allowance.folder if allowance else None)
+
+
 def project_folder(home: Home, project: str, chosen: str | None) -> Path:
     """Where a project's jobs run: in the folder that was chosen for them, or else in its only one."""
     candidates = [rule.pattern for rule in home.roster().rules if rule.agent == project]

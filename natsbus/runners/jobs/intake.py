@@ -92,7 +92,7 @@ def check(host: Host, settings: config.Config, job: Job, message: Envelope) -> N
     settings.require(job.models or job.model)
     if code.review:
         settings.require(code.review)
-    config.project_folder(host.home, job.project, settings.allow[job.project].folder)
+    config.jobs_folder(host.home, settings, job.project)
 
 
 async def _priority_and_model(host: Host, message: Envelope, options: JobOptions, logged: bool) -> tuple[str, str]:

@@ -60,9 +60,8 @@ def admitted(host: Host, by: Address, agent: str, wish: Wish, code: Code) -> Wis
     home = host.home
     settings = config.load(home)
     admission.check(settings, host.site, agent, by, plans.other_test(home, agent, code))
-    allowance = settings.allow[agent]
-    folder = config.project_folder(home, agent, allowance.folder)
-    return wish._replace(project=str(folder), worktree=wish.worktree or allowance.worktree)
+    folder = config.jobs_folder(home, settings, agent)
+    return wish._replace(project=str(folder), worktree=wish.worktree or settings.allow[agent].worktree)
 
 
 async def serve(host: Host) -> None:

@@ -112,7 +112,7 @@ class Attempts:
         """Settle where the job works, and give the project's own folder."""
         home = self._host.home
         settings = await self._allowed()
-        project = config.project_folder(home, self._job.project, settings.allow[self._job.project].folder)
+        project = config.jobs_folder(home, settings, self._job.project)
         code = self._progress.message.options
         is_new = not self.run.folder
         if is_new:
