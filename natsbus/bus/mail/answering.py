@@ -1,5 +1,7 @@
 """What an executor, or any recipient, says back: a reply, progress, or the end of a task."""
 
+from contextlib import suppress
+
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
@@ -159,6 +161,12 @@ async def send_closing_result(session: Session, delegation: Envelope, draft: Dra
         return await sending.deliver(session, delegation.answer_to, keyed, delegation)
     except Unreachable as error:
         raise Unreachable("The bus stopped answering. It is safe to close again.", uncertain=error.uncertain) from None
+
+
+async def fail(session: Session, delegation: Envelope, why: str) -> None:
+    """End a task that its executor cannot begin, unless it has ended."""
+    with suppress(AlreadyEnded):
+        await send_closing_result(session, delegation, Draft(f"failed: {why}", "response", status=Status.FAILED))
 
 
 def open_to_caller(session: Session, message: Envelope) -> Entry:

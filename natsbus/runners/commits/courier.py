@@ -11,9 +11,10 @@ from pathlib import Path
 
 from natsbus.bus.calls import Fields
 from natsbus.bus.host import Host
+from natsbus.bus.outages import pausing_at_faults
 from natsbus.bus.records.tasks import OPEN
 from natsbus.core.address import Address
-from natsbus.core.errors import BusError, Refused, Unreachable
+from natsbus.core.errors import Refused, Unreachable
 from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
 from natsbus.core.task import Task
@@ -28,7 +29,6 @@ log = logging.getLogger(__name__)
 _LOOK_SEC = 20
 _PAUSE_SEC = 0.05
 _LONE_PAUSE_SEC = 0.3
-_FAULT_SEC = 2
 _TURN_SEC = 5
 _COPY_SEC = 3
 _KEPT_SEC = 86_400
@@ -79,12 +79,8 @@ def _may_lack_commits(host: Host, task: Task) -> bool:
 
 async def _run(errand: Errand) -> None:
     while True:
-        try:
+        async with pausing_at_faults(log, "commits wait"):
             await fetching.patiently(errand)
-        except Exception as error:
-            log.warning("commits wait: %s", error, exc_info=not isinstance(error, BusError))
-            await asyncio.sleep(_FAULT_SEC)
-        else:
             return
 
 

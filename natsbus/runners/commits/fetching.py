@@ -12,6 +12,7 @@ from typing import TypeVar
 from natsbus.bus import calls
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
+from natsbus.bus.outages import persist
 from natsbus.core import ids, records
 from natsbus.core.address import SYSTEM
 from natsbus.core.errors import Refused, Unreachable
@@ -70,13 +71,7 @@ async def result(host: Host, message: Envelope, git: Git) -> None:
 
 async def patiently(fetch: Callable[[], Awaitable[T]]) -> T:
     """Go on through any cut, for as long as it takes."""
-    pause_sec = _FIRST_PAUSE_SEC
-    while True:
-        try:
-            return await fetch()
-        except Unreachable:
-            await asyncio.sleep(pause_sec)
-            pause_sec = min(2 * pause_sec, _LAST_PAUSE_SEC)
+    return await persist(fetch, pause_sec=_FIRST_PAUSE_SEC, longest_pause_sec=_LAST_PAUSE_SEC)
 
 
 async def _from_this_host(host: Host, want: Want, git: Git, folder: Path) -> str:

@@ -7,12 +7,9 @@ from pathlib import Path
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.mail import answering
-from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
-from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.core.errors import Refused, StoreFull, Unreadable
 from natsbus.core.message import Envelope
-from natsbus.core.task import Status
 from natsbus.home import runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import WORKER, Run
@@ -32,7 +29,7 @@ async def join(host: Host, delegation: Envelope) -> str:
     worker = None
     try:
         while not (await host.mail.peek_mark(delegation.to, delegation.id)).outcome:
-            worker = runs.find(host.home, WORKER, str(executor))
+            worker = runs.worker_at(host.home, executor)
             if worker is None or not (worker.worktree or worker.order):
                 raise Refused(f"{delegation.to} has no worktree. Send it as a job, or spawn a worker.")
             with suppress(places.Taken):
@@ -48,9 +45,7 @@ async def join(host: Host, delegation: Envelope) -> str:
                 if worker and worker.worktree
                 else ""
             )
-        draft = Draft(f"failed: it cannot start from its base. {error}", "response", status=Status.FAILED)
-        with suppress(AlreadyEnded):
-            await answering.send_closing_result(Session(host, executor), delegation, draft)
+        await answering.fail(Session(host, executor), delegation, f"it cannot start from its base. {error}")
     return ""
 
 

@@ -9,13 +9,13 @@ from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.mail import sending
 from natsbus.bus.mail.drafts import Draft
-from natsbus.bus.outages import persist
+from natsbus.bus.outages import pausing_at_faults, persist
 from natsbus.bus.session import Session
 from natsbus.bus.tasks import executing
 from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core import finishing, rounds, times
 from natsbus.core.address import Address
-from natsbus.core.errors import BusError, Refused, Unreadable
+from natsbus.core.errors import Refused, Unreadable
 from natsbus.core.finishing import Finishing, Impossible, Step, Submitted
 from natsbus.core.inbox import Entry
 from natsbus.core.mark import Mark
@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 
 _LOOK_SEC = 0.2
 _WATCH_SEC = 1
-_FAULT_SEC = 2
 _LAST_TURN_SEC = 10
 _SET_ASIDE = "What changed in the worktree during the checks is no part of the work, and is kept on no branch as"
 
@@ -61,16 +60,13 @@ async def serve(host: Host) -> None:
 
 async def _take(host: Host, slot: Slot) -> None:
     """After a fault the submission is still there, and is taken again."""
-    try:
+    async with pausing_at_faults(log, f"the result of {slot.delegation_id} waits"):
         await host.ready()
         if delegation := await host.mail.find(slot.delegation_id):
             with suppress(AlreadyEnded, Held):
                 await _Result(host, delegation, slot).finish()
         slot.file(host.home).unlink()
         await _forget_if_over(host, slot.delegation_id)
-    except Exception as error:
-        log.warning("the result of %s waits: %s", slot.delegation_id, error, exc_info=not isinstance(error, BusError))
-        await asyncio.sleep(_FAULT_SEC)
 
 
 async def _forget_if_over(host: Host, delegation_id: str) -> None:

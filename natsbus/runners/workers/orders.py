@@ -13,15 +13,12 @@ from pathlib import Path
 from natsbus.bus.concurrency import to_its_end
 from natsbus.bus.host import Host
 from natsbus.bus.mail import answering
-from natsbus.bus.mail.drafts import Draft
-from natsbus.bus.outages import persist
+from natsbus.bus.outages import pausing_at_faults, persist
 from natsbus.bus.session import Session
-from natsbus.bus.tasks.executing import AlreadyEnded
 from natsbus.core.address import Address
 from natsbus.core.code import Code
-from natsbus.core.errors import BusError, Refused, StoreFull, Unreadable
+from natsbus.core.errors import Refused, StoreFull, Unreadable
 from natsbus.core.message import Envelope
-from natsbus.core.task import Status
 from natsbus.home import runs
 from natsbus.home.folder import Home, read_text, write_file
 from natsbus.home.runs import WORKER, Order, Run
@@ -36,7 +33,6 @@ from natsbus.store.change_signal import ChangeSignal
 log = logging.getLogger(__name__)
 
 _LOOK_SEC = 0.5
-_FAULT_SEC = 2
 _TASK_COMES_WITHIN_SEC = 600
 
 
@@ -83,15 +79,12 @@ async def serve(host: Host) -> None:
 
 
 async def _tend(host: Host, worker: Run) -> None:
-    try:
+    async with pausing_at_faults(log, f"{worker.name} does not start yet"):
         with suppress(places.Taken):
             if delegation := await _delegation_of(host, worker):
                 await _start(host, worker, delegation)
             elif await _is_void(host, worker):
                 await to_its_end(_withdraw, host.home, worker)
-    except Exception as error:
-        log.warning("%s does not start yet: %s", worker.name, error, exc_info=not isinstance(error, BusError))
-        await asyncio.sleep(_FAULT_SEC)
 
 
 async def _delegation_of(host: Host, worker: Run) -> Envelope | None:
@@ -143,7 +136,7 @@ async def _start(host: Host, worker: Run, delegation: Envelope) -> None:
             raise
         except Refused as error:
             await to_its_end(starting.undo)
-            await _fail(host, worker, delegation, error)
+            await answering.fail(Session(host, worker.session), delegation, f"the worker did not start. {error}")
             await to_its_end(places.give_up, home, worker)
         else:
             if not (await host.mail.peek_mark(delegation.to, delegation.id)).has_ended:
@@ -159,9 +152,3 @@ def _with_its_variables(home: Home, worker: Run) -> Home:
     """Those of its `spawn`, if that ran on this host."""
     saved = read_text(_variables_file(home, worker))
     return Home(home.caller._replace(variables=json.loads(saved)), home.path) if saved else control.for_agents(home)
-
-
-async def _fail(host: Host, worker: Run, delegation: Envelope, error: Refused) -> None:
-    draft = Draft(f"failed: the worker did not start. {error}", "response", status=Status.FAILED)
-    with suppress(AlreadyEnded):
-        await answering.send_closing_result(Session(host, worker.session), delegation, draft)
