@@ -12,7 +12,7 @@ from natsbus.home import projects, runs
 from natsbus.home.folder import Home
 from natsbus.home.runs import Run, Work, Worktree
 from natsbus.runners import environment
-from natsbus.runners.git import provisions, worktrees
+from natsbus.runners.git import branches, provisions, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.provisions import Provisions
 from natsbus.runners.git.worktrees import Removal
@@ -72,7 +72,7 @@ def put_away(home: Home, worktree: Worktree, *, commit_message: str = "", keep_b
         work = work._replace(files=None)
     keep_because = keep_because or refusal
     removal = Removal(keep_because) if keep_because else worktrees.remove(caller, worktree)
-    if not worktrees.has_branch(caller, worktree, work.branch):
+    if not (work.branch and branches.tip(worktrees.shared_git(caller, worktree), work.branch)):
         work = work._replace(branch=None)
     if removal.kept_because:
         return work._replace(kept=worktree.root, kept_because=removal.kept_because, only_ignored=removal.only_ignored)

@@ -1,7 +1,6 @@
 """`land`: the last step alone, for tasks that have ended. It runs in its caller's process, on any host."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +28,6 @@ from natsbus.runners.finishing.workplace import Workplace
 from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.jobs import admission, config
-from natsbus.runners.jobs.admission import TIMEOUT_MIN
 
 MAX_TASKS = 200
 
@@ -174,8 +172,7 @@ async def _merge_and_test(host: Host, home: Home, one: _Candidate) -> Finishing:
             if run.worktree and one.plan.test:
                 await checkout.prepare(home, run.worktree, one.task.box.agent)
             variables = home.caller.child_variables(PWD=run.folder)
-            execute = partial(workplace.execute, limit_min=TIMEOUT_MIN)
-            place = _CallersPlace(host.seen_from(home), one.delegation, one.plan, run, variables, execute)
+            place = _CallersPlace(host.seen_from(home), one.delegation, one.plan, run, variables, workplace.execute)
             state = Finishing(Step.LANDING, one.commit, queued_at=host.clock.now())
             return await Steps(one.plan, state, place, _NoRecord(), host.clock.now).run()
         finally:

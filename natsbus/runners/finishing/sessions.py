@@ -31,7 +31,6 @@ from natsbus.runners.finishing import plans, results, review, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
 from natsbus.runners.jobs import config, limits
-from natsbus.runners.jobs.admission import TIMEOUT_MIN
 from natsbus.runners.jobs.running.program import Program
 from natsbus.runners.workers import dismissing
 
@@ -184,7 +183,7 @@ class _Result:
             self._remark = f"{_SET_ASIDE} {', '.join(place.set_aside)}."
 
     async def _execute(self, command: workplace.Command) -> Program:
-        program = await workplace.execute(command, TIMEOUT_MIN)
+        program = await workplace.execute(command)
         if program.usage:
             counted = partial(Mark.with_usage, usages=program.usage, key=times.stamp(self._host.clock.now()))
             await persist(partial(self._host.mail.mark, Entry.of(self._delegation), counted))

@@ -24,6 +24,7 @@ from natsbus.runners.finishing import ignored, queue, results, review
 from natsbus.runners.git import branches, merges, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.jobs import config, limits, words
+from natsbus.runners.jobs.admission import TIMEOUT_MIN
 from natsbus.runners.jobs.running.program import Program, running
 
 _POLL_SEC = 0.05
@@ -42,9 +43,9 @@ class Command(NamedTuple):
 Execute = Callable[[Command], Awaitable[Program]]
 
 
-async def execute(command: Command, limit_min: float) -> Program:
+async def execute(command: Command) -> Program:
     started = running(command.words, command.folder, command.variables, command.stdin, client=command.client)
-    async with within(limit_min, command.step), started as program:
+    async with within(TIMEOUT_MIN, command.step), started as program:
         pass  # Leaving the block waits for the program.
     return program
 

@@ -112,9 +112,9 @@ def changes(caller: Caller, worktree: Worktree) -> Work:
     """What has been committed since `make`, and to which branch: an agent may have changed or renamed it."""
     git = shared_git(caller, worktree)
     branch = present_branch(caller, worktree)
-    if not branch or git.commit_of(f"refs/heads/{branch}") == worktree.base:
+    if not branch or branches.tip(git, branch) == worktree.base:
         branch = worktree.branch
-    tip = git.commit_of(f"refs/heads/{branch}") or worktree.base
+    tip = branches.tip(git, branch) or worktree.base
     if _is_checked_out(worktree):
         tip = provisions.before_any_copy(Git(caller, worktree.root), worktree.base, tip, branch)
     commits = int(git.run("rev-list", "--count", f"{worktree.base}..{tip}"))
@@ -123,10 +123,6 @@ def changes(caller: Caller, worktree: Worktree) -> Work:
         return work
     files = git.names("diff-tree", "-r", "--name-only", "--no-renames", worktree.base, tip)
     return work._replace(files=sorted(files))
-
-
-def has_branch(caller: Caller, worktree: Worktree, branch: str | None) -> bool:
-    return bool(branch and shared_git(caller, worktree).commit_of(f"refs/heads/{branch}"))
 
 
 def commit_all(caller: Caller, worktree: Worktree, message: str) -> None:
@@ -252,8 +248,8 @@ def _remove_missing(caller: Caller, worktree: Worktree) -> Removal:
         return Removal("it is no longer there, and neither is its repository, so it may have been moved")
     git = shared_git(caller, worktree)
     git.attempt("worktree", "remove", worktree.root)  # git still lists a folder that somebody has deleted.
-    elsewhere = git.run("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{worktree.branch}")
-    if elsewhere and checkouts.origin_of(Path(elsewhere)):
+    elsewhere = branches.checked_out_in(git, worktree.branch)
+    if elsewhere and checkouts.origin_of(elsewhere):
         return Removal(f"it is no longer there, and its branch is checked out in {elsewhere}")
     return Removal()
 
@@ -296,5 +292,5 @@ def shared_git(caller: Caller, worktree: Worktree) -> Git:
 
 
 def _drop_unused_branch(git: Git, worktree: Worktree) -> None:
-    if git.commit_of(f"refs/heads/{worktree.branch}") == worktree.base and not worktree.continues:
+    if branches.tip(git, worktree.branch) == worktree.base and not worktree.continues:
         git.attempt("branch", "--delete", "--force", worktree.branch)  # It stays if somebody has it checked out.

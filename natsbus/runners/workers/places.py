@@ -17,7 +17,7 @@ from natsbus.core.text import listed, quoted
 from natsbus.home import checkouts, client_registry, runs, workspaces
 from natsbus.home.folder import Home, write_file
 from natsbus.home.runs import WORKER, Order, Run, Worktree
-from natsbus.runners.git import worktrees
+from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.start import Start
 from natsbus.runners.workers.wishes import Wish
@@ -198,7 +198,7 @@ def _free_slug(home: Home, request: Request, taken: set[str]) -> str:
             return False
         if not request.wish.worktree:
             return True
-        has_branch = Git(home.caller, request.project).commit_of(f"refs/heads/{_branch_of(slug)}")
+        has_branch = branches.tip(Git(home.caller, request.project), _branch_of(slug))
         return not has_branch and not os.path.lexists(_root_of(request.project, slug))
 
     return next(filter(is_free, (f"{request.wish.client}-{number}" for number in count(1))))
