@@ -94,19 +94,19 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
         after = [one.task_id for one in task.after]
         await cancelling.change(host, task, Closed(task.ending))
     wish = None if to else await worker_to_spawn(session, task, delegation, model)
-    if wish:
-        sent = await spawn_again(session, task, wish, draft, after)
-    else:
-        sent = await submit(session, to or str(task.box), draft, SendOptions(after=after))
+    sent = await send_round(session, task, wish or to or str(task.box), draft, after)
     for entry in outdated:
         with suppress(StoreFull):
             await host.mail.close_unread(entry)
     return sent
 
 
-async def spawn_again(session: Session, task: Task, wish: Wish, draft: Draft, after: Sequence[str] = ()) -> Sent:
+async def send_round(session: Session, task: Task, to: Wish | str, draft: Draft, after: Sequence[str] = ()) -> Sent:
+    """`to` is an address, or a worker to spawn."""
+    if isinstance(to, str):
+        return await submit(session, to, draft, SendOptions(after=after))
     place = f"{task.box.agent}@{session.host.site.host_of(task.box)}"
-    worker = await spawning.spawn(session, wish, draft, place, after)
+    worker = await spawning.spawn(session, to, draft, place, after)
     sent = Sent(id=worker.id, to=worker.address, thread_id=task.thread_id, task_id=task.task_id)
     return sent.model_copy(update={"note": f"{worker.address} is a new worker."})
 
@@ -125,9 +125,8 @@ async def worker_to_spawn(session: Session, task: Task, delegation: Envelope, mo
     return None
 
 
-def _draft(task: Task, delegation: Envelope, model: str | None, now: float) -> Draft:
-    deadline = delegation.response_by
-    job = {name: value for name, value in (delegation.job or {}).items() if name != "test"}
+def next_round(task: Task, delegation: Envelope, key: str) -> Draft:
+    """What every new round keeps of the one before. With the key, two calls at once store one delegation."""
     return Draft(
         delegation.summary,
         delegation.type,
@@ -137,11 +136,18 @@ def _draft(task: Task, delegation: Envelope, model: str | None, now: float) -> D
         details=delegation.details,
         context_refs=delegation.context_refs,
         files=delegation.files,
-        thread_id=task.thread_id,
         task_id=task.task_id,
+        key=key,
+        made_up_key=True,
+    )
+
+
+def _draft(task: Task, delegation: Envelope, model: str | None, now: float) -> Draft:
+    deadline = delegation.response_by
+    job = {name: value for name, value in (delegation.job or {}).items() if name != "test"}
+    return next_round(task, delegation, f"retry {delegation.id}")._replace(
+        thread_id=task.thread_id,
         response_by=deadline if deadline and times.unstamp(deadline) > now else None,
         job=(job | {"model": model} if model else job) or None,
         code=delegation.options._replace(rework=False),  # The work so far may be all that it needs.
-        key=f"retry {delegation.id}",  # Two retries at once store one delegation.
-        made_up_key=True,
     )

@@ -1,7 +1,6 @@
 """Sending a result back. The task goes on in a new round, with the same executor and the same branch."""
 
 from natsbus.api import retrying
-from natsbus.api.submission import SendOptions, submit
 from natsbus.bus.host import Host
 from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
@@ -36,28 +35,18 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
         job = {"model": details.get("model")} | job
         if "branch" in details:
             code = code._replace(branch=code.branch or f"natsbus/{ids.job_slug(delegation.id)}")
-    draft = Draft(
-        f"{delegation.summary}\n\nYour result was:\n{cut(result.summary, NOTE)}\n\n{request}",
-        delegation.type,
-        kind="delegation",
-        priority=delegation.priority,
-        intent=delegation.intent,
+    draft = retrying.next_round(task, delegation, f"rework {result.id}")._replace(
+        summary=f"{delegation.summary}\n\nYour result was:\n{cut(result.summary, NOTE)}\n\n{request}",
         details={**(delegation.details or {}), **(notes.details or {})},
-        context_refs=delegation.context_refs,
         files=[*delegation.files, *notes.files],
-        task_id=task.task_id,
         in_reply_to=delegation.id,
         job=job or None,
         code=code,
-        key=f"rework {result.id}",
-        made_up_key=True,
     )
     # Whoever speaks for the delegator sends in its name, since the result is to go there.
     delegator = Session(host, task.answer_to, caller=session.caller, attempt=session.attempt)
-    if wish := await retrying.worker_to_spawn(delegator, task, delegation, None):
-        sent = await retrying.spawn_again(delegator, task, wish, draft)
-    else:
-        sent = await submit(delegator, str(to), draft, SendOptions())
+    wish = await retrying.worker_to_spawn(delegator, task, delegation, None)
+    sent = await retrying.send_round(delegator, task, wish or str(to), draft)
     await host.mail.close_unread(Entry.of(result))
     return sent.model_copy(update={"note": f"Sent back. The task goes on. {sent.note or ''}".strip()})
 
