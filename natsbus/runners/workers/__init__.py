@@ -6,7 +6,7 @@
 - `starting`: the steps of a start, whoever runs them.
 - `roll`: the list of all hosts' workers.
 - `places`: a worker's name and worktree, and the limit.
-- `starts`: the command line and the environment of its client.
+- `invocation`: the command line and the environment of its client.
 - `tmux`: its window.
 - `leftovers`: its processes.
 - `launcher`: the program that tmux runs, which becomes the client.

@@ -15,13 +15,13 @@ from natsbus.runners.finishing import plans, workplace
 from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.start import Start
-from natsbus.runners.workers import leftovers, places, starts, tmux
+from natsbus.runners.workers import invocation, leftovers, places, tmux
 from natsbus.runners.workers.wishes import Wish
 
 
 def request_for(home: Home, agent: str, wish: Wish, code: Code, start: Start | None = None) -> places.Request:
     """Refuse a worker that this host could not start."""
-    program = starts.program_of(CLIENTS[wish.client], home.caller)
+    program = invocation.program_of(CLIENTS[wish.client], home.caller)
     tmux.require(home.caller)
     project = Path(wish.project)
     plans.require_possible(home, code, project)
@@ -42,7 +42,7 @@ class Starting:
     def __init__(self, home: Home, worker: Run) -> None:
         self.worker = worker
         self._home = home
-        self._start: starts.Start
+        self._invocation: invocation.Invocation
 
     def plan(self, request: places.Request) -> None:
         """For a worker that was ordered. Its worktree starts from the repository as it is now."""
@@ -57,7 +57,7 @@ class Starting:
 
     def _check_out(self, request: places.Request) -> None:
         home = self._home
-        self._start = starts.Start(home, self.worker, request.program, request.project)
+        self._invocation = invocation.Invocation(home, self.worker, request.program, request.project)
         if self.worker.worktree:
             places.hide(self.worker.worktree)
             self.worker = checkout.check_out(home, self.worker, self.worker.worktree)
@@ -69,14 +69,14 @@ class Starting:
         if test := plans.test_for(home, self.worker.session.agent, self.worker.code):
             variables = environment.inside(self.worker.worktree, home.caller.variables)
             workplace.require_program(test, Path(self.worker.folder), variables)
-        window = tmux.open_window(home.caller, self.worker.session.slug, self._start.launcher)
+        window = tmux.open_window(home.caller, self.worker.session.slug, self._invocation.launcher)
         self.worker = self.worker._replace(window=window)
         runs.save(home, self.worker)
 
     def launch(self) -> None:
         self.worker = self.worker._replace(delegated=True, order=None)
         runs.save(self._home, self.worker)
-        self._start.allow()
+        self._invocation.allow()
 
     def undo(self) -> None:
         """Take away its window and its worktree. Its record is left to the caller."""

@@ -35,7 +35,7 @@ def program_of(client: Client, caller: Caller) -> Path:
     return caller.path(found)
 
 
-class Start:
+class Invocation:
     """The file from which the launcher starts a client."""
 
     def __init__(self, home: Home, worker: Run, program: Path, project: Path) -> None:
