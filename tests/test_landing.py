@@ -110,6 +110,18 @@ async def test_work_lands_on_a_tip_that_changes_what_was_prepared(shop, alita, r
     assert git(shop.root, "show", "night:lock") == "new" and worktree_count(shop.root) == 0
 
 
+async def test_a_resolved_conflict_takes_nothing_along_that_was_prepared(shop, alita, rig):
+    commit(shop.root, "lock", "old\n")
+    projects.set_commands(rig.home, "shop", {"prepare": "sh -c 'echo prepared > lock'"})
+    together = once_started(shop, "together", 2)
+    resolve = "echo both > shared.txt"
+    code = {"onto": "night", "no_test": True, "test": None}
+    both = [await shop.send(f"{together}; echo {word} > shared.txt", resolve, **code) for word in "ab"]
+
+    assert [(await result_of(alita, sent)).details["changed"] for sent in both] == [["shared.txt"]] * 2
+    assert [git(shop.root, "show", f"night:{file}") for file in ("shared.txt", "lock")] == ["both", "old"]
+
+
 async def test_a_refused_job_that_no_session_could_do_fails_and_can_be_retried(shop, alita, kai):
     shop.yard.set("models", "quick", to=["touch", "a.txt"])
     sent = await kai.send("shop", "do it", type="request", job={"model": "quick"}, onto="night")

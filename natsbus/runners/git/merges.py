@@ -74,8 +74,10 @@ def commit_resolution(git: Git, message: str) -> None:
     tip = git.commit_of("MERGE_HEAD")
     if tip is None:
         return
+    root = Path(git.folder)
+    provided = provisions.Provisions.of(root)
     # A file may have been staged with its markers, and resolved only then.
-    if unstaged := git.names("diff", "--name-only"):
+    if unstaged := [file for file in git.names("diff", "--name-only") if not provided.covers(root, file)]:
         git.run("add", "--all", "--", *(f":(literal){file}" for file in unstaged))
     _conclude(git.unattended(), tip, message)
 
