@@ -171,6 +171,7 @@ async def test_a_limit_stalls_at_once_and_spends_no_wake_before_the_reset(rig, a
     await until(knows_reset)
     assert times.stamp(reset) in (await rig.cli("waits", "--as", alita.address)).stdout
     assert times.stamp(reset) in [row["resumes_at"] for row in (await rig.json("tasks"))["tasks"]]
+    assert "\tlimited\t" in (await rig.cli("tasks")).stdout
     limited_until(time.time() + 0.5)
     heard = await claude.woken()
     heard += json.dumps(await claude.fire("UserPromptSubmit", transcript_path=str(transcript)))

@@ -66,7 +66,7 @@ def show(rows: list[TaskRow], empty: str) -> None:
 
 def _line(row: TaskRow) -> str:
     cells = (row.id or row.task_id, _place(row), row.status, f"{row.progress}%", row.summary, _headline(row))
-    return "\t".join(map(one_line, (*cells, row.step or "")))
+    return "\t".join(map(one_line, (*cells, row.reason or "", row.step or "")))
 
 
 def _place(row: TaskRow) -> str:
