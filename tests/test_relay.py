@@ -11,6 +11,7 @@ import pytest
 
 from natsbus.core.message import too_deep
 from natsbus.ipc import protocol
+from natsbus.store.plain import wait_until_copied
 from tests.clients import recording
 from tests.rig import PATIENCE, finished, frozen, line, texts, until
 from tests.sockets import losing_the_answer
@@ -113,12 +114,13 @@ async def test_a_cancelled_call_stops_and_bad_lines_are_refused(rig, alita):
     await until(has)
 
 
-async def test_the_node_serves_a_session_with_very_much_mail_and_indexes_it(rig):
+async def test_the_node_serves_a_session_with_very_much_mail_and_indexes_it(rig, alita):
     count = 2100
     plain = await rig.plain()
     for number in range(count - 1):
         await plain.publish("bus.kai.x", f"walrus {number}".encode())
     await plain.request("bus.kai.x", f"walrus {count - 1}".encode(), timeout=PATIENCE * 2)
+    await wait_until_copied(alita.session.host.store)
     async with rig.mcp("--as", KAI) as tools:
         assert (await tools.bus_inbox())["count"] == count
         assert f"walrus {count - 1}" in await tools.text("bus_read", query=f"walrus {count - 1}")
