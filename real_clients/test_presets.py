@@ -28,8 +28,8 @@ class Agent:
         self._sender = sender
 
     async def is_sent_a_job(self):
-        wishes = {"model": self.preset, "test": f"test -s {self.preset}.txt"}
-        sent = await self._sender.send("shop", f"Work for {self.preset}", type="request", job=wishes)
+        options = {"model": self.preset, "test": f"test -s {self.preset}.txt"}
+        sent = await self._sender.send("shop", f"Work for {self.preset}", type="request", job=options)
         assert not sent.warnings
         self.job = sent.id
         await self.model.hears()

@@ -10,7 +10,7 @@ import pytest
 from natsbus.core.code import Code
 from natsbus.core.errors import Refused
 from natsbus.home import projects
-from natsbus.runners.commits import homecoming
+from natsbus.runners.commits import delivery
 from natsbus.runners.git import bundles
 from natsbus.runners.git.start import Start
 from natsbus.runners.jobs import config
@@ -232,7 +232,7 @@ def test_a_branch_from_another_host_never_moves_one_of_the_users(source):
     first, second = head(source, "HEAD~"), head(source)
 
     def arrives(branch, at):
-        return homecoming.put_on_branch(in_(source), "mini", branch, Code(onto=branch.rstrip("!")), at)
+        return delivery.put_on_branch(in_(source), "mini", branch, Code(onto=branch.rstrip("!")), at)
 
     assert (arrives("night", first), arrives("night", second), arrives("night", first)) == ("", "", "")
     git(source, "branch", "mine", first)

@@ -20,10 +20,12 @@ OUTCOMES = {
     Step.REVIEW: [Passed(), Rejected("asks for changes"), NoVerdict("was silent"), MovedOn()],
     Step.LANDING: [Passed(), Rejected("exited with 1"), Conflicted(("a.py",)), MovedOn()],
 }
-WISH = strategies.sampled_from(["", "x"])
+OPTION = strategies.sampled_from(["", "x"])
 
 
-@given(strategies.builds(Plan, WISH, strategies.booleans(), WISH, WISH, strategies.booleans()), strategies.randoms())
+@given(
+    strategies.builds(Plan, OPTION, strategies.booleans(), OPTION, OPTION, strategies.booleans()), strategies.randoms()
+)
 def test_all_work_ends_and_is_done_only_if_its_last_commit_has_passed_every_step(plan, random):
     state = Finishing()
     passed = []

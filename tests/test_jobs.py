@@ -152,14 +152,14 @@ async def test_every_bad_ending_wakes_the_sender_and_leaves_no_process(yard):
     yard.set("models", "absent", to=["no-such-agent"])
     await yard.start()
     flood = f"head -c {5 * JOB_LOG_BYTES} /dev/zero | tr '\\0' x; printf '\\033[2Jout of credit\\377' >&2; exit 7"
-    for wishes, reason in (
+    for options, reason in (
         ({"model": "absent"}, "cannot run no-such-agent"),
         ({"script": "kill -9 $$"}, "was ended by signal 9"),
         ({"script": "true", "test": "no-such-test"}, "cannot run no-such-test"),
         ({"script": "true", "test": "sh -c 'sleep 600'", "timeout_min": 0.02}, "while the test ran"),
         ({"script": flood, "test": "sh -c 'touch tested'"}, "exited with 7"),
     ):
-        job = await yard.send(**wishes)
+        job = await yard.send(**options)
         result = await yard.wake()
         assert result.summary.startswith("failed: ") and reason in result.summary and result.details["attempts"] == 1
     assert not (yard.rig.cwd / "scillm" / "tested").exists()

@@ -207,8 +207,8 @@ def test_every_tool_says_what_it_does_to_the_bus():
 
 
 def test_the_skill_says_what_the_tools_say_of_waking_and_keeps_codex_from_the_shell():
-    wishes = SimpleNamespace(tools="bus,chat", address=None, program=["natsbus"], tmux=False)
+    options = SimpleNamespace(tools="bus,chat", address=None, program=["natsbus"], tmux=False)
     for name, client in CLIENTS.items():
-        text = skill(client, wishes)
+        text = skill(client, options)
         assert WAKING in text and WAKING in bus_tools.INSTRUCTIONS
         assert ("`natsbus " in text.replace(MARK, "")) == (name != "codex")

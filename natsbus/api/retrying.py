@@ -14,8 +14,8 @@ from natsbus.core.message import Envelope
 from natsbus.core.task import Task
 from natsbus.core.views import Retried, Sent
 from natsbus.runners.jobs import config
-from natsbus.runners.workers import roll, spawning
-from natsbus.runners.workers.wishes import Wish
+from natsbus.runners.workers import directory, spawning
+from natsbus.runners.workers.spec import WorkerSpec
 
 
 async def retry(session: Session, typed: Sequence[str], failed: bool, model: str | None, to: str | None) -> Retried:
@@ -93,15 +93,17 @@ async def _send_again(caller: Session, task: Task, model: str | None, to: str | 
     elif task.ending:  # It was still held, so it waits again for the results of the earlier tasks.
         after = [one.task_id for one in task.after]
         await cancelling.change(host, task, Closed(task.ending))
-    wish = None if to else await worker_to_spawn(session, task, delegation, model)
-    sent = await send_round(session, task, wish or to or str(task.box), draft, after)
+    spec = None if to else await worker_to_spawn(session, task, delegation, model)
+    sent = await send_round(session, task, spec or to or str(task.box), draft, after)
     for entry in outdated:
         with suppress(StoreFull):
             await host.mail.close_unread(entry)
     return sent
 
 
-async def send_round(session: Session, task: Task, to: Wish | str, draft: Draft, after: Sequence[str] = ()) -> Sent:
+async def send_round(
+    session: Session, task: Task, to: WorkerSpec | str, draft: Draft, after: Sequence[str] = ()
+) -> Sent:
     """`to` is an address, or a worker to spawn."""
     if isinstance(to, str):
         return await submit(session, to, draft, SendOptions(after=after))
@@ -111,14 +113,14 @@ async def send_round(session: Session, task: Task, to: Wish | str, draft: Draft,
     return sent.model_copy(update={"note": f"{worker.address} is a new worker."})
 
 
-async def worker_to_spawn(session: Session, task: Task, delegation: Envelope, model: str | None) -> Wish | None:
+async def worker_to_spawn(session: Session, task: Task, delegation: Envelope, model: str | None) -> WorkerSpec | None:
     """A worker gets its task again only if it still runs, and is to keep its model."""
     host = session.host
     stored = None if delegation.delegator else (delegation.job or {}).get("worker")  # A hand-over is another's word.
-    runs = any(worker.running and worker.address == str(task.box) for worker in await roll.listing(host))
+    runs = any(worker.running and worker.address == str(task.box) for worker in await directory.listing(host))
     if isinstance(stored, dict) and (model or not runs):
-        wish = Wish.load(stored)
-        return wish._replace(model=model or wish.model)
+        spec = WorkerSpec.load(stored)
+        return spec._replace(model=model or spec.model)
     presence = None if task.box.shared else await host.presences.get(task.box)
     if presence and presence.forgotten:
         raise Refused(f"{task.box} has been dismissed or forgotten. Send a new task, or retry with --to.")

@@ -45,8 +45,8 @@ async def send_back(session: Session, typed: str, notes: Draft) -> Sent:
     )
     # Whoever speaks for the delegator sends in its name, since the result is to go there.
     delegator = Session(host, task.answer_to, caller=session.caller, attempt=session.attempt)
-    wish = await retrying.worker_to_spawn(delegator, task, delegation, None)
-    sent = await retrying.send_round(delegator, task, wish or str(to), draft)
+    spec = await retrying.worker_to_spawn(delegator, task, delegation, None)
+    sent = await retrying.send_round(delegator, task, spec or str(to), draft)
     await host.mail.close_unread(Entry.of(result))
     return sent.model_copy(update={"note": f"Sent back. The task goes on. {sent.note or ''}".strip()})
 

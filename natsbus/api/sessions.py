@@ -87,16 +87,16 @@ class Sessions(Part):
             Unreachable: The other host does not answer.
         """
         from natsbus.runners.workers import spawning
-        from natsbus.runners.workers.wishes import Wish
+        from natsbus.runners.workers.spec import WorkerSpec
 
         code = Code.typed(test, no_test, review, onto, base)
         if "" in (name, model):
             raise Refused("The name or the model is empty. Give it a value, or leave it out.")
         branch = worktree if isinstance(worktree, str) else ""
-        wish = Wish(client, model or "", name or "", worktree is not False, branch)
+        spec = WorkerSpec(client, model or "", name or "", worktree is not False, branch)
         draft = Draft(text, "request", response_by=response_by, code=code)
         to = None if host is None else f"@{host}"
-        return await spawning.spawn(await self._ready(), wish, draft, to, several(after))
+        return await spawning.spawn(await self._ready(), spec, draft, to, several(after))
 
     async def workers(self) -> list[WorkerView]:
         """List the clients that were spawned on any host and are not dismissed.
@@ -104,9 +104,9 @@ class Sessions(Part):
         Returns:
             The workers of every agent: this host's, and then the others' as they last reported them.
         """
-        from natsbus.runners.workers import roll
+        from natsbus.runners.workers import directory
 
-        return await roll.listing((await self._ready()).host)
+        return await directory.listing((await self._ready()).host)
 
     async def dismiss(self, address: str, *, leave_worktree: bool = False) -> Dismissed:
         """End a spawned client and its open tasks, and remove its worktree unless something would be lost.

@@ -43,7 +43,7 @@ class Code(NamedTuple):
     def typed(
         cls, test: str | None, no_test: bool, review: str | None, onto: str | None, base: str | None = None
     ) -> "Code":
-        """An empty value is most likely a shell's unset variable, and must not pass for no wish at all."""
+        """An empty value is most likely a shell's unset variable, and must not pass for an option left out."""
         for name, value in (("test", test), ("review", review), ("onto", onto), ("base", base)):
             if value is not None and not (isinstance(value, str) and value.strip()):
                 raise Refused(f"{name} is empty, or no text. Give it a value, or leave it out.")

@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     @property
     def steps(self) -> list[Step]:
         chosen = {Step.TEST: self.test, Step.REVIEW: self.review, Step.LANDING: self.onto}
-        return [step for step, wish in chosen.items() if wish]
+        return [step for step, option in chosen.items() if option]
 
 
 class Finishing(NamedTuple):

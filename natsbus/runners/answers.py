@@ -12,12 +12,12 @@ from natsbus.core.address import OWNER, Address, name
 from natsbus.core.code import Code
 from natsbus.core.errors import NotFound
 from natsbus.home.runs import Order
-from natsbus.runners.commits import courier, giving
+from natsbus.runners.commits import giving, service
 from natsbus.runners.finishing import options
 from natsbus.runners.jobs import admission, config, control
 from natsbus.runners.jobs.files import DispatchFiles
-from natsbus.runners.workers import dismissing, orders, roll
-from natsbus.runners.workers.wishes import Wish
+from natsbus.runners.workers import directory, dismissing, orders
+from natsbus.runners.workers.spec import WorkerSpec
 
 _LOG_CHARACTERS = 256 * 1024
 _CANCELS_COME_WITHIN_SEC = 5
@@ -33,7 +33,7 @@ async def serve(host: Host) -> None:
             "dismiss": _dismiss,
             "log": _log,
             "commits": giving.offer,
-            "base": courier.fetch_base,
+            "base": service.fetch_base,
         },
     )
 
@@ -41,12 +41,12 @@ async def serve(host: Host) -> None:
 async def _spawn(host: Host, by: Address, arguments: Fields) -> Fields:
     agent = name(arguments["agent"], "project")
     code = options.parse(Code.load(arguments["code"]))
-    wish = orders.admitted(host, by, agent, Wish.load(arguments["wish"]).checked(), code)
+    spec = orders.admitted(host, by, agent, WorkerSpec.load(arguments["spec"]).checked(), code)
     task = arguments["task"]
     order = Order(str(task["task_id"]), str(task["message_id"]), bool(task.get("is_held")))
-    worker = await orders.place(host, control.for_agents(host.home), by, agent, wish, order, code)
-    await roll.announce(host)
-    return roll.view(host, worker).compact()
+    worker = await orders.place(host, control.for_agents(host.home), by, agent, spec, order, code)
+    await directory.announce(host)
+    return directory.view(host, worker).compact()
 
 
 async def _may_dismiss(host: Host, by: Address, arguments: Fields) -> Fields:
@@ -67,7 +67,7 @@ async def _dismiss(host: Host, by: Address, arguments: Fields) -> Fields:
             while any(one.delegation and one.task_id in cancelled for one in await session.inbox.entries()):
                 await asyncio.sleep(_POLL_SEC)
     dismissed = await dismissing.dismiss_here(session, worker, leave_worktree=bool(arguments["leave_worktree"]))
-    await roll.announce(host)
+    await directory.announce(host)
     return dismissed.compact()
 
 

@@ -15,7 +15,7 @@ from natsbus.node.node import HostTask
 from natsbus.node.retention import Cleaner
 from natsbus.outbound.notify import notifier
 from natsbus.runners import answers
-from natsbus.runners.commits import courier
+from natsbus.runners.commits import service as commits
 from natsbus.runners.finishing import sessions as finishing
 from natsbus.runners.jobs import background
 from natsbus.runners.jobs.retention import remove_old_files
@@ -31,8 +31,8 @@ def store_tasks() -> list[HostTask]:
         needs.keep_hosts_agreed,
         notifier.serve,
         answers.serve,
-        courier.serve,
-        courier.serve_chunks,
+        commits.serve,
+        commits.serve_chunks,
     ]
 
 
@@ -41,7 +41,7 @@ def lasting_tasks() -> list[HostTask]:
 
 
 def cleaners() -> list[Cleaner]:
-    return [remove_old_files, forget_removed, finishing.forget_ended, courier.remove_old]
+    return [remove_old_files, forget_removed, finishing.forget_ended, commits.remove_old]
 
 
 def http_app(host: Host) -> Any:

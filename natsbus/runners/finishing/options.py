@@ -14,7 +14,7 @@ from natsbus.home import runs
 from natsbus.runners.finishing import plans
 from natsbus.runners.git import branches
 from natsbus.runners.jobs import config, words
-from natsbus.runners.workers import roll
+from natsbus.runners.workers import directory
 
 
 def parse(code: Code) -> Code:
@@ -53,7 +53,7 @@ async def check(session: Session, to: Address, draft: Draft) -> None:
     await delegating.require_one_host(host, to, code.onto, moving=draft.task_id or "")
     if not host.site.holds(to):
         if code.needs_worktree and not to.shared:
-            workers = await roll.elsewhere(host)
+            workers = await directory.elsewhere(host)
             if not any(worker.address == str(to) and (worker.worktree or worker.waiting) for worker in workers):
                 raise plans.lacks_worktree(to)
         return

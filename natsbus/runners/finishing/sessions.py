@@ -26,7 +26,7 @@ from natsbus.home import runs, submissions
 from natsbus.home.folder import Home
 from natsbus.home.runs import FINISHING, WORKER, Run
 from natsbus.home.submissions import Slot, Submission
-from natsbus.runners.commits import homecoming
+from natsbus.runners.commits import delivery
 from natsbus.runners.finishing import plans, results, review, workplace
 from natsbus.runners.finishing.steps import Steps
 from natsbus.runners.finishing.workplace import Workplace
@@ -229,7 +229,7 @@ class _Result:
             self._run = await to_its_end(settle)
         draft = self._draft()
         if work := self._run.work:
-            remark = await homecoming.from_this_host(self._host, self._delegation, self._run.worktree, work)
+            remark = await delivery.from_this_host(self._host, self._delegation, self._run.worktree, work)
             draft = draft._replace(summary=_paragraphs(draft.summary, remark))
         await sending.deliver(self._session, self._delegation.answer_to, draft, self._delegation)
         if is_last:

@@ -1,10 +1,10 @@
 """Starting a client in a tmux window with a task, and ending it again.
 
 - `spawning`, `dismissing`: the two calls, step by step.
-- `wishes`: what a spawn asks for.
+- `spec`: what a spawn asks for.
 - `orders`: workers that the node starts, later or for another host.
 - `starting`: the steps of a start, whoever runs them.
-- `roll`: the list of all hosts' workers.
+- `directory`: the list of all hosts' workers.
 - `places`: a worker's name and worktree, and the limit.
 - `invocation`: the command line and the environment of its client.
 - `tmux`: its window.

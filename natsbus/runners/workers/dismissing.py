@@ -18,7 +18,7 @@ from natsbus.home import client_registry, processes, runs, submissions
 from natsbus.home.folder import Home
 from natsbus.home.runs import FINISHING, WORKER, Run, Window, Worktree
 from natsbus.runners import checkout
-from natsbus.runners.workers import leftovers, places, roll, tmux
+from natsbus.runners.workers import directory, leftovers, places, tmux
 
 _NAMED = 8
 _CHECKS_SEC = 10
@@ -39,7 +39,7 @@ async def _elsewhere(host: Host, address: Address) -> WorkerView | None:
     name = str(address._replace(host=""))
     if address.host in ("", host.site.host) and runs.find(host.home, WORKER, name):
         return None
-    workers = await roll.elsewhere(host)
+    workers = await directory.elsewhere(host)
     named = [one for one in workers if Address.parse(one.address).key == address.key]
     found = [one for one in named if address.host in ("", one.host)]
     if not found and address.host not in ("", host.site.host):

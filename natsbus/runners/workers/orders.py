@@ -25,9 +25,9 @@ from natsbus.home.runs import WORKER, Order, Run
 from natsbus.runners.commits import starts
 from natsbus.runners.finishing import plans
 from natsbus.runners.jobs import admission, config, control
-from natsbus.runners.workers import places, roll
+from natsbus.runners.workers import directory, places
+from natsbus.runners.workers.spec import WorkerSpec
 from natsbus.runners.workers.starting import Starting, request_for, slugs_in_use
-from natsbus.runners.workers.wishes import Wish
 from natsbus.store.change_signal import ChangeSignal
 
 log = logging.getLogger(__name__)
@@ -36,14 +36,14 @@ _LOOK_SEC = 0.5
 _TASK_COMES_WITHIN_SEC = 600
 
 
-async def place(host: Host, home: Home, by: Address, agent: str, wish: Wish, task: Order, code: Code) -> Run:
+async def place(host: Host, home: Home, by: Address, agent: str, spec: WorkerSpec, task: Order, code: Code) -> Run:
     """Take a worker's name. `home` has the variables that its client is to get. It is safe to repeat."""
     for worker in runs.recorded(home, WORKER):
         if worker.order and (worker.order.delegator, worker.order.message_id) == (str(by), task.message_id):
             return worker
-    request = await asyncio.to_thread(request_for, home, agent, wish, code)
-    order = task._replace(delegator=str(by), at=host.clock.now(), branch=wish.branch)
-    order = order._replace(project=wish.project, worktree=request.wish.worktree)
+    request = await asyncio.to_thread(request_for, home, agent, spec, code)
+    order = task._replace(delegator=str(by), at=host.clock.now(), branch=spec.branch)
+    order = order._replace(project=spec.project, worktree=request.spec.worktree)
     worker, lock = await to_its_end(places.take, home, request, await slugs_in_use(host, agent), order)
     with lock:
         if host.site.holds(by):  # There may be keys among them.
@@ -51,19 +51,19 @@ async def place(host: Host, home: Home, by: Address, agent: str, wish: Wish, tas
     return worker
 
 
-def admitted(host: Host, by: Address, agent: str, wish: Wish, code: Code) -> Wish:
-    """Another host's wish as this one grants it. Whoever may start jobs in a project may spawn there."""
+def admitted(host: Host, by: Address, agent: str, spec: WorkerSpec, code: Code) -> WorkerSpec:
+    """Another host's spec as this one grants it. Whoever may start jobs in a project may spawn there."""
     home = host.home
     settings = config.load(home)
     admission.check(settings, host.site, agent, by, plans.other_test(home, agent, code))
     folder = config.jobs_folder(home, settings, agent)
-    return wish._replace(project=str(folder), worktree=wish.worktree or settings.allow[agent].worktree)
+    return spec._replace(project=str(folder), worktree=spec.worktree or settings.allow[agent].worktree)
 
 
 async def serve(host: Host) -> None:
     """The node's part: start the workers whose time has come, and tell the other hosts of all workers."""
     starting: dict[str, asyncio.Task[None]] = {}
-    announcer = roll.Announcer(host)
+    announcer = directory.Announcer(host)
     async with ChangeSignal(host.store.connection) as change_signal, asyncio.TaskGroup() as group:
         while True:
             workers = runs.recorded(host.home, WORKER)
@@ -118,7 +118,7 @@ async def _start(host: Host, worker: Run, delegation: Envelope) -> None:
     """A start that is refused fails the task. One that a crash has cut short begins again."""
     order = worker.order or Order()
     home = _with_its_variables(host.home, worker)
-    wish = Wish(worker.client, worker.model, worker.session.slug, order.worktree, order.branch, order.project)
+    spec = WorkerSpec(worker.client, worker.model, worker.session.slug, order.worktree, order.branch, order.project)
     find_start = partial(starts.of, host, delegation, Path(order.project), in_worktree=order.worktree)
     with suppress(Refused):  # Without the lock, it can be dismissed while it waits for commits.
         await find_start()
@@ -127,9 +127,9 @@ async def _start(host: Host, worker: Run, delegation: Envelope) -> None:
         try:
             await to_its_end(starting.undo)
             if not host.site.holds(delegation.sender):  # The owner may have changed the settings since.
-                admitted(host, delegation.sender, worker.session.agent, wish, delegation.options)
+                admitted(host, delegation.sender, worker.session.agent, spec, delegation.options)
             start = await find_start()
-            request = await asyncio.to_thread(request_for, home, worker.session.agent, wish, delegation.options, start)
+            request = await asyncio.to_thread(request_for, home, worker.session.agent, spec, delegation.options, start)
             await to_its_end(starting.plan, request)
             await starting.prepare(request)
         except (Unreadable, StoreFull):

@@ -20,7 +20,7 @@ from natsbus.home.runs import WORKER, Order, Run, Worktree
 from natsbus.runners.git import branches, worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.start import Start
-from natsbus.runners.workers.wishes import Wish
+from natsbus.runners.workers.spec import WorkerSpec
 
 _WORKTREES = ".natsbus/worktrees"
 """It lies in the main checkout, because the clients then trust it as they trust the project."""
@@ -34,7 +34,7 @@ class Taken(Refused):
 
 class Request(NamedTuple):
     agent: str
-    wish: Wish
+    spec: WorkerSpec
     project: Path
     program: Path
     code: Code
@@ -61,7 +61,7 @@ def take(home: Home, request: Request, names: Names, order: Order | None = None)
         if not (order and order.is_held):
             _check_limit(home, others)
         taken = _taken_slugs(home, request.agent, others) | names.live
-        slug = request.wish.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
+        slug = request.spec.slug or _free_slug(home, request, taken | names.with_mail | names.earlier)
         address = Address(request.agent, slug)
         if any(other.session == address for other in others):
             raise Refused(f"{address} is a worker already. Choose another --name, or run `natsbus dismiss {address}`.")
@@ -70,8 +70,8 @@ def take(home: Home, request: Request, names: Names, order: Order | None = None)
         if address.slug in names.with_mail:
             raise Refused(f"{address} has open mail or waits, which are no new worker's. Choose another --name.")
 
-        worker = Run(WORKER, str(address), str(request.project), client=request.wish.client)
-        worker = worker._replace(model=request.wish.model, code=request.code)
+        worker = Run(WORKER, str(address), str(request.project), client=request.spec.client)
+        worker = worker._replace(model=request.spec.model, code=request.code)
         if order:
             worker = worker._replace(order=order, task_id=order.task_id)
         else:
@@ -106,7 +106,7 @@ def _others(home: Home, worker: Run) -> list[Run]:
 
 
 def _with_worktree(home: Home, worker: Run, request: Request, others: list[Run]) -> Run:
-    if not request.wish.worktree:
+    if not request.spec.worktree:
         return worker
     worktree = _plan_worktree(home, request, worker.session.slug, others)
     return worker._replace(worktree=worktree, folder=str(worktree.folder))
@@ -196,12 +196,12 @@ def _free_slug(home: Home, request: Request, taken: set[str]) -> str:
     def is_free(slug: str) -> bool:
         if slug in taken:
             return False
-        if not request.wish.worktree:
+        if not request.spec.worktree:
             return True
         has_branch = branches.tip(Git(home.caller, request.project), _branch_of(slug))
         return not has_branch and not os.path.lexists(_root_of(request.project, slug))
 
-    return next(filter(is_free, (f"{request.wish.client}-{number}" for number in count(1))))
+    return next(filter(is_free, (f"{request.spec.client}-{number}" for number in count(1))))
 
 
 def _branch_of(slug: str) -> str:
@@ -220,7 +220,7 @@ def _root_of(project: Path, slug: str) -> Path:
 
 
 def _plan_worktree(home: Home, request: Request, slug: str, others: list[Run]) -> Worktree:
-    branch = request.wish.branch or _branch_of(slug)
+    branch = request.spec.branch or _branch_of(slug)
     planned = worktrees.plan(home.caller, request.project, _root_of(request.project, slug), branch, request.start)
     for other in others:  # Its spawn may not have made them yet.
         theirs = other.worktree

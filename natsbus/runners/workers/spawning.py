@@ -30,40 +30,40 @@ from natsbus.home.identity import first_identity
 from natsbus.home.runs import Order
 from natsbus.runners.commits import bases
 from natsbus.runners.finishing import options
-from natsbus.runners.workers import dismissing, orders, places, roll
+from natsbus.runners.workers import directory, dismissing, orders, places
+from natsbus.runners.workers.spec import WorkerSpec
 from natsbus.runners.workers.starting import Starting, request_for, slugs_in_use
-from natsbus.runners.workers.wishes import Wish
 
 _START_SEC = 30
 _POLL_SEC = 0.1
 
 
-async def spawn(session: Session, wish: Wish, draft: Draft, to: str | None, after: Sequence[str] = ()) -> Spawned:
+async def spawn(session: Session, spec: WorkerSpec, draft: Draft, to: str | None, after: Sequence[str] = ()) -> Spawned:
     """`to` is the worker's agent with its host, or only a host after an `@`. By default both are the caller's."""
     host = session.host
     home = Home(session.caller, host.home.path)
     box = await _shared_box(session, home, to)
-    wish = wish.checked()
+    spec = spec.checked()
     if host.site.holds(box):
-        wish = wish._replace(project=wish.project or str(project_folder(home)))
-    code = options.parse(draft.code)._replace(own_branch=wish.branch)
-    if wish.worktree or code.needs_worktree or not host.site.holds(box):
-        project = Path(wish.project) if host.site.holds(box) else None
+        spec = spec._replace(project=spec.project or str(project_folder(home)))
+    code = options.parse(draft.code)._replace(own_branch=spec.branch)
+    if spec.worktree or code.needs_worktree or not host.site.holds(box):
+        project = Path(spec.project) if host.site.holds(box) else None
         code = await asyncio.to_thread(bases.settle, session, code, project, is_own=True)
     await delegating.require_one_host(host, box, code.onto)
     # With these, the task's id follows before the worker has a name.
     draft = draft._replace(key=draft.key or session.attempt.new_key(), made_up_key=True, named=box)
-    draft = draft._replace(code=code, job={"worker": records.dump(wish._replace(slug="", branch=""))})
+    draft = draft._replace(code=code, job={"worker": records.dump(spec._replace(slug="", branch=""))})
     trial = await _send(session, box, draft._replace(dry_run=True), after)
 
     if after or draft.in_reply_to or not host.site.holds(box):  # The node gathers what it starts from.
         task = Order(str(trial.task_id), trial.id, is_held=bool(after))
-        worker = await _order(session, home, box, wish, task, draft)
+        worker = await _order(session, home, box, spec, task, draft)
         sent = await _send(session, Address.exact(worker.address), draft, after)
         warnings = await bases.warnings(session, code, sent)
         return (await _once_started(session, worker, sent)).model_copy(update={"warnings": warnings})
 
-    request = await asyncio.to_thread(request_for, home, box.agent, wish, code)
+    request = await asyncio.to_thread(request_for, home, box.agent, spec, code)
     await dismissing.clear_abandoned(session)
     names = await slugs_in_use(host, box.agent)
     spawning = _Spawning(session, home)
@@ -94,13 +94,13 @@ async def _send(session: Session, to: Address, draft: Draft, after: Sequence[str
     return sent
 
 
-async def _order(session: Session, home: Home, box: Address, wish: Wish, task: Order, draft: Draft) -> WorkerView:
+async def _order(session: Session, home: Home, box: Address, spec: WorkerSpec, task: Order, draft: Draft) -> WorkerView:
     host = session.host
     if host.site.holds(box):
         if not home.node.held():
             raise Refused("Only the node can start a worker later, and it is not running. Run `natsbus up`.")
-        return roll.view(host, await orders.place(host, home, session.me, box.agent, wish, task, draft.code))
-    arguments = {"agent": box.agent, "wish": wish, "task": task, "code": draft.code}
+        return directory.view(host, await orders.place(host, home, session.me, box.agent, spec, task, draft.code))
+    arguments = {"agent": box.agent, "spec": spec, "task": task, "code": draft.code}
     document = {key: records.dump(value) for key, value in arguments.items()}
     return WorkerView.model_validate(await calls.call(host, session.me, host.site.host_of(box), "spawn", document))
 
@@ -122,7 +122,7 @@ async def _once_started(session: Session, ordered: WorkerView, sent: Sent) -> Sp
                             await awaiting.note_shown(host, Entry.of(result))
                         raise Refused(f"The task {task.task_id} has ended. {task.ending.note}")
                     break
-                worker = next((one for one in await roll.listing(host) if one.address == worker.address), worker)
+                worker = next((one for one in await directory.listing(host) if one.address == worker.address), worker)
     return Spawned(**worker.model_dump(), id=sent.id)
 
 
@@ -157,7 +157,7 @@ class _Spawning:
                 f"which also cancels the task {starting.worker.task_id} if that was stored."
             ) from None
         await to_its_end(starting.launch)
-        listed = await asyncio.to_thread(roll.view, host, starting.worker)
+        listed = await asyncio.to_thread(directory.view, host, starting.worker)
         return Spawned(
             **listed.model_dump(), id=sent.id, warnings=await bases.warnings(self._session, draft.code, sent)
         )

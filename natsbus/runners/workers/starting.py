@@ -16,18 +16,18 @@ from natsbus.runners.git import worktrees
 from natsbus.runners.git.command import Git
 from natsbus.runners.git.start import Start
 from natsbus.runners.workers import invocation, leftovers, places, tmux
-from natsbus.runners.workers.wishes import Wish
+from natsbus.runners.workers.spec import WorkerSpec
 
 
-def request_for(home: Home, agent: str, wish: Wish, code: Code, start: Start | None = None) -> places.Request:
+def request_for(home: Home, agent: str, spec: WorkerSpec, code: Code, start: Start | None = None) -> places.Request:
     """Refuse a worker that this host could not start."""
-    program = invocation.program_of(CLIENTS[wish.client], home.caller)
+    program = invocation.program_of(CLIENTS[spec.client], home.caller)
     tmux.require(home.caller)
-    project = Path(wish.project)
+    project = Path(spec.project)
     plans.require_possible(home, code, project)
     start = start or Start.of(code)
-    worktree = wish.worktree or code.needs_worktree or start.has_earlier_work
-    return places.Request(agent, wish._replace(worktree=worktree), project, program, code, start)
+    worktree = spec.worktree or code.needs_worktree or start.has_earlier_work
+    return places.Request(agent, spec._replace(worktree=worktree), project, program, code, start)
 
 
 async def slugs_in_use(host: Host, agent: str) -> places.Names:

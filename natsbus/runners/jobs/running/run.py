@@ -10,7 +10,7 @@ from natsbus.bus.tasks.executing import AlreadyEnded, Held
 from natsbus.core.errors import BusError, Refused, Unreachable, Unreadable
 from natsbus.core.message import Envelope
 from natsbus.home.runs import Conclusion
-from natsbus.runners.commits import homecoming
+from natsbus.runners.commits import delivery
 from natsbus.runners.finishing import results
 from natsbus.runners.jobs import branches, limits
 from natsbus.runners.jobs.files import DispatchFiles
@@ -133,7 +133,7 @@ class RunningJob:
             self._progress.job = self.job.changed(branch=work.branch)
             headline = f"{headline} {results.described(work)}"
             details |= results.details(work)
-            remark = await homecoming.from_this_host(self._host, self.message, self._attempts.run.worktree, work)
+            remark = await delivery.from_this_host(self._host, self.message, self._attempts.run.worktree, work)
             headline = f"{headline} {remark}".strip()
         await self._progress.conclude(ending.status, f"{headline}\n\n{ending.report}".strip(), details)
         self.concluded = True

@@ -12,7 +12,7 @@ from natsbus.core.text import quoted
 _MAX_MODEL = 200
 
 
-class Wish(NamedTuple):
+class WorkerSpec(NamedTuple):
     client: str = ""
     model: str = ""
     """In the client's own words."""
@@ -23,12 +23,12 @@ class Wish(NamedTuple):
     """The folder to start from. Another host takes that of its own project instead."""
 
     @classmethod
-    def load(cls, document: Mapping[str, Any]) -> "Wish":
+    def load(cls, document: Mapping[str, Any]) -> "WorkerSpec":
         """Another host may have written anything, so a value of the wrong type is left out."""
         fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
         return records.load(cls, fitting)
 
-    def checked(self) -> "Wish":
+    def checked(self) -> "WorkerSpec":
         model = self.model
         is_one_word = model.isprintable() and not set(model) & {" ", ","} and len(model) <= _MAX_MODEL
         if not is_one_word or model.startswith("-"):

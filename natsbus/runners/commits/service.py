@@ -19,7 +19,7 @@ from natsbus.core.inbox import Entry
 from natsbus.core.message import Envelope
 from natsbus.core.task import Task
 from natsbus.home import runs
-from natsbus.runners.commits import fetching, homecoming, joining, starts, transfers
+from natsbus.runners.commits import delivery, fetching, joining, starts, transfers
 from natsbus.runners.jobs import admission, config
 from natsbus.store.change_signal import ChangeSignal
 from natsbus.store.objects import Objects, Remote
@@ -34,7 +34,7 @@ _COPY_SEC = 3
 _KEPT_SEC = 86_400
 _OPEN_TASKS = f"*.{OPEN}.>"
 
-Errand = Callable[[], Awaitable[object]]
+Fetch = Callable[[], Awaitable[object]]
 
 
 async def serve_chunks(host: Host) -> None:
@@ -56,7 +56,7 @@ async def serve(host: Host) -> None:
             await change_signal.arm([store.waits.changed(_OPEN_TASKS), *(["bus.*.*"] if linked else [])])
             changed = await store.waits.since(_OPEN_TASKS, cursor or 0)
             tasks = [stored.value for stored in changed if host.tasks.is_genuine(stored)]
-            due: dict[str, Errand] = {}
+            due: dict[str, Fetch] = {}
             if linked or cursor is None or any(any(task.code) or task.after for task in tasks):
                 for entry in (await host.inboxes.catch_up()).in_transit.values():
                     due[entry.id] = partial(_let_in, host, entry, turns[Address.exact(entry.sender).shared_box])
@@ -65,7 +65,7 @@ async def serve(host: Host) -> None:
                     due[f"{task.message_id} {task.held}"] = partial(_fetch_ahead, host, task)
             cursor = changed[-1].revision if changed else cursor or 0
             running = {key: task for key, task in running.items() if not task.done()}
-            running |= {key: group.create_task(_run(errand)) for key, errand in due.items() if key not in running}
+            running |= {key: group.create_task(_run(fetch)) for key, fetch in due.items() if key not in running}
             await change_signal.wait(_LOOK_SEC)
             await change_signal.arm(())
             await asyncio.sleep(_PAUSE_SEC if linked else _LONE_PAUSE_SEC)
@@ -77,10 +77,10 @@ def _may_lack_commits(host: Host, task: Task) -> bool:
     return bool(task.code.base or task.after or len(task.rounds) > 1)
 
 
-async def _run(errand: Errand) -> None:
+async def _run(fetch: Fetch) -> None:
     while True:
         async with pausing_at_faults(log, "commits wait"):
-            await fetching.patiently(errand)
+            await fetching.patiently(fetch)
             return
 
 
@@ -102,7 +102,7 @@ async def _in_turn(host: Host, result: Envelope, turn: asyncio.Lock) -> str:
         with suppress(TimeoutError):
             async with asyncio.timeout(_TURN_SEC):
                 await stack.enter_async_context(turn)
-        return await homecoming.from_another_host(host, result)
+        return await delivery.from_another_host(host, result)
 
 
 async def _fetch_ahead(host: Host, task: Task) -> None:
