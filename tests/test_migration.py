@@ -210,3 +210,13 @@ def test_a_dispatcher_that_the_first_release_wanted_keeps_the_nodes_variables(tm
     home_files.migrate(home)
     variables = json.loads(wanted.read_text())
     assert (variables["PATH"], variables["EDITOR"], wanted.stat().st_mode & 0o777) == ("/chosen", "ed", 0o600)
+
+
+def test_a_job_between_two_attempts_keeps_its_failure_and_gains_no_attempt(tmp_path):
+    home = Rig(tmp_path).home
+    failure = "`pytest` exited with 1:\n2 failed"
+    checkpoint = {"folder": "/shop", "attempt": 3, "failure": failure, "agents_note": None, "ending": None}
+    write_file(DispatchFiles(home).jobs / "7k2m9qx4ab.checkpoint", json.dumps(checkpoint))
+    home_files.migrate_jobs(home)
+    state = runs.find(home, runs.JOB, "7k2m9qx4ab").finishing
+    assert (state.step, state.feedback, state.returns) == ("back", failure, ("test", "test"))

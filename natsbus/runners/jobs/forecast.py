@@ -92,7 +92,7 @@ async def prepare(home: Home, to: str | Sequence[str] | None, draft: Draft, *, t
     except Refused as error:
         if triage:
             raise
-        # Programs have always been able to send this. The dispatcher refuses the job, and it stays ordinary mail.
+        # A program may send any options. The dispatcher refuses the job, and it stays ordinary mail.
         options = JobOptions.parse({"dispatch": False})
         draft = draft._replace(warnings=(f"This will not run as a job. {error}",))
     priority = PRIORITIES.parse(draft.priority) if draft.priority else None

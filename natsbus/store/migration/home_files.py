@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from natsbus.core.finishing import Finishing, Step
 from natsbus.home import runs
 from natsbus.home.folder import Home, read_text, write_file
 
@@ -30,7 +31,16 @@ def migrate_jobs(home: Home) -> None:
         fields = _fields(files[0]) | _fields(files[1])
         if fields.get("ending"):
             fields["ending"] = runs.Conclusion(*fields["ending"])._asdict()
+        fields["finishing"] = _finishing(fields)._asdict()
         _replace(home, files, runner=runs.JOB, name=job_id, checked_out=fields.get("made"), **fields)
+
+
+def _finishing(checkpoint: dict[str, Any]) -> Finishing:
+    """Only a failed test led to another attempt."""
+    returns = (Step.TEST,) * (checkpoint.get("attempt", 1) - 1)
+    if checkpoint.get("agents_note") is None:
+        return Finishing(Step.BACK, returns=returns, headline=checkpoint.get("failure", ""))
+    return Finishing(Step.COMMIT, returns=returns)
 
 
 def _replace(home: Home, files: list[Path], **fields: object) -> None:

@@ -161,14 +161,9 @@ class Attempts:
             program = await self._run_agent(project)
             if program.fault:
                 return Conclusion("failed", f"the agent ({self._job.model}) {program.fault}", program.output[-NOTE:])
-            self._submit(program.stdout)
-        elif self.run.finishing == Finishing():  # An earlier release has recorded this run.
-            self._submit(self.run.agents_note)
+            submitted = finishing.after(self.run.finishing, Submitted(), self._plan, self._host.clock.now())
+            self.reach(agents_note=program.stdout, finishing=submitted)
         return await self._finish()
-
-    def _submit(self, note: str) -> None:
-        submitted = finishing.after(self.run.finishing, Submitted(), self._plan, self._host.clock.now())
-        self.reach(agents_note=note, finishing=submitted)
 
     async def _finish(self) -> Conclusion | None:
         """Run the steps that follow the agent. Gives None if they send the work back."""
