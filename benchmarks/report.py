@@ -6,7 +6,7 @@ import time
 from benchmarks.harness import TEXT, medians, running_rig
 from natsbus.bus.concurrency import each
 from natsbus.core import times
-from tests.tasks import delegate
+from tests.tasks import checked_result, delegate
 
 NIGHT = 200
 OLDER = 10_000
@@ -21,7 +21,7 @@ async def night_after(rig, older):
 
     async def work(close):
         task = await delegate(lead, worker, TEXT)
-        result = await worker.reply(task.id, TEXT, details=DETAILS)
+        result = await checked_result(worker, task, TEXT, DETAILS)
         if close:
             await lead.close(result.id)
 

@@ -4,7 +4,7 @@ from natsbus.core.inbox import Entry
 from natsbus.core.usage import Usage
 from natsbus.home import projects
 from tests.repositories import commit, git, repository
-from tests.tasks import delegate, reaches
+from tests.tasks import checked_result, delegate, reaches
 
 
 def _work(clone, branch, name, text):
@@ -36,7 +36,7 @@ async def night(rig, delegator, executor):
     await mail.mark(Entry.of(await mail.find(sent["landed"].id)), lambda mark: mark._replace(checks=checks))
 
     landed = _work(clone, "night", "prefix.py", 'PREFIX = 1\nprint("<img src=x onerror=1>")\n') | {"landed": "night"}
-    await executor.reply(sent["landed"].id, "Added.", details=landed)
+    await checked_result(executor, sent["landed"], "Added.", landed)
     await executor.reply(
         sent["ready"].id, "Written.", details=_work(clone, "natsbus/notes", "notes.md", "Notes\n" * 400)
     )

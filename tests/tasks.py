@@ -5,6 +5,8 @@ import sys
 
 from natsbus import Bus
 from natsbus.bus.host import Host
+from natsbus.bus.mail import answering
+from natsbus.bus.mail.drafts import Draft
 from natsbus.bus.session import Session
 from natsbus.bus.waking.turns import Turns
 from natsbus.core.address import Address
@@ -101,3 +103,9 @@ class Client:
     async def kill(self):
         self.process.kill()
         await asyncio.wait_for(self.process.wait(), PATIENCE)
+
+
+async def checked_result(executor, task, text, details):
+    """A result as natsbus sends it once the work has passed its steps."""
+    draft = Draft(text, "response", details=details, checked=True)
+    return await answering.reply(executor.session, task.id, draft, choose_type=False)

@@ -56,7 +56,7 @@ async def test_no_way_of_saying_done_gets_a_session_past_its_test(yard, rig, ali
     (shop.root / "a.txt").write_text("whole")
     hold = shop.outside / "hold-a.txt"
     hold.touch()
-    kept = await desk.reply(back.id, "Mended", details={"lines": 1})
+    kept = await desk.reply(back.id, "Mended", details={"lines": 1, "landed": "night"})
     assert (kept.status, kept.id) == ("in_progress", sent.id)
     await reaches(alita, sent, "test")
     assert "block" not in (await rig.cli("hook", "stop", "--as", desk.address, stdin=b"{}")).stdout

@@ -16,7 +16,7 @@ from natsbus.runners.jobs import overview
 from tests.night import night
 from tests.repositories import commit, git, repository
 from tests.rig import until
-from tests.tasks import arrived, delegate
+from tests.tasks import arrived, checked_result, delegate
 
 
 def test_a_time_of_day_is_the_last_such_and_any_other_time_must_be_past():
@@ -31,6 +31,13 @@ def test_a_time_of_day_is_the_last_such_and_any_other_time_must_be_past():
 
 def test_details_of_another_form_reach_no_command():
     assert Commits.of({"base": "--output=x", "commit": 7, "landed": "-f", "branch": "a b", "commits": "2"}) == Commits()
+
+
+async def test_an_executors_own_word_neither_lands_nor_verifies_its_work(alita, kai):
+    task = await delegate(alita, kai)
+    await kai.reply(task.id, "Done.", details={"commits": 1, "landed": "main", "verified": True})
+    report = await alita.report()
+    assert (report.landed, [item.verified for item in report.ready]) == ([], [None])
 
 
 async def test_the_report_sorts_a_nights_tasks_and_its_commands_work(rig, alita, kai):
@@ -127,7 +134,7 @@ async def test_the_host_that_is_awake_reports_its_own_results_and_says_whose_par
     await arrived(far, task)
     await until(listed)
     await pair.cut()
-    await far.reply(task.id, "Done.", details={"commits": 1, "landed": "night"})
+    await checked_result(far, task, "Done.", {"commits": 1, "landed": "night"})
     here, there = await far.report(), await alita.report()
     assert ([item.branch for item in here.landed], here.open, len(there.open)) == (["night"], [], 1)
     assert [(one.host, one.since > there.since) for one in there.missing] == [("mini", True)]

@@ -80,6 +80,8 @@ async def of(host: Host, task: Task, at: float) -> Facts:
     result = await result_of(host, task)
     mark = marks[-1] if marks else Mark()
     code = Commits.of(result.details or {}) if result else Commits()
+    if result and not result.checked:  # Its executor's word proves no test and no landing.
+        code = code._replace(landed="", verified=False if code.verified is False else None)
     landed = task.landed or mark.landed  # `land` may have come after the result.
     return Facts(
         task=task,

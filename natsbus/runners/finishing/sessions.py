@@ -247,10 +247,11 @@ class _Result:
         else:
             text = _paragraphs(submission.summary, on_branch)
         details = {"status": state.status, "verified": state.verified, "attempts": len(state.returns) + 1}
+        own_details = {key: value for key, value in (submission.details or {}).items() if key != "landed"}
         return Draft(
             text,
             "response",
-            details={**(submission.details or {}), **details, **(results.details(work) if work else {})},
+            details={**own_details, **details, **(results.details(work) if work else {})},
             files=submission.files,
             context_refs=submission.context_refs,
             key=submission.key,
