@@ -120,8 +120,8 @@ async def test_a_worker_has_the_bus_is_woken_and_still_asks_for_permission(desk,
     await shows(lead, address, activity="blocked")
 
     dismissed = await lead.dismiss(address)
-    if (name, setup) == ("opencode", "project"):  # OpenCode adds a key to the project's settings when it starts.
-        assert dismissed.kept_because == "it has uncommitted work in 'opencode.json'"
+    if (name, setup) == ("opencode", "project"):  # OpenCode writes into the project's own folder when it starts.
+        assert dismissed.kept_because == "it has files that git ignores: '.opencode/.gitignore'"
         shutil.rmtree(spawned["worktree"])
         dismissed = await lead.dismiss(address)
     assert (dismissed.worktree_removed, dismissed.kept_because, dismissed.cancelled) == (True, None, [])

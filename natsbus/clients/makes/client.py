@@ -173,6 +173,8 @@ class Client:
 
     # Its entry for an MCP server.
 
+    schema = ""
+    """The `$schema` that it adds to a server file without one. In a worktree, that edit would pass for work."""
     servers_key = "mcpServers"
     variables_key = "env"
     url_key = "url"

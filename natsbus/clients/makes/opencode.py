@@ -26,6 +26,7 @@ class OpenCode(Client):
     next_step = "Restart OpenCode."
     start_words = ("--prompt",)
     server_file = "opencode.json"
+    schema = "https://opencode.ai/config.json"
     servers_key = "mcp"
     variables_key = "environment"
     more_transport_keys = ("type",)
