@@ -1,7 +1,7 @@
 """Keeping an inbox caught up: from its last snapshot, by folding what the two logs have gained."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -79,6 +79,10 @@ class InboxReader:
     def in_transit(self) -> list[Entry]:
         """The messages whose commits have yet to come, as of the last look."""
         return list(self._inbox.in_transit.values())
+
+    def with_ids(self, ids: Collection[str]) -> list[Entry]:
+        """The open messages among these, as of the last look."""
+        return [entry for entry in self._inbox.open.values() if entry.id in ids and not entry.in_transit]
 
     def is_news(self, entry: Entry) -> bool:
         """Whether nothing is known of this message yet."""

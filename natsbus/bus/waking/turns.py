@@ -65,7 +65,8 @@ class Turns:
         if earlier == Given():
             return
         if is_new_client:
-            await given.mark_unread(self._session, [entry for entry in await self._open() if entry.id in earlier.ids])
+            ids = set(earlier.ids)
+            await given.mark_unread(self._session, [entry for entry in await self._open() if entry.id in ids])
         await given.drop(self._session, earlier.ids + earlier.doubtful)
 
     async def pending(self) -> Digest:
@@ -171,10 +172,13 @@ class Turns:
     async def _open_and_given(self, plain_after: float) -> tuple[list[Entry], Given]:
         """The open mail, and what the model has been given. A turn runs, so it has read all that by now."""
         earlier = await given.load(self._session)
+        entries = await self._open(plain_after)
         if earlier == Given():
-            return await self._open(plain_after), earlier
+            return entries, earlier
+        known = self._session.inbox.with_ids({*earlier.ids, *earlier.doubtful})
+        listed = {entry.id for entry in entries}
+        entries = entries + [entry for entry in known if entry.plain and entry.id not in listed]
         ids = set(earlier.ids)
-        entries = await self._open()
         read = await given.mark_read(self._session, [entry for entry in entries if entry.id in ids])
         return sorted(read + [entry for entry in entries if entry.id not in ids]), earlier
 
