@@ -1,7 +1,7 @@
 """The node's count of its sessions' tokens. It follows their transcripts, which a client may write after its hooks."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,21 +20,28 @@ _MOST_BYTES = 32 * 1024 * 1024
 """Of a transcript that has grown by more since the last look, only the end is counted."""
 _IDS_KEPT = 500
 
+_Key = tuple[str, str]
+"""A session's address, and the path of its transcript."""
+
 
 async def count_tokens(host: Host) -> None:
     await persist(host.ready)
-    followed: dict[tuple[str, str], Calls] = {}
+    followed: dict[_Key, Calls] = {}
     while True:
         records = client_registry.read(host.home).records
         present = {(one.address, one.transcript): one for one in records if one.transcript and not one.ended}
         followed = {key: Calls(record) for key, record in present.items() if key not in followed} | followed
-        for (address, _), calls in followed.items():  # Those that have just ended get a last look.
-            session = host.site.here(Address.exact(address))
-            is_first = not calls.has_looked
-            if new := await asyncio.to_thread(calls.new):
-                await persist(partial(usage.count, host, session, new, again=is_first))
+        first_looks = {key for key, calls in followed.items() if not calls.has_looked}
+        news = await asyncio.to_thread(_look_at, followed)  # Those that have just ended get a last look.
+        for key, calls in news.items():
+            session = host.site.here(Address.exact(key[0]))
+            await persist(partial(usage.count, host, session, calls, again=key in first_looks))
         followed = {key: calls for key, calls in followed.items() if key in present}
         await asyncio.sleep(_LOOK_SEC)
+
+
+def _look_at(followed: Mapping[_Key, "Calls"]) -> dict[_Key, list[Call]]:
+    return {key: new for key, calls in followed.items() if (new := calls.new())}
 
 
 class Calls:
