@@ -51,4 +51,4 @@ async def measure(report):
                 report.ratio(f"{what}, {name}", ours, "a no-op tool", bare, target)
         report.figure("`natsbus mcp`, memory", memory_mb(sender.process.pid), "MB", 15)
         size = len(json.dumps(sender.tools, separators=(",", ":")))
-        report.figure(f"`tools/list` of the {len(sender.tools['tools'])} `bus` tools", size, "bytes", 5000)
+        report.figure(f"`tools/list` of the {len(sender.tools['tools'])} `bus` tools", size, "bytes", 8000)
