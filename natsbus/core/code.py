@@ -35,9 +35,7 @@ class Code(NamedTuple):
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "Code":
-        """Another host may have written anything, so a value of the wrong type is left out."""
-        fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
-        return records.load(cls, fitting)
+        return records.load_fitting(cls, document)
 
     @classmethod
     def typed(

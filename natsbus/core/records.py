@@ -37,6 +37,12 @@ def load(record: type[T], document: Mapping[str, Any], **nested: type) -> T:
     return record(**fields)
 
 
+def load_fitting(record: type[T], document: Mapping[str, Any]) -> T:
+    """For a flat record that another host may have written. A value of another type than its default is left out."""
+    defaults = record._field_defaults  # type: ignore[attr-defined]
+    return load(record, {key: value for key, value in document.items() if type(value) is type(defaults.get(key))})
+
+
 def _load_nested(record: type, document: Mapping[str, Any]) -> Any:
     """A record that holds others itself has a `load` of its own."""
     return record.load(document) if hasattr(record, "load") else load(record, document)

@@ -24,9 +24,7 @@ class WorkerSpec(NamedTuple):
 
     @classmethod
     def load(cls, document: Mapping[str, Any]) -> "WorkerSpec":
-        """Another host may have written anything, so a value of the wrong type is left out."""
-        fitting = {key: value for key, value in document.items() if type(value) is type(cls._field_defaults.get(key))}
-        return records.load(cls, fitting)
+        return records.load_fitting(cls, document)
 
     def checked(self) -> "WorkerSpec":
         model = self.model
