@@ -104,9 +104,9 @@ def _plan_config(path: Path, client: Client, options: Options, remove: bool) -> 
 
     is_first_time = not config.server(client.servers_key) and not config.hooks()
     files = client.files(options.home.caller, options.project)
-    if path == files.server and client.schema and not before:
-        config.put("$schema", client.schema)
     if path == files.server:
+        if client.schema and not before:
+            config.put("$schema", client.schema)
         config.set_server(client, entries.server(client, options))
         if not options.allow:
             config.distrust_server(client)

@@ -30,8 +30,8 @@ async def count_tokens(host: Host) -> None:
     while True:
         records = client_registry.read(host.home).records
         present = {(one.address, one.transcript): one for one in records if one.transcript and not one.ended}
-        followed = {key: Calls(record) for key, record in present.items() if key not in followed} | followed
-        first_looks = {key for key, calls in followed.items() if not calls.has_looked}
+        first_looks = {key: Calls(record) for key, record in present.items() if key not in followed}
+        followed = first_looks | followed
         news = await asyncio.to_thread(_look_at, followed)  # Those that have just ended get a last look.
         for key, calls in news.items():
             session = host.site.here(Address.exact(key[0]))
@@ -48,7 +48,6 @@ class Calls:
     """The calls of the model in one conversation."""
 
     def __init__(self, record: ClientRecord) -> None:
-        self.has_looked = False
         self._client = record.app
         self._path = Path(record.transcript)
         self._read_to: dict[Path, int] = {}
@@ -56,7 +55,6 @@ class Calls:
         """What the latest calls were last seen to have written, by their ids."""
 
     def new(self) -> list[Call]:
-        self.has_looked = True
         found = []
         # Claude Code gives each subagent a file of its own.
         for path in (self._path, *(self._path.parent / self._path.stem).glob("subagents/**/*.jsonl")):
