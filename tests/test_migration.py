@@ -220,3 +220,11 @@ def test_a_job_between_two_attempts_keeps_its_failure_and_gains_no_attempt(tmp_p
     home_files.migrate_jobs(home)
     state = runs.find(home, runs.JOB, "7k2m9qx4ab").finishing
     assert (state.step, state.feedback, state.returns) == ("back", failure, ("test", "test"))
+
+
+def test_a_damaged_checkpoint_is_left_and_stops_no_dispatcher(tmp_path):
+    home = Rig(tmp_path).home
+    file = DispatchFiles(home).jobs / "7k2m9qx4ab.checkpoint"
+    write_file(file, json.dumps({"attempt": "two"}))
+    home_files.migrate_jobs(home)
+    assert file.exists() and runs.recorded(home, runs.JOB) == []

@@ -29,10 +29,11 @@ def migrate_jobs(home: Home) -> None:
     for job_id in job_ids:
         files = [folder / "jobs" / f"{job_id}.checkpoint", folder / "worktrees" / f"{job_id}.json"]
         fields = _fields(files[0]) | _fields(files[1])
-        if fields.get("ending"):
-            fields["ending"] = runs.Conclusion(*fields["ending"])._asdict()
-        fields["finishing"] = _finishing(fields)._asdict()
-        _replace(home, files, runner=runs.JOB, name=job_id, checked_out=fields.get("made"), **fields)
+        with suppress(TypeError):  # A damaged file is left where it is.
+            if fields.get("ending"):
+                fields["ending"] = runs.Conclusion(*fields["ending"])._asdict()
+            fields["finishing"] = _finishing(fields)._asdict()
+            _replace(home, files, runner=runs.JOB, name=job_id, checked_out=fields.get("made"), **fields)
 
 
 def _finishing(checkpoint: dict[str, Any]) -> Finishing:
