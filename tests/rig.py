@@ -24,6 +24,7 @@ from natsbus.home.folder import Home
 from natsbus.home.surroundings import this_process
 from natsbus.node import control
 from natsbus.node.files import NodeFiles
+from natsbus.server.process import port_is_free
 from natsbus.store.layout import mapping
 from tests.warm import without_warm_starts
 
@@ -59,14 +60,8 @@ def _own_ports():
 
 def free_port():
     for port in islice(_own_ports(), _BLOCK):
-        with socket.socket() as probe:
-            # A child that another thread is starting holds the probe for a moment. That must not block the port.
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
+        if port_is_free(port):
+            return port
     raise AssertionError("no free port")
 
 

@@ -26,8 +26,11 @@ log = logging.getLogger(__name__)
 
 def port_is_free(port: int, address: str = "127.0.0.1") -> bool:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    # The probe does not listen: a child that another thread starts holds it a moment, and would block the port.
     try:
-        socket.create_server((address, port), family=family).close()
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((address, port))
     except OSError:
         return False
     return True
