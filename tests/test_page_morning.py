@@ -1,6 +1,7 @@
 """The morning on a phone: the report, and what is awkward to show. Scenes share one browser, which costs most."""
 
 import re
+import shutil
 import time
 
 import pytest
@@ -13,9 +14,10 @@ from tests.browser import CHROMIUM, browser, enter, message, press, visit, watch
 from tests.landing import Shop
 from tests.night import night
 from tests.page_team import confirm, need, send
+from tests.spawning import Workshop
 from tests.tasks import delegate
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
+pytestmark = pytest.mark.skipif(not (CHROMIUM and shutil.which("tmux")), reason="these need chromium and tmux")
 
 ABLE = """
 if grep -q 'Say more'; then echo more; else echo some; fi > new.txt
@@ -31,6 +33,7 @@ async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, k
         await a_task_shows_its_steps_tokens_and_code(page, sent)
         await a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai)
         await a_limited_session_says_until_when(page, kai)
+        await a_worker_at_a_first_dialog_shows_as_starting(page, rig, kai)
         await tables_and_long_texts_are_shown_whole(page, alita, kai)
         await a_search_takes_an_id_or_a_filter_and_marks_what_it_found(page, alita, kai)
         await a_channel_shows_its_topic_and_each_post(page, kai)
@@ -91,6 +94,15 @@ async def a_limited_session_says_until_when(page, kai):
     now = time.time()
     await Activity(kai.session, "claude", None).set_back(Setback(Cause.LIMIT, "No more", now + 3600, now))
     await expect(page.locator(".session .hindrance")).to_have_text(re.compile(r"^Limited until .*\d\d:\d\d$"))
+
+
+async def a_worker_at_a_first_dialog_shows_as_starting(page, rig, kai):
+    shop = Workshop(rig)
+    words = ["claude", "Do it", "--name", "asking", "--as", kai.address]
+    worker = await rig.json("spawn", *words, cwd=shop.project, env=shop.variables)
+    row = page.locator(".session", has_text=worker["address"])
+    await expect(row.locator(".activity")).to_have_text("starting")
+    await expect(row.locator(".hindrance")).to_contain_text(worker["attach"])
 
 
 async def tables_and_long_texts_are_shown_whole(page, alita, kai):

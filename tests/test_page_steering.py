@@ -43,6 +43,7 @@ async def test_the_first_screen_settles_what_needs_the_owner_on_two_hosts(pair, 
                 await a_job_is_cancelled_across_the_link(page, team, mini)
                 await a_cancellation_that_comes_too_late_says_so(page, team)
                 if screen == "phone":
+                    await another_hosts_stall_names_its_executor(page, team, far)
                     await a_host_that_is_down_is_not_taken_for_up(page, team, pair, far)
                     await a_busy_picture_is_readable_and_true(page, rig)
 
@@ -140,6 +141,22 @@ async def a_cancellation_that_comes_too_late_says_so(page, team):
     await expect(page.locator("#confirm .fault")).to_contain_text("has ended as done")
     await press(page, "Keep it")
     assert await team.woken() == {"alita": ["Done already."]}
+    await team.tidy()
+
+
+async def another_hosts_stall_names_its_executor(page, team, far):
+    await far.reserve(["docs/"])
+    await delegate(far, team.kai, "Proofread it", response_by="1s")
+    await visit(page, view="needs")
+    stall = need(page, "Proofread it")
+    await expect(stall.locator(".hint")).to_have_text(
+        f"It is with {team.kai.address}. The page on mini can do more about it."
+    )
+    await expect(stall.get_by_role("button")).to_have_text(["Cancel"])
+    await press(stall, "Cancel")
+    await confirm(page, "Cancel the work", "Cancelled.")
+    await expect(stall).to_have_count(0)
+    await far.close((await wake(far)).id)
     await team.tidy()
 
 

@@ -189,9 +189,9 @@ async def test_cancelling_ends_the_wait_and_tells_both_sides_once(api, alita, ka
 
     await until(expired)
     assert {text: edge["overdue"] for text, edge in (await edges(api)).items()} == {"late": True, "by hand": False}
-    for _ in range(2):
+    for said in ("Cancelled.", "It was cancelled before."):
         for which in ({"id": task.id, "note": "no need"}, {"waiter": alita.address, "task_id": outside.task_id}):
-            (await api.post("cancel", json=which)).raise_for_status()
+            assert (await api.post("cancel", json=which)).json()["note"] == said
     assert await edges(api) == {} and (await alita.waits()).count == 0
     assert await texts(alita) == ["cancelled by the owner: no need", "cancelled by the owner"]
     assert await texts(kai) == [f"Stop work on {task.id}: cancelled by the owner: no need"]
