@@ -11,14 +11,17 @@ project=${1:?name the project, such as shop@mini}
 backlog=${2:?name the file with the tasks}
 shift 2
 
+bom=$(printf '\357\273\277')
+lines=$(tr -d '\r' < "$backlog")
+
 previous=
-tr -d '\r' < "$backlog" | while IFS= read -r line || [ -n "$line" ]; do
+printf '%s\n' "${lines#"$bom"}" | while read -r line; do
     case $line in
         "" | "#"*) continue ;;
-        "then "*) after=${previous:?no task comes before \"$line\"} ;;
+        [Tt][Hh][Ee][Nn]" "*) after=${previous:?no task comes before \"$line\"} ;;
         *) after= ;;
     esac
-    sent=$(printf %s "${line#then }" | natsbus send --to "$project" --type request ${after:+--after "$after"} "$@" -)
+    sent=$(printf %s "${line#[Tt][Hh][Ee][Nn] }" | natsbus send --to "$project" --type request ${after:+--after "$after"} "$@" -)
     previous=$(echo "$sent" | sed -n 's/.*(task \(.*\))$/\1/p')
     echo "$previous $line"
 done

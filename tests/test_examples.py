@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.hosts import another_host, link
-from tests.rig import Tools, free_port, texts
+from tests.rig import Tools, finished, free_port, texts
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NATS_JS = "@nats-io/transport-node@^3.0.0"
@@ -122,8 +122,12 @@ async def test_the_team_story_wakes_its_lead_only_to_decide(cold):
 
 async def test_the_nights_script_sends_each_line_as_a_task(rig, kai, alita):
     backlog = rig.cwd / "backlog.txt"
-    backlog.write_bytes(b"# Tonight\r\n--help is $(wrong)\r\n\r\nthen Say so\r\nLast")
+    backlog.write_bytes(b"\xef\xbb\xbf# Tonight\r\n--help is $(wrong)\r\n \r\nThen Say so\r\n  # Or not\r\nLast")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    await rig.cli(kai.address, backlog, "--as", alita.address, program=[EXAMPLES / "night.sh"], env={"PATH": path})
+    script = {"program": [EXAMPLES / "night.sh"], "env": {"PATH": path}}
+    await rig.cli(kai.address, backlog, "--as", alita.address, **script)
     waits = [(wait.description, wait.status) for wait in (await alita.waits()).waits]
     assert waits == [("--help is $(wrong)", "sent"), ("Say so", "held"), ("Last", "sent")]
+
+    missing = await finished(await rig.spawn(kai.address, "no-such-file", **script))
+    assert missing.returncode != 0 and "no-such-file" in missing.stderr and missing.stdout == ""
