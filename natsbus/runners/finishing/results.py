@@ -99,7 +99,7 @@ def described(work: Work) -> str:
     elif work.branch:
         sentences = [f"Branch {work.branch} changes no file."]
     else:
-        sentences = ["Its branch changed nothing, and is deleted."]
+        sentences = ["Its branch is empty, and is deleted."]
     if work.kept:
         sentences.append(f"The worktree {work.kept} is kept, because {work.kept_because}.")
     if work.only_ignored:
