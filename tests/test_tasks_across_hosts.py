@@ -87,6 +87,20 @@ async def test_a_hand_over_crosses_hosts_and_a_cancellation_follows_it(pair, ali
     assert await status_of(alita, task) == "cancelled"
 
 
+async def test_a_task_that_its_executors_host_has_released_can_be_handed_over(pair, alita):
+    crew = await pair.mini.bus("kai/crew")
+    vera = await pair.mini.bus("vera/far")
+    first = await delegate(alita, crew)
+    later = await alita.send(crew.address, "And then this", after=[first.task_id])
+    await crew.reply((await arrived(crew, first)).id, "One is done.")
+    await crew.reply((await arrived(crew, later)).id, "yours", hand_to=vera.address)
+    moved = await wake(vera)
+    assert moved.sender == "kai@mini"
+    await vera.reply(moved.id, "Two is done.")
+    await reaches(alita, later, "done")
+    assert await texts(crew) == []
+
+
 async def test_a_host_out_of_reach_and_a_death_on_it_each_stall_once(cold):
     cold.configure(gone_grace_sec=0.5, stall_min=0.02)
     pair = await link(await cold.up(), await another_host(cold, "mini"))

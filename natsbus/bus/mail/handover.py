@@ -109,6 +109,7 @@ def _successor(session: Session, delegation: Envelope, target: Address, note: st
         from_person=delegation.from_person and session.person,  # A person has to have written both parts.
         imported=False,
         keyed=False,
+        held_on=None,
         delegator=str(delegation.answer_to),
         seq=0,
     )
