@@ -75,7 +75,7 @@ class Rules:
             require(were_done, "a held task waits for the earlier ones", after.task_id)
         if after.result_id and not before.ending and before.rearmed != after.ending:
             self._on_result(machine, before, after)
-        if after.rearms > before.rearms:  # The delegator may have rearmed on a further result.
+        if after.rearms > before.rearms or after.closed_at > before.closed_at:  # It may be on a further result.
             self._results |= set(after.heard) - set(before.heard)
         if after.status == "done":
             self._delivered |= {after.message_id, after.task_id}
