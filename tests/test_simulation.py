@@ -30,9 +30,17 @@ def test_a_wrong_rule_is_found(promise):
     assert first_seed_that_breaks(promise) is not None
 
 
-@pytest.mark.parametrize("seed", [6126, 10190])
-def test_a_claim_that_changes_during_a_stop_and_a_verdict_that_is_overtaken_keep_the_rules(seed):
-    assert play(seed)
+RARE = {
+    "a claim changes during a stop": 6126,
+    "a verdict is overtaken": 10190,
+    "a task that its executor's host has released is handed over": 2944,
+    "the clock is set back while the judge is away": 21677,
+}
+
+
+@pytest.mark.parametrize("story", RARE)
+def test_a_rare_history_keeps_every_rule(story):
+    assert play(RARE[story])
 
 
 def test_landings_keep_every_rule_whatever_crashes():

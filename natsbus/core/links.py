@@ -50,6 +50,10 @@ class Contact(NamedTuple):
         last_seen = max(self.last_seen, watched or 0)
         return self._replace(reachable=not unwatched, last_seen=last_seen, unwatched=unwatched)
 
+    def lost(self, now: float, fault: str = "") -> "Contact":
+        """After a ping with no answer. If the clock has been set back, the time away counts from now."""
+        return self._replace(reachable=False, fault=fault, last_seen=min(self.last_seen, now))
+
     def through(self, hub: "Contact") -> "Contact":
         """The hub's contact with another leaf, as seen from here."""
         return self._replace(

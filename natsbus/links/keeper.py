@@ -201,7 +201,7 @@ class LinkKeeper:
         before = self._contacts[peer]
         link = self._links.to(peer)
         if not pong or not pong.pairing or not link:
-            self._lose_contact(peer, fault)
+            self._lose_contact(peer, now, fault)
         elif not await self._accept_pairing(link, pong.pairing):
             self._contacts[peer] = before._replace(reachable=False, fault=_USED)
         else:
@@ -218,11 +218,11 @@ class LinkKeeper:
             log.info("link %s peer=%s", "down" if before.reachable else "up", peer)
         await self._save_contacts()
 
-    def _lose_contact(self, peer: str, fault: str) -> None:
+    def _lose_contact(self, peer: str, now: float, fault: str) -> None:
         """A leaf that loses its hub loses every other host with it."""
         lost = list(self._contacts) if self._links.leaf else [peer]
         for name in lost:
-            self._contacts[name] = self._contacts[name]._replace(reachable=False, fault=fault)
+            self._contacts[name] = self._contacts[name].lost(now, fault)
 
     async def _accept_pairing(self, link: Link, pairing: str) -> bool:
         """Whether the neighbour is the home that this link belongs to. The first one to answer becomes that home."""
@@ -264,7 +264,7 @@ class LinkKeeper:
 
 
 def _still_holds(saved: Contact, current: Contact) -> bool:
-    is_recent = current.last_seen - saved.last_seen < CONTACT_SEC
+    is_recent = abs(current.last_seen - saved.last_seen) < CONTACT_SEC
     same_clock = abs(saved.offset - current.offset) < _DRIFT_SEC
     same_facts = (saved.reachable, saved.fault, saved.sleeps) == (current.reachable, current.fault, current.sleeps)
     return is_recent and same_clock and same_facts

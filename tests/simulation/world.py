@@ -79,7 +79,7 @@ class Machine:
         self.dispatches = world.random.random() < 0.8
         self.home = _home(name)
         self.home.dispatcher = SimpleNamespace(held=lambda: self.dispatches)
-        self.last_heard = {}
+        self.contacts = {}
         self.cursors = defaultdict(int)
         self._world = world
         self._processes = {}
@@ -205,15 +205,14 @@ class World:
     def _note_contacts(self):
         hub = self.machines[HUB]
         for machine in self.machines.values():
-            contacts = []
+            now = machine.clock.now()
             for other in self.machines.values():
                 if other is not machine:
-                    reachable = machine.is_linked and other.is_linked and hub.is_linked
-                    offset = machine.clock.offset - other.clock.offset
-                    if reachable or other.name not in machine.last_heard:
-                        machine.last_heard[other.name] = machine.clock.now()
-                    contacts.append(Contact(other.name, reachable, machine.last_heard[other.name], offset))
-            machine.put("bus_state", "contacts", Contacts(tuple(contacts)))
+                    contact = Contact(other.name, True, now, machine.clock.offset - other.clock.offset)
+                    if not (machine.is_linked and other.is_linked and hub.is_linked):
+                        contact = contact._replace(last_seen=machine.contacts[other.name].last_seen).lost(now)
+                    machine.contacts[other.name] = contact
+            machine.put("bus_state", "contacts", Contacts(tuple(machine.contacts.values())))
 
 
 async def _until_killed(work):
