@@ -124,13 +124,18 @@ class Rules:
                 continue
             if task.held and task.released_on:
                 earlier = [self._world.run(host.tasks.find(task.answer_to, one.task_id)) for one in task.after]
-                all_done = all(one and self._world.run(host.judge.standing(one)).status == "done" for one in earlier)
+                all_done = all(one and self._counts_as_done(host, one) for one in earlier)
                 has_text = self._world.run(host.mail.held(task.message_id, task.box, HUB))
                 require(not (all_done and has_text), rule, f"{task.task_id} is held")
             has_come = any(one.id == task.message_id for one in machine.mail)
             is_its_turn = has_come and not (task.ending or task.rounds[-1].ending or task.held or task.rearmed)
             if is_its_turn and self._is_left_lying(task):
                 require(task.task_id in told, rule, f"nobody is told of {task.task_id}")
+
+    def _counts_as_done(self, host, copy):
+        """Of a task that has moved to a third host, it takes the judge's word."""
+        task = self._world.run(host.judge.standing(copy))
+        return task.status == "done" and (copy.ending or host.site.holds(task.box))
 
     def _presence(self, session):
         host = session.host or HUB
