@@ -86,8 +86,16 @@ class Judge:
             await self._tasks.shelve(stored)
 
     async def standing(self, task: Task) -> Task:
-        """A task as far as this host knows it. While a link is down, that may be further than its copy shows."""
-        if self._store.site.holds(task.answer_to) or task.ending or not task.rounds:
+        """A task as far as this host knows it. While a link is down, that may be further than its copy shows.
+
+        The judge first does what the task owes, so that nobody hears of a message that is not stored yet.
+        """
+        if self._judges(task.answer_to):
+            if task.owed:
+                with suppress(StoreFull):  # Reading must go on.
+                    await self.settle(task.answer_to, task.task_id)
+            return task
+        if task.ending or not task.rounds:
             return task
         ahead = await self._with_mark(task)
         if ahead.rounds[-1].ending:

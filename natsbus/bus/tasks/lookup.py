@@ -21,10 +21,10 @@ class Found(NamedTuple):
 
 async def up_to_date(host: Host, task: Task) -> Task:
     """The task, once the mail that has come for its delegator has been judged."""
-    if not host.site.holds(task.answer_to):
-        return await host.judge.standing(task)
-    await host.mailboxes.of(task.answer_to, None).inbox.catch_up()
-    return await host.tasks.find(task.answer_to, task.task_id) or task
+    if host.site.holds(task.answer_to):
+        await host.mailboxes.of(task.answer_to, None).inbox.catch_up()
+        task = await host.tasks.find(task.answer_to, task.task_id) or task
+    return await host.judge.standing(task)
 
 
 async def own_task(session: Session, task_id: str) -> Task:

@@ -66,6 +66,7 @@ def unwatched(host: Host) -> list[str]:
 
 
 async def wait_view(host: Host, task: Task, entries: Sequence[Entry], viewer: Address | None) -> WaitView:
+    task = await host.judge.standing(task)
     returns = [entry for entry in news(task, entries) if entry.returning]
     progress = await progress_of(host, task)
     postponed = await _postponed(host, task, returns)
