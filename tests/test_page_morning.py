@@ -8,6 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from natsbus.bus.waking.activity import Activity
+from natsbus.core import ids
 from natsbus.core.setback import Cause, Setback
 from natsbus.web.queries import ROWS
 from tests.browser import CHROMIUM, browser, enter, message, press, visit, watched_page
@@ -31,6 +32,7 @@ async def test_a_phone_shows_the_night_and_all_of_what_was_written(rig, alita, k
         await enter(page, rig)
         await one_screen_tells_of_the_night(page, kai, sent)
         await a_task_shows_its_steps_tokens_and_code(page, sent)
+        await tasks_that_failed_alike_are_retried_together(page, alita, sent)
         await a_question_to_the_owner_is_listed_once_and_no_toast_covers_it(page, rig, kai)
         await a_limited_session_says_until_when(page, kai)
         await a_worker_at_a_first_dialog_shows_as_starting(page, rig, kai)
@@ -70,6 +72,15 @@ async def a_task_shows_its_steps_tokens_and_code(page, sent):
     await expect(page.locator(".lines")).to_have_count(0)
     await page.locator(".diff button").click()
     await expect(page.locator(".lines .added")).to_have_count(400)
+    await visit(page, view="needs")
+
+
+async def tasks_that_failed_alike_are_retried_together(page, alita, sent):
+    await visit(page, view="report")
+    await press(page, "Retry all 2")
+    await confirm(page, "Send again", "Sent 3 tasks again")
+    statuses = {wait.task_id: wait.status for wait in (await alita.waits()).waits}
+    assert [statuses[sent[name].task_id] for name in ("failed", "failed too", "after")] == ["sent", "sent", "held"]
     await visit(page, view="needs")
 
 
@@ -156,6 +167,9 @@ async def test_the_owner_retries_a_job_with_another_model_sends_it_back_and_land
     sent = await shop.send("exit 3", text="Write the news")
     async with browser() as chromium, watched_page(chromium, "desktop") as page:
         await enter(page, yard.rig)
+        await expect(need(page, "has failed")).to_be_visible()
+        await visit(page, view="needs", task=sent.task_id)
+        await expect(page.locator(".task .facts")).to_contain_text(f"shop/{ids.job_slug(sent.id)}")
         await press(need(page, "has failed"), "Retry")
         await confirm(page, "Send again", "Sent 1 task again", note="able")
 

@@ -225,7 +225,6 @@ class TaskReport(View):
     """Its delegation. It has none while it is held, or if the work is done outside the bus."""
     text: str
     waiter: str
-    executor: str
     local: bool
     """Whether its wait is on this host."""
     status: str

@@ -49,7 +49,6 @@ async def report(host: Host, found: Found) -> TaskReport:
         message_id=delegation.id if delegation else "",
         text=quote(task.description),
         waiter=task.delegator,
-        executor=quote(task.executor),
         local=judged_here,
         status=task.status,
         reason=task.reason or None,

@@ -75,7 +75,7 @@ function report(task, work, me) {
         account.resumes_at && ` until ${when(account.resumes_at)}`,
       ],
       Delegator: party(waiter),
-      Executor: id ? party(task.executor) : task.executor,
+      Executor: id ? party(account.executor) : account.executor,
       Due: task.deadline && [day(task.deadline), " ", clock(task.deadline)],
       Note: task.note && withCode(task.note),
       Branch: account.branch && h("code", null, account.branch),
