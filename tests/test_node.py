@@ -127,6 +127,29 @@ async def test_foreground_runs_until_it_is_interrupted(cold):
     assert not cold.files.server.held()
 
 
+STUCK_IN_NATIVE_CODE = """
+import time
+from pydantic_core import SchemaValidator, core_schema
+
+def never_end(_):
+    print("importing", flush=True)
+    while True:
+        time.sleep(0.001)
+
+SchemaValidator(core_schema.no_info_plain_validator_function(never_end)).validate_python(None)
+"""
+
+
+async def test_a_node_that_is_stopped_while_it_imports_its_tools_ends_well(cold, tmp_path):
+    """A login service takes any other ending for a crash, and starts the node again."""
+    (tmp_path / "fastmcp.py").write_text(STUCK_IN_NATIVE_CODE)
+    node = await cold.spawn("up", "--foreground", *ports(), env={"PYTHONPATH": str(tmp_path)})
+    assert "natsbus is up" in await line(node)
+    assert "importing" in await line(node)
+    node.terminate()
+    assert (await finished(node)).returncode == 0
+
+
 async def test_a_frozen_server_fails_a_send_with_the_key_to_repeat_it(rig, alita, kai):
     await alita.send(kai.address, "first")
     freeze(rig.files.server.pid())

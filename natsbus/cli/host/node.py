@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -104,6 +105,7 @@ def _run(home: Home, binary: Path | None, on_ready: Callable[[], None]) -> None:
         loading_tools()
 
     asyncio.run(Node(home, binary, http_app, store_tasks(), lasting_tasks(), cleaners(), served.plan).run(ready))
+    os._exit(0)  # The interpreter's teardown would abort the process if a thread is still loading the tools.
 
 
 def _report(home: Home, started: bool, as_json: bool) -> None:
