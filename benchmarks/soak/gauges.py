@@ -31,16 +31,16 @@ def _measure(history, names):
                 history.write("gauge", of=names[pid], pid=pid, what=what, value=value)
 
 
-def _node_name(rig):
-    """A node that loads fastmcp grows once by that, so it begins a new series."""
-    has_tools = f"loaded fastmcp pid={rig.files.node.pid()}\n" in rig.files.node_log.read_text()
-    return f"{rig.host} node with tools" if has_tools else f"{rig.host} node"
+def _started_node(rig):
+    """A node grows while it loads fastmcp, so its series begins after that."""
+    pid = rig.files.node.pid()
+    return pid if f"loaded fastmcp pid={pid}\n" in rig.files.node_log.read_text() else None
 
 
 async def read_gauges(folder, history, rigs, programs):
     names = {program.process.pid: program.name for program in programs}
     for rig in rigs:
-        names |= {rig.files.node.pid(): _node_name(rig), rig.files.server.pid(): f"{rig.host} server"}
+        names |= {_started_node(rig): f"{rig.host} node", rig.files.server.pid(): f"{rig.host} server"}
     await asyncio.to_thread(_measure, history, {pid: name for pid, name in names.items() if pid})
     for rig in rigs:
         with suppress(OSError, nats.errors.Error):  # it is down or paused
