@@ -42,6 +42,11 @@ def flip_in(text):
     return lambda data: flip(data, data.rindex(text.encode()))
 
 
+def flip_header_length(data):
+    """It stands before the headers, and the server's checksum does not cover it."""
+    return flip(data, data.index(b"NATS/1.0", len(data) // 2) - 4)
+
+
 def cut_at(text):
     return lambda data: data[: data.index(text.encode())]
 
@@ -93,7 +98,7 @@ def numbered(count, word="notice"):
     return [f"{word} {number:02}" for number in range(count)]
 
 
-@pytest.mark.parametrize("how", [cut_tail, halve_between_records, flip])
+@pytest.mark.parametrize("how", [cut_tail, halve_between_records, flip, flip_header_length])
 async def test_damaged_mail_is_counted_and_new_mail_wakes(rig, alita, kai, how):
     await notices(alita, kai.address, 60)
     await has(kai, numbered(60))
@@ -281,7 +286,7 @@ async def test_closed_mail_stays_closed_when_the_marks_are_damaged(rig, alita, k
     assert await texts(kai) == []
 
 
-@pytest.mark.parametrize("how", [cut_tail, halve, flip])
+@pytest.mark.parametrize("how", [cut_tail, halve, flip, flip_header_length])
 async def test_damaged_waits_are_opened_and_ended_again(rig, alita, kai, how):
     tasks = [await alita.send(kai.address, f"task {number}", type="request") for number in range(8)]
     result = await kai.reply(tasks[0].id, "done")

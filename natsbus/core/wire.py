@@ -101,6 +101,18 @@ def is_box(address: Address) -> bool:
     return address != EXTERNAL and _PLAIN_BOX.fullmatch(address.tokens) is not None
 
 
+def is_garbled(stored: Stored) -> bool:
+    """Whether a record that natsbus wrote is no longer JSON. The server's checksum misses a wrong length of headers."""
+    is_plain = stored.subject.startswith("mail.") and not ids.is_id(stored.subject.rpartition(".")[2])
+    if is_plain or not stored.data:
+        return False
+    try:
+        json.loads(stored.data)
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
 def decode(stored: Stored, site: Site) -> Envelope:
     *_, origin, _, id_token = stored.subject.split(".")
     data = stored.data

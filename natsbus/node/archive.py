@@ -70,7 +70,7 @@ async def _documents(store: Store, bucket: Bucket[Any]) -> AsyncIterator[Record]
     # These hold only for this very store. A webhook's position, for one, counts revisions that are numbered anew.
     left_out = tuple(f"$KV.{store.state.name}.{key}" for key in (META_KEY, ROUTES_KEY, "webhook."))
     async for stored in bucket.stream.scan(">"):
-        if stored.data and not stored.subject.startswith(left_out):
+        if stored.data and not (stored.subject.startswith(left_out) or wire.is_garbled(stored)):
             yield Record(stored.subject, stored.data.decode(errors="replace"))
 
 
@@ -78,6 +78,8 @@ async def _mail(store: Store, rewrite: Rewrite) -> AsyncIterator[Record]:
     last = 0
     end = await store.mail.last_seq()
     async for stored in store.mail.scan("mail.>", 0, end):
+        if wire.is_garbled(stored):
+            continue
         message, origin = rewrite(wire.decode(stored, store.site), wire.origin_of(stored.subject))
         last = stored.seq
         yield Record(wire.subject(message, origin), message.payload().decode(), stored.seq)

@@ -7,7 +7,7 @@ deletions, and a record with a bad checksum is counted but left out of every ans
 import time
 from typing import NamedTuple
 
-from natsbus.core import times
+from natsbus.core import times, wire
 from natsbus.home.receipts import Count, Receipts
 from natsbus.node.recovery.report import Loss
 from natsbus.store import layout
@@ -79,7 +79,8 @@ async def find_losses(store: Store, receipts: Receipts, started: float) -> list[
 async def _load(stream: Stream, started: float) -> _Contents:
     state = (await stream.info())["state"]
     end = state["last_seq"]
-    loaded = {stored.seq: times.unstamp(stored.time) async for stored in stream.scan(">", 0, end)}
+    records = stream.scan(">", 0, end)
+    loaded = {stored.seq: times.unstamp(stored.time) async for stored in records if not wire.is_garbled(stored)}
     unreadable = []
     if len(loaded) < state["messages"]:
         deleted = set((await stream.info(deleted_details=True))["state"].get("deleted") or ())
