@@ -162,6 +162,7 @@ async def test_a_cluster_keeps_the_promise_when_its_leader_is_killed(cold, tmp_p
     await check(reader, 200)
     vera = await cold.bus("vera/desk")
     await vera.session.host.store.connection.request("mail.vera.desk.laptop._._", b"plain")  # as a mapping would
-    assert await until(lambda: texts(vera)) == ["plain"]
+    # If the server asked for the plain stream while that had no leader, it asks again only after 40 seconds.
+    assert await until(lambda: texts(vera), PATIENCE + 60) == ["plain"]
     task = await insist(senders[0].send, kai.address, "work", type="request")
     assert [row.id for row in await kai.watch(PATIENCE)] == [task.id]
